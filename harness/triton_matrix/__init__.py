@@ -1,0 +1,1 @@
+"""The host: plans a matrix, runs it and turns its results into answers. It never imports torch or Triton."""

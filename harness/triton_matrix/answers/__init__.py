@@ -1,0 +1,1 @@
+"""Tables, causes, audits and advice: pure functions of stored results."""

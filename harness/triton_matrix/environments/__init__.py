@@ -1,0 +1,1 @@
+"""Builds, locks and reuses the environments that the suite runs in."""

@@ -1,0 +1,1 @@
+"""Runs the planned cells and stores their results."""
