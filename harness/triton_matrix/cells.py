@@ -8,6 +8,25 @@ from triton_matrix_probe.records import Evidence, Gpu
 
 
 @dataclass(frozen=True, kw_only=True)
+class Index:
+    """A package index that serves only the packages assigned to it."""
+
+    name: str
+    url: str = field(repr=False)  # may hold credentials
+    packages: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Project:
+    """The project under test. Its directory need not hold a package."""
+
+    root: Path
+    extras: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    install: bool = True  # if false, only its groups are installed
+
+
+@dataclass(frozen=True, kw_only=True)
 class EnvironmentSpec:
     """An environment as it was asked for."""
 
@@ -15,6 +34,16 @@ class EnvironmentSpec:
     triton: str  # "3.2.0", "3.0-nightly"; empty for an existing interpreter
     torch: str
     existing_python: Path | None = None
+    off_pin: bool = False  # as far as is known before installing
+    triton_distribution: str = "triton"
+    triton_requirement: str = field(default="", repr=False)  # empty: whichever this torch pins; may hold credentials
+    torch_requirement: str = ""
+    indexes: tuple[Index, ...] = ()
+    python: str = ""  # a version or an interpreter to build on; empty: this one, if the pair has wheels for it
+    pythons: str = ""  # the versions for which the pair has wheels, as a specifier
+    requirements: tuple[str, ...] = ()  # from `--with` and the settings
+    project: Project | None = None
+    locks: Path | None = None  # the directory of lock files
 
 
 @dataclass(frozen=True, kw_only=True)
