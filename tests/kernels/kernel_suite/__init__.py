@@ -1,0 +1,1 @@
+"""What the bundled tests share. `config`, `cases` and `rules` import neither torch nor Triton."""
