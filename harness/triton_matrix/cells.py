@@ -4,7 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from triton_matrix_probe.records import Evidence, Gpu
+from triton_matrix_probe.records import Cell, Evidence, Gpu
+
+# The word after `--on` that gives each kind of evidence.
+TIER_OF = {"compiled": "virtual", "interpreted": "interpreter", "hardware": "hardware"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,8 +39,9 @@ class EnvironmentSpec:
     existing_python: Path | None = None
     off_pin: bool = False  # as far as is known before installing
     triton_distribution: str = "triton"
-    triton_requirement: str = field(default="", repr=False)  # empty: whichever this torch pins; may hold credentials
-    torch_requirement: str = ""
+    triton_requirement: str = field(default="", repr=False)  # empty: the one torch pins; may hold credentials
+    torch_requirement: str = ""  # empty: the release that pins this Triton, or else the newest
+    needs: tuple[str, ...] = ()  # what a run needs beside the pair, unless a requirement says otherwise
     indexes: tuple[Index, ...] = ()
     python: str = ""  # a version or an interpreter to build on; empty: this one, if the pair has wheels for it
     pythons: str = ""  # the versions for which the pair has wheels, as a specifier
@@ -85,6 +89,20 @@ class PlannedCell:
     @property
     def gpu_id(self) -> str:
         return "cpu" if self.evidence == "interpreted" else self.gpu.id
+
+    def as_asked(self) -> Cell:
+        """What is known of this cell before its environment exists."""
+        spec = self.environment
+        return Cell(
+            triton=spec.triton,
+            torch=spec.torch,
+            gpu=self.gpu_id,
+            evidence=self.evidence,
+            triton_distribution=spec.triton_distribution,
+            off_pin=spec.off_pin,
+            vendor=self.gpu.vendor,
+            arch=self.gpu.arch,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,12 @@ def nearest(text: str, valid: Iterable[str]) -> str:
     >>> nearest("Virtaul", ["hardware", "virtual"])
     'virtual'
     """
-    return max(valid, key=lambda value: SequenceMatcher(None, text.lower(), value.lower()).ratio(), default="")
+    return max(valid, key=lambda value: _likeness(text, value), default="")
+
+
+def resembles(text: str, value: str) -> bool:
+    """Whether `text` is so near `value` that it must be a slip."""
+    return _likeness(text, value) > 0.85
 
 
 def unknown(what: str, text: str, valid: Iterable[str]) -> UsageError:
@@ -23,3 +28,7 @@ def unknown(what: str, text: str, valid: Iterable[str]) -> UsageError:
     """
     best = nearest(text, valid)
     return UsageError(f"unknown {what} {text!r}; " + (f"did you mean {best!r}?" if best else "there are none"))
+
+
+def _likeness(text: str, value: str) -> float:
+    return SequenceMatcher(None, text.lower(), value.lower()).ratio()

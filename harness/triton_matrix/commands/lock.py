@@ -1,0 +1,29 @@
+"""`triton-matrix lock`: one lock file for each environment of the matrix."""
+
+import os
+import sys
+from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
+
+from triton_matrix.commands.selection import select
+from triton_matrix.environments import locking
+from triton_matrix.errors import Exit, NotRunError, UsageError
+
+
+def main(arguments: Namespace) -> Exit:
+    settings, plan = select(arguments, detect=False)
+    if settings.python:
+        raise UsageError("an existing environment (--python) is used as it is, so there is nothing to lock")
+    code = Exit.AS_EXPECTED
+    specs = dict.fromkeys(cell.environment for cell in plan.cells)
+    pool = ThreadPoolExecutor(4)  # resolving mostly waits for indexes
+    try:
+        for spec, locked in [(spec, pool.submit(locking.lock, spec, plan.cache)) for spec in specs]:
+            try:
+                print(f"locked {os.path.relpath(locked.result())}", flush=True)
+            except NotRunError as error:
+                print(f"not locked: {spec.name}: {error}", file=sys.stderr)
+                code = Exit.INCOMPLETE
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return code

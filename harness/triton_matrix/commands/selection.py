@@ -1,0 +1,75 @@
+"""From the flags that `run`, `plan` and `lock` share to settings and a plan."""
+
+import os
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from triton_matrix import detection, planning, settings, suite_paths
+from triton_matrix import setting_values as values
+from triton_matrix.cells import Plan
+from triton_matrix.environments import choosing
+from triton_matrix.errors import UsageError
+from triton_matrix.settings import Settings
+
+
+def select(arguments: Namespace, *, detect: bool = True) -> tuple[Settings, Plan]:
+    """Without `detect` the plan is the same on every machine."""
+    flags = _flags(arguments)
+    chosen = settings.load(Path.cwd(), [Path(word.partition("::")[0]) for word in flags.get("paths", ())])
+    phase = settings.phase(chosen, arguments.phase) if arguments.phase else {}
+    chosen = settings.override(settings.override(chosen, phase), flags)
+    if {"triton", "torch"} & flags.keys():
+        chosen = replace(chosen, python="")
+    compile_only = getattr(arguments, "compile_only", False)
+    if compile_only:
+        if "on" in flags and "hardware" not in chosen.on:
+            raise UsageError("--compile-only prepares hardware cells, so it needs --on hardware")
+        chosen = replace(chosen, on=("hardware",))
+    elif arguments.cell and "auto" in chosen.on:
+        # A virtual cell that was named on one machine must exist on another that has its GPU.
+        chosen = replace(chosen, on=(*chosen.on, "virtual"))
+
+    present = detection.devices() if detect and {"auto", "hardware"} & set(chosen.on) else ()
+    plan = planning.plan(chosen, present, add_present="gpu" not in flags and "gpu" not in phase)
+    if arguments.cell:
+        plan = planning.narrow(plan, _read("--cell", values.words, arguments.cell))
+    if "no_cache" in arguments:
+        plan = replace(
+            plan,
+            use_cache=not arguments.no_cache,
+            compile_only=compile_only,
+            shard=_read("--shard", values.shard, arguments.shard) if arguments.shard is not None else None,
+            costs=tuple(Path.cwd() / word for word in suite_paths.checked(arguments.costs or (), Path.cwd())),
+        )
+    return chosen, plan
+
+
+def _flags(arguments: Namespace) -> dict[str, Any]:
+    """The flags that were given, as settings. Their paths count from here, not from the project's root."""
+    here = Path.cwd()
+    flags = {
+        key: _read(f"--{key}", reader, given)
+        for key, reader in settings.RUN_READERS.items()
+        if key != "pytest-args" and (given := getattr(arguments, key.replace("-", "_"), None)) not in (None, [])
+    }
+    flags["pytest-args"] = tuple(arguments.pytest_args)
+    if "python" in flags:
+        if clash := [key for key in ("triton", "torch", "with") if key in flags]:
+            raise UsageError(f"--python uses an environment as it is, so it cannot be combined with --{clash[0]}")
+        flags["python"] = suite_paths.anchored(flags["python"], here)
+    if "paths" in flags:
+        flags["paths"] = tuple(os.path.join(here, word) for word in suite_paths.checked(flags["paths"], here))
+    if "triton" in flags:
+        flags["triton"] = tuple(suite_paths.anchored(word, here) for word in flags["triton"])
+    if "with" in flags:
+        flags["with"] = tuple(choosing.requirement(word, here) for word in flags["with"])
+    if "out" in flags:
+        flags["out"] = here / Path(flags["out"]).expanduser()
+    return flags
+
+
+def _read(flag: str, reader: values.Reader, given: object) -> Any:
+    with values.about(flag):
+        return reader(given)

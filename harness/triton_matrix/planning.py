@@ -1,0 +1,168 @@
+"""From settings and the GPUs that are present to a plan: which cells run, on what, and with what."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from triton_matrix import cache, cell_rules, detection, gpus, suggest, suite_paths
+from triton_matrix.cells import TIER_OF, Device, EnvironmentSpec, Plan, PlannedCell, Project
+from triton_matrix.environments import choosing, project, releases
+from triton_matrix.errors import UsageError
+from triton_matrix.settings import Settings
+from triton_matrix_probe.records import Gpu
+from triton_matrix_probe.tiles import RULES_VARIABLE
+
+DEFAULT_GPUS = ("a100", "rtx4090", "h100", "b200", "mi300x")
+DEFAULT_MINORS = 3
+
+# What host code is told it has on the interpreter, by the vendor of the torch build.
+_INTERPRETER_GPUS = {"nvidia": "h100", "amd": "mi300x", "intel": "max1550"}
+_BUILD_WORDS = {"amd": "+rocm", "intel": "+xpu"}
+
+
+def plan(settings: Settings, present: Sequence[Device] = (), *, add_present: bool = True) -> Plan:
+    """`add_present` is false where the user named the GPUs for this run, and so wants no others."""
+    paths = suite_paths.checked(settings.paths, settings.root)
+    rules = cell_rules.read(settings)
+    targets = _targets(settings, present, add_present)
+    cells = [
+        cell_rules.apply(rules, cell, settings)
+        for builds in _builds_by_triton(_environments(settings, targets))
+        for cell in _cells(builds, targets, settings)
+    ]
+    unserved = [gpu_id for gpu_id in targets if all(cell.gpu_id != gpu_id for cell in cells)]
+    if not cells or (unserved and not add_present and settings.on != ("interpreter",)):
+        raise UsageError(
+            f"none of these torch builds serves {', '.join(unserved)}; add one to --torch, or change --gpu"
+        )
+    tiles = {RULES_VARIABLE: json.dumps(settings.tile_rules)} if settings.tile_rules else {}
+    return Plan(
+        root=settings.root,
+        paths=paths,
+        pytest_args=settings.pytest_args,
+        requirements=() if settings.python else cell_rules.requirements(settings.requirements, settings),
+        cells=tuple(replace(cell, variables={**tiles, **cell.variables}) for cell in cells),
+        out=settings.out,
+        cache=cache.directory(),
+        jobs=settings.jobs or len(os.sched_getaffinity(0)),
+        compile_timeout=settings.compile_timeout,
+        test_timeout=settings.test_timeout,
+        each_config=settings.each_config,
+        changed_since=settings.changed_since,
+    )
+
+
+def name_of(cell: PlannedCell) -> str:
+    return f"{cell.environment.name}/{cell.gpu_id}/{TIER_OF[cell.evidence]}"
+
+
+def narrow(whole: Plan, patterns: Sequence[str]) -> Plan:
+    """The cells whose names match one of the shell-style `patterns`."""
+    names = [name_of(cell) for cell in whole.cells]
+    for pattern in patterns:
+        if not any(fnmatchcase(name, pattern) for name in names):
+            raise suggest.unknown("cell", pattern, names)
+    cells = (cell for cell in whole.cells if any(fnmatchcase(name_of(cell), pattern) for pattern in patterns))
+    return replace(whole, cells=tuple(cells))
+
+
+def vendor_of(spec: EnvironmentSpec) -> str | None:
+    """Whose GPUs a torch build drives. None for a CPU build, and for an existing interpreter, which may hold any."""
+    build = spec.torch.partition("+")[2]
+    if spec.existing_python or build.startswith("cpu"):
+        return None
+    return "amd" if build.startswith("rocm") else "intel" if build.startswith("xpu") else "nvidia"
+
+
+Targets = dict[str, tuple[Gpu, tuple[Device, ...]]]
+
+
+def _targets(settings: Settings, present: Sequence[Device], add_present: bool) -> Targets:
+    """Each GPU of the matrix by its id, with the devices that are one."""
+    asked_for_hardware = "hardware" in settings.on
+    joining = [
+        device for device in present if add_present and (asked_for_hardware or detection.used_by_default(device))
+    ]
+    only_present = joining and asked_for_hardware and not {"auto", "virtual"} & set(settings.on)
+    targets: Targets = {}
+    for word in settings.gpu or (() if only_present else DEFAULT_GPUS):
+        gpu = _find(word, settings, present)
+        targets[gpu.id] = gpu, _devices_of(gpu, present)
+    for device in joining:
+        if not any(device in devices for _, devices in targets.values()):
+            targets[device.gpu.id] = device.gpu, _devices_of(device.gpu, present)
+    return targets
+
+
+def _find(word: str, settings: Settings, present: Sequence[Device]) -> Gpu:
+    """An architecture stands for a card of it that is here. A card that is here needs no catalogue entry."""
+    here = [device.gpu for device in present]
+    gpu = gpus.named(word, settings.gpus) or next((gpu for gpu in here if gpu.arch == gpus.architecture(word)), None)
+    return gpu or gpus.find(word, [*here, *settings.gpus])
+
+
+def _devices_of(gpu: Gpu, present: Sequence[Device]) -> tuple[Device, ...]:
+    """The devices that are this GPU, or failing that a variant of it, as `h100-pcie` is of `h100`."""
+    same = tuple(device for device in present if device.gpu.id == gpu.id or device.gpu.name == gpu.name)
+    return same or tuple(device for device in present if device.gpu.id.startswith(f"{gpu.id}-"))
+
+
+def _environments(settings: Settings, targets: Targets) -> list[EnvironmentSpec]:
+    under_test = Project(
+        root=settings.root, extras=settings.extras, groups=settings.groups, install=settings.install_project
+    )
+    if settings.python:
+        return [replace(choosing.existing(suite_paths.anchored(settings.python, settings.root)), project=under_test)]
+    project.check(under_test)
+    known = releases.load(settings.releases, settings.indexes)
+    triton = settings.triton or (
+        () if _names_releases(settings.torch) else choosing.newest_minors(known, DEFAULT_MINORS)
+    )
+    return [
+        replace(spec, project=under_test, locks=settings.root / "constraints")
+        for spec in choosing.choose(triton, settings.torch or _default_torch(settings, targets), known, settings.root)
+    ]
+
+
+def _names_releases(torch: Sequence[str]) -> bool:
+    """Whether these words say which Triton to take, as `2.10` does and `+rocm` does not."""
+    return bool(torch) and not any(word.lower() == "own" or word.startswith("+") for word in torch)
+
+
+def _default_torch(settings: Settings, targets: Targets) -> list[str]:
+    """Each Triton's own torch, also in the builds without which the hardware cannot be driven."""
+    vendors = {gpu.vendor for gpu, devices in targets.values() if _on_hardware(settings, devices)}
+    return ["own", *(word for vendor, word in _BUILD_WORDS.items() if vendor in vendors)]
+
+
+def _builds_by_triton(specs: Sequence[EnvironmentSpec]) -> list[list[EnvironmentSpec]]:
+    groups: dict[str, list[EnvironmentSpec]] = {}
+    for spec in specs:
+        groups.setdefault(spec.triton, []).append(spec)
+    return list(groups.values())
+
+
+def _on_hardware(settings: Settings, devices: Sequence[Device]) -> bool:
+    return "hardware" in settings.on or ("auto" in settings.on and bool(devices))
+
+
+def _cells(builds: Sequence[EnvironmentSpec], targets: Targets, settings: Settings) -> Iterator[PlannedCell]:
+    """The cells of one Triton, whose torch `builds` each serve the GPUs that they can."""
+    stand_ins = [spec for spec in builds if vendor_of(spec) in ("nvidia", None)]
+    for gpu, devices in targets.values():
+        # Where no build is the GPU's own, the cell is still planned, and its result says why it cannot run.
+        own = [spec for spec in builds if vendor_of(spec) == gpu.vendor]
+        on_hardware = _on_hardware(settings, devices)
+        if "virtual" in settings.on or ("auto" in settings.on and not devices):
+            for spec in (own or stand_ins) if gpu.vendor == "intel" else dict.fromkeys([*stand_ins, *own]):
+                yield PlannedCell(environment=spec, gpu=gpu, evidence="compiled")
+        if on_hardware:
+            real = replace(devices[0].gpu, id=gpu.id) if devices else gpu
+            for spec in own or stand_ins:
+                yield PlannedCell(environment=spec, gpu=real, evidence="hardware", devices=devices)
+    if "interpreter" in settings.on:
+        for spec in stand_ins or builds:
+            pretended = gpus.find(_INTERPRETER_GPUS[vendor_of(spec) or "nvidia"])
+            yield PlannedCell(environment=spec, gpu=pretended, evidence="interpreted")
