@@ -1,0 +1,104 @@
+"""The steps that make a virtual environment for a spec, shared by `run` and `lock`."""
+
+import platform
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from triton_matrix.cells import EnvironmentSpec
+from triton_matrix.environments import installer, project, resolving
+from triton_matrix.environments.installer import InstallerError
+from triton_matrix.environments.releases import PAIR
+from triton_matrix.environments.resolving import Request, Resolver
+from triton_matrix.environments.storage import site_packages
+from triton_matrix.errors import NotRunError
+
+
+@contextmanager
+def new_venv(spec: EnvironmentSpec, venv: Path | None, cache: Path) -> Iterator[Resolver]:
+    """An empty environment at `venv`, or a temporary one, and the resolver that fills it."""
+    with tempfile.TemporaryDirectory(prefix="triton-matrix-") as directory:
+        scratch = Path(directory)
+        venv = venv or scratch / "venv"
+        installer.uv("venv", "--no-project", "--python", _base_python(spec), venv, cache=cache, cwd=scratch)
+        python = python_version(venv)
+        if python not in SpecifierSet(spec.pythons, prereleases=True):
+            raise NotRunError(f"Triton {spec.triton} with torch {spec.torch} needs Python {spec.pythons}, not {python}")
+        yield Resolver(cache=cache, scratch=scratch, venv=venv)
+
+
+def python_version(venv: Path) -> str:
+    lines = (venv / "pyvenv.cfg").read_text(encoding="utf-8").splitlines()
+    return next(line.partition("=")[2].strip() for line in lines if line.startswith("version_info"))
+
+
+def minor(python: str) -> str:
+    return ".".join(python.split(".")[:2])
+
+
+def gather(spec: EnvironmentSpec, resolver: Resolver) -> tuple[EnvironmentSpec, Request, str]:
+    """Installs the project by itself. Returns the settled spec, all else to install, and the project's Triton."""
+    python = python_version(resolver.venv)
+    spec = resolver.settle(spec, f"=={minor(python)}.*")
+    added = [resolver.named(requirement) for requirement in spec.requirements]
+    request = Request(pythons=f"=={minor(python)}.*", requirements=_with_needs(spec, added))
+    if spec.project is None:
+        return spec, request, ""
+
+    if project.is_package(spec.project):
+        _install_project(spec, resolver, request)
+    built = project.installed(spec.project, site_packages(resolver.venv))
+    name, required = project.requirements(spec.project, built, python)
+    sources, indexes = project.uv_sources(spec.project)
+    # What the project says of torch holds for its companions too, which must come from the same place.
+    ours = {*PAIR, "torchaudio", "torchvision"}
+    request = replace(
+        request,
+        requirements=_with_needs(spec, [*required, *added]),
+        excluded=[name] if built else [],
+        sources={package: source for package, source in sources.items() if package not in ours},
+        indexes=indexes,
+    )
+    return spec, request, project.declared_triton(required)
+
+
+def _with_needs(spec: EnvironmentSpec, wanted: list[Requirement]) -> list[Requirement]:
+    """`wanted` but for the pair, and what a run needs. A version that the user chose outranks ours."""
+    wanted = [each for each in wanted if canonicalize_name(each.name) not in PAIR]
+    chosen = {canonicalize_name(each.name) for each in wanted if each.url or each.specifier}
+    return [*wanted, *(need for need in map(Requirement, spec.needs) if need.name not in chosen)]
+
+
+def _install_project(spec: EnvironmentSpec, resolver: Resolver, without_it: Request) -> None:
+    assert spec.project
+    install = ("pip", "install", "--no-deps", "--no-sources", "--editable", spec.project.root.resolve().as_uri())
+    mirror = resolving.mirror(spec.indexes)
+    try:
+        resolver.uv(*install, variables=mirror)
+    except InstallerError as error:
+        if "No module named 'torch'" in error.output or "No module named 'triton'" in error.output:
+            # Many a setup.py imports torch without declaring it, and expects to be built beside it.
+            building = project.pyproject(spec.project).get("build-system", {}).get("requires", ["setuptools", "wheel"])
+            wanted = _with_needs(spec, [*without_it.requirements, *map(Requirement, building)])
+            resolver.resolve(spec, replace(without_it, requirements=wanted))
+            resolver.install()
+            resolver.uv(*install, "--no-build-isolation", variables=mirror)
+        elif not ("Multiple top-level" in error.output and project.only_lists_dependencies(spec.project)):
+            raise NotRunError(f"cannot install the project: {error}") from None
+
+
+def _base_python(spec: EnvironmentSpec) -> str:
+    """What to ask uv for. It finds such an interpreter, or downloads one."""
+    if spec.python:
+        return spec.python
+    allowed = SpecifierSet(spec.pythons)
+    if spec.project and spec.project.install:
+        allowed &= project.pyproject(spec.project).get("project", {}).get("requires-python", "")
+    return sys.executable if allowed.contains(platform.python_version(), prereleases=True) else str(allowed)

@@ -1,0 +1,88 @@
+"""`--python`: uses an environment that exists, without uv and without writing to it."""
+
+import json
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from triton_matrix.cells import Environment, EnvironmentSpec
+from triton_matrix.environments import project, stamps, storage
+from triton_matrix.environments.credentials import redact
+from triton_matrix.errors import NotRunError
+
+_SITES = ("site-packages", "dist-packages")
+_PATH_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "PYTHONNOUSERSITE", "PYTHONUSERBASE")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Memo:
+    """What an inspection found. It holds for as long as the fingerprint of these places stays the same."""
+
+    environment: dict[str, Any]
+    installed: list[str]
+    path: list[str]
+    triton: str
+
+
+def borrow(spec: EnvironmentSpec, python: Path, cache: Path) -> Environment:
+    root = spec.project.root.resolve() if spec.project else Path.cwd()
+    key = stamps.digest(python, root, [os.environ.get(name) for name in _PATH_VARIABLES])
+    file = cache / "inspected" / f"{key}.json"
+    memo = _remembered(file, python, root)
+    if memo is None:
+        memo = _inspect(python, root)
+        storage.write_whole(file, json.dumps(vars(memo), default=str))
+    for requirement in spec.requirements:
+        if not _is_met(requirement, memo.installed):
+            raise NotRunError(f"{python} lacks {redact(requirement)}, and --python installs nothing")
+    required = project.static_requirements(spec.project) if spec.project else []
+    return Environment(**{**memo.environment, "python": python, "declared_triton": project.declared_triton(required)})
+
+
+def _remembered(file: Path, python: Path, root: Path) -> _Memo | None:
+    try:
+        memo = _Memo(**json.loads(file.read_bytes()))
+        fingerprint = Environment(**memo.environment).fingerprint
+    except (OSError, TypeError, ValueError):
+        return None
+    return memo if fingerprint == _fingerprint(python, root, memo.path, memo.triton) else None
+
+
+def _inspect(python: Path, root: Path) -> _Memo:
+    from triton_matrix.environments import inspection
+
+    try:
+        contents = inspection.inspect(python, cwd=root, variables={**os.environ, "PYTHONDONTWRITEBYTECODE": "1"})
+    except NotRunError as error:
+        raise NotRunError(f"{python}: {error}") from None
+    path, triton = [*contents.path, *map(str, contents.editable)], contents.triton.directory
+    fingerprint = _fingerprint(python, root, path, triton)  # before hashing, so that a change meanwhile is seen later
+    environment = replace(inspection.environment(python, contents), fingerprint=fingerprint, borrowed=True)
+    return _Memo(environment=vars(environment), installed=contents.installed, path=path, triton=triton)
+
+
+def _is_met(line: str, installed: list[str]) -> bool:
+    """As far as versions can tell: a path, a URL or a condition is taken on trust."""
+    if "://" in line or ";" in line:
+        return True
+    wanted = Requirement(line)
+    return any(
+        canonicalize_name(name) == canonicalize_name(wanted.name) and wanted.specifier.contains(version, True)
+        for name, _, version in (each.partition("==") for each in installed)
+    )
+
+
+def _fingerprint(python: Path, root: Path, path: list[str], triton: str) -> str:
+    """Changes when anything that can be imported does, but for the project's own sources, which a run watches."""
+    parts: list[object] = [stamps.of_file(python), stamps.of_file(python.parents[1] / "pyvenv.cfg")]
+    parts.append(stamps.of_tree(triton))
+    for entry in dict.fromkeys(Path(os.path.normpath(root / entry)) for entry in path):
+        if (entry / "os.py").exists() or entry.name == "lib-dynload":
+            continue  # the standard library changes with the interpreter
+        if entry.name in _SITES or not entry.resolve().is_relative_to(root):
+            parts.append(stamps.of_importable(entry, ignored=root))
+    return stamps.digest(parts)

@@ -1,0 +1,110 @@
+"""`prepare`: from a spec to an environment that is ready to run.
+
+Reusing one takes a few `stat` calls, so the modules that build one are imported only when needed.
+"""
+
+import json
+import os
+import re
+import shutil
+import sys
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from triton_matrix.cells import Environment, EnvironmentSpec
+from triton_matrix.environments import borrowing, project, stamps, storage
+from triton_matrix.environments.credentials import redact
+from triton_matrix.errors import NotRunError, UsageError
+
+# Raise this when environments that were built before must not be reused.
+_LAYOUT = 1
+# These mean something new every day.
+_MOVING = re.compile(r"latest|nightly(\+.*)?")
+
+
+def prepare(spec: EnvironmentSpec, cache: Path) -> Environment:
+    """Builds the environment unless it exists. Any number of threads and processes may ask at once."""
+    try:
+        with storage.faults_reported():
+            if spec.existing_python:
+                return borrowing.borrow(spec, spec.existing_python, cache)
+            _refuse_shadows(spec)
+            venv = storage.environments(cache) / f"{spec.name}-{_inputs(spec)}"
+            storage.mark_in_use(venv)
+            return _reuse(spec, venv) or _build(spec, venv, cache)
+    except UsageError as error:  # of a kind that only building reveals, such as an extra that setup.py lacks
+        raise NotRunError(str(error)) from None
+
+
+def _inputs(spec: EnvironmentSpec) -> str:
+    requirements = [spec.triton_requirement, spec.torch_requirement, *spec.requirements, *spec.needs]
+    local = [path for path in map(project.local_path, requirements) if path]
+    lock = storage.lock_file(spec)
+    return stamps.digest(
+        _LAYOUT,
+        [re.sub(r"(?<=://)[^\s/]+@", "", requirement) for requirement in requirements],  # a new password is no change
+        [stamps.of_file(file) for path in local for file in _describing(path)],
+        [(redact(index.url), index.packages) for index in spec.indexes],
+        spec.python or (sys.base_prefix, sys.version),
+        project.inputs(spec.project) if spec.project else None,
+        lock.read_bytes().hex() if lock and lock.is_file() else None,
+        datetime.now(UTC).date() if _MOVING.fullmatch(spec.triton) or _MOVING.fullmatch(spec.torch) else None,
+    )
+
+
+def _describing(path: Path) -> list[Path]:
+    return [path / name for name in ("pyproject.toml", "setup.py", "setup.cfg")] if path.is_dir() else [path]
+
+
+def _reuse(spec: EnvironmentSpec, venv: Path) -> Environment | None:
+    """None if the environment is missing, half built, or has been tampered with."""
+    python, marker = venv / "bin" / "python", venv / storage.MARKER
+    try:
+        stored = json.loads(marker.read_bytes())
+        environment = Environment(**{**stored["environment"], "python": python})
+        if stored["state"] != _state(venv):
+            return None
+        editable = list(map(Path, stored["editable"]))
+    except (OSError, KeyError, TypeError, ValueError):
+        return None
+    marker.touch()  # for eviction
+    root = spec.project.root.resolve() if spec.project else venv
+    sources = [stamps.of_importable(tree, ignored=root) for tree in editable if tree != root]
+    return replace(environment, fingerprint=stamps.digest(environment.fingerprint, sources))
+
+
+def _build(spec: EnvironmentSpec, venv: Path, cache: Path) -> Environment:
+    from triton_matrix.environments import installing
+
+    with storage.sole_builder(venv):
+        if not _reuse(spec, venv):
+            (venv / storage.MARKER).unlink(missing_ok=True)
+            shutil.rmtree(venv, ignore_errors=True)
+            try:
+                environment, editable = installing.install(spec, venv, cache)
+                stored = {"environment": vars(environment), "state": _state(venv), "editable": editable}
+                storage.write_whole(venv / storage.MARKER, json.dumps(stored, default=str))
+            except Exception:
+                shutil.rmtree(venv, ignore_errors=True)
+                raise
+        built = _reuse(spec, venv)
+    if built is None:
+        raise NotRunError(f"{venv} changed while it was being built")
+    return built
+
+
+def _state(venv: Path) -> str:
+    """Changes if the environment moves, loses its interpreter, or has packages added or removed."""
+    site = storage.site_packages(venv)
+    names = sorted(name for name in os.listdir(site) if name != "__pycache__")
+    essential = [venv / "bin" / "python", site / "torch" / "__init__.py", site / "triton" / "__init__.py"]
+    return stamps.digest(venv, names, [os.path.getsize(file) for file in essential])
+
+
+def _refuse_shadows(spec: EnvironmentSpec) -> None:
+    root = spec.project.root if spec.project else Path()
+    for entry in filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)):
+        for package in ("triton", "torch"):
+            if (root / entry / package / "__init__.py").exists():
+                raise NotRunError(f"PYTHONPATH puts the {package} in {entry} first; unset it, or test it with --python")

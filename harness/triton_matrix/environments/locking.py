@@ -1,0 +1,57 @@
+"""Lock files: one for each environment, a line for each package, and no URL."""
+
+import platform
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+
+from triton_matrix import text
+from triton_matrix.cells import EnvironmentSpec
+from triton_matrix.environments import assembling, storage
+from triton_matrix.environments.installer import InstallerError
+from triton_matrix.environments.resolving import Request
+from triton_matrix.environments.stamps import digest
+
+_HEADER = "# Written by `triton-matrix lock` for Python {pythons} and inputs {inputs}."
+_HEADER_PATTERN = re.compile(r"for Python (\S+) and inputs (\w+)")
+
+
+def lock(spec: EnvironmentSpec, cache: Path) -> Path:
+    """Resolves `spec` afresh and writes its lock. Neither Triton nor torch is downloaded."""
+    path = storage.lock_file(spec)
+    assert path, "the spec names no directory for locks"
+    with storage.faults_reported(), assembling.new_venv(spec, None, cache) as resolver:
+        settled, request, _ = assembling.gather(spec, resolver)
+        oldest = assembling.minor(assembling.python_version(resolver.venv))
+        newest = [str(clause) for clause in SpecifierSet(spec.pythons) if clause.operator == "<"]
+        wide = replace(request, pythons=",".join([f">={oldest}", *sorted(newest)[:1]]))
+        try:
+            lines, request = resolver.resolve(settled, wide), wide
+        except InstallerError as error:
+            if not error.is_conflict:
+                raise
+            lines = resolver.resolve(settled, request)  # some requirement does not reach the newer Pythons
+        header = _HEADER.format(pythons=request.pythons, inputs=_inputs(spec, request))
+        pins = [line for line in lines if re.match(r"[\w.-]+==", line)]  # a path or a URL is its own pin
+        storage.write_whole(path, "\n".join([header, *pins, ""]))
+    return path
+
+
+def pins(spec: EnvironmentSpec, request: Request, python: str) -> list[str]:
+    """The lines of this spec's lock, if there is one and it was written for the same requirements."""
+    path = storage.lock_file(spec)
+    if not path or not path.is_file():
+        return []
+    header, *lines = text.read_text(path).splitlines() or [""]
+    found = _HEADER_PATTERN.search(header)
+    if not found or found[2] != _inputs(spec, request) or not SpecifierSet(found[1]).contains(python, prereleases=True):
+        return []
+    return [line for line in map(str.strip, lines) if line and not line.startswith("#")]
+
+
+def _inputs(spec: EnvironmentSpec, request: Request) -> str:
+    """The same on every machine of this kind, whatever its paths, mirrors and credentials."""
+    wanted = {each.name if each.url else str(each) for each in request.requirements}
+    return digest(spec.triton, spec.torch, platform.machine(), sorted(wanted))

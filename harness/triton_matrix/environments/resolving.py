@@ -1,0 +1,174 @@
+"""Has uv choose the version of every package, with Triton and torch held where they were asked to be.
+
+The request is written as a throw-away uv project, because only there can an index serve just some packages.
+"""
+
+import platform
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from triton_matrix.cells import EnvironmentSpec, Index
+from triton_matrix.environments import installer
+from triton_matrix.environments.installer import InstallerError
+from triton_matrix.environments.project import local_path
+from triton_matrix.environments.releases import DEFAULT_INDEX, TRITON_DISTRIBUTIONS
+from triton_matrix.environments.words import NIGHTLY
+from triton_matrix.errors import NotRunError
+
+# Any older torch pins no Triton, and so would seem to go with every one.
+_ANY_TORCH = "torch>=2.4"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """What is wanted beside Triton and torch."""
+
+    pythons: str  # a specifier
+    requirements: Sequence[Requirement] = ()
+    constraints: Sequence[str] = ()
+    excluded: Sequence[str] = ()
+    sources: Mapping[str, Any] = field(default_factory=dict)  # these two as in [tool.uv]
+    indexes: Sequence[Mapping[str, Any]] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resolver:
+    cache: Path
+    scratch: Path  # private, since the URLs written there may hold credentials
+    venv: Path
+
+    def uv(self, *arguments: str | Path, variables: Mapping[str, str] = {}) -> str:
+        variables = {"UV_PROJECT_ENVIRONMENT": str(self.venv), "UV_PYTHON": str(self.venv), **variables}
+        return installer.uv(*arguments, cache=self.cache, cwd=self.scratch, variables=variables)
+
+    def settle(self, spec: EnvironmentSpec, pythons: str) -> EnvironmentSpec:
+        """`spec` with a version for whichever of the pair was left to follow from the other."""
+        if not spec.triton_requirement:
+            return self._with_pinned_triton(spec, Request(pythons=pythons))
+        if not spec.torch_requirement:
+            return self._with_pinning_torch(spec, Request(pythons=pythons))
+        return spec
+
+    def resolve(self, spec: EnvironmentSpec, request: Request) -> list[str]:
+        """A requirement line for every package. `install` then installs them."""
+        pair = [spec.triton_requirement, spec.torch_requirement]
+        others = [name for name in TRITON_DISTRIBUTIONS if name != spec.triton_distribution]
+        request = replace(request, excluded=[*request.excluded, *others])
+        try:
+            # Left to see what packages require of torch, uv picks those that go with this one, as torchvision needs.
+            return self._lock(pair, request, spec.indexes, overrides=[spec.triton_requirement])
+        except InstallerError as error:
+            if not error.is_conflict:
+                raise
+            return self._lock(pair, request, spec.indexes, overrides=pair)
+
+    def install(self) -> None:
+        self.uv("sync", "--frozen", "--inexact")
+
+    def named(self, requirement: str) -> Requirement:
+        """Gives a bare path or URL the name of the package that it holds."""
+        if re.match(r"[\w+]+://", requirement):
+            (self.scratch / "unnamed.txt").write_text(requirement, encoding="utf-8")
+            name = self.uv("pip", "compile", "--no-deps", "--no-header", "unnamed.txt").split()[0]
+            requirement = f"{name} @ {requirement}"
+        return Requirement(requirement)
+
+    def _with_pinned_triton(self, spec: EnvironmentSpec, request: Request) -> EnvironmentSpec:
+        torch, indexes = spec.torch_requirement, spec.indexes
+        if spec.triton == NIGHTLY and not any("torch" in i.packages and i.url == indexes[0].url for i in indexes):
+            torch, indexes = "torch>=0.dev0", (replace(indexes[0], packages=("torch", *indexes[0].packages)), *indexes)
+        pins = _by_name(self._lock([torch], request, indexes))
+        name = next((name for name in TRITON_DISTRIBUTIONS if name in pins), None)
+        if name is None:
+            raise NotRunError(f"{pins['torch']} pins no Triton; name one with --triton")
+        torch = pins["torch"] if torch == spec.torch_requirement else spec.torch_requirement
+        return replace(spec, triton_distribution=name, triton_requirement=pins[name], torch_requirement=torch)
+
+    def _with_pinning_torch(self, spec: EnvironmentSpec, request: Request) -> EnvironmentSpec:
+        triton = spec.triton_requirement
+        if "@" not in triton:
+            triton = _by_name(self._lock([triton], request, spec.indexes))[spec.triton_distribution]
+        try:
+            torch = _by_name(self._lock([triton, _ANY_TORCH], request, spec.indexes))["torch"]
+        except InstallerError as error:
+            if not error.is_conflict:
+                raise
+            torch = _ANY_TORCH  # none pins it yet
+        return replace(spec, triton_requirement=triton, torch_requirement=torch)
+
+    def _lock(
+        self, pair: Sequence[str], request: Request, indexes: Sequence[Index], overrides: Sequence[str] = ()
+    ) -> list[str]:
+        (self.scratch / "pyproject.toml").write_text(_manifest(pair, request, indexes, overrides), encoding="utf-8")
+        (self.scratch / "uv.lock").unlink(missing_ok=True)
+        # An index that is out of reach should cost seconds. Downloads keep uv's own patience.
+        self.uv("lock", variables={"UV_HTTP_RETRIES": "1"} if indexes else {})
+        exported = self.uv("export", "--frozen", "--no-hashes", "--no-header", "--no-annotate")
+        return [_without_platform(line) for line in exported.splitlines()]
+
+
+def mirror(indexes: Sequence[Index]) -> dict[str, str]:
+    """The variables that send uv to the user's mirror of PyPI, if there is one."""
+    return next(({"UV_DEFAULT_INDEX": index.url} for index in indexes if index.name == DEFAULT_INDEX), {})
+
+
+def _manifest(pair: Sequence[str], request: Request, indexes: Sequence[Index], overrides: Sequence[str]) -> str:
+    sources = dict(request.sources)
+    tables = [{**table, "explicit": True, "default": False} for table in request.indexes if "name" in table]
+    # A source applies only to a package that the manifest names, and a constraint names one without asking for it.
+    assigned: dict[str, str] = {}
+    for number, index in enumerate(indexes):
+        if index.name == DEFAULT_INDEX:
+            tables.append({"url": index.url, "default": True})
+            continue
+        name = next((table["name"] for table in tables if table["url"] == index.url and "name" in table), None)
+        if name is None:
+            taken = any(table.get("name") == index.name for table in tables)
+            name = f"{index.name}-{number}" if taken else index.name
+            tables.append({"name": name, "url": index.url, "explicit": True})
+        assigned = dict.fromkeys(index.packages, name) | assigned
+    sources |= {package: {"index": name} for package, name in assigned.items()}
+
+    dependencies = []
+    for requirement in [*map(Requirement, pair), *request.requirements]:
+        package, path = canonicalize_name(requirement.name), local_path(requirement.url or "")
+        if requirement.url:
+            sources.pop(package, None)
+        if path and path.is_dir():  # uv would not notice edits to a copy
+            sources[package] = {"path": str(path), "editable": True}
+            requirement = Requirement(str(requirement))
+            requirement.url = None
+        dependencies.append(str(requirement))
+
+    here = [f"sys_platform == 'linux' and platform_machine == '{platform.machine()}'"]
+    project = {"name": "this-environment", "version": "0", "requires-python": request.pythons}
+    settings = {
+        "package": False,
+        "environments": here,
+        "required-environments": here,
+        "override-dependencies": overrides,
+        "exclude-dependencies": request.excluded,
+        "constraint-dependencies": [*request.constraints, *(f"{name}>=0" for name in assigned if name in sources)],
+        "sources": sources,
+        "index": tables,
+        "workspace": {},  # or uv would look for one in the directories above
+    }
+    return tomli_w.dumps({"project": {**project, "dependencies": dependencies}, "tool": {"uv": settings}})
+
+
+def _by_name(lines: Sequence[str]) -> dict[str, str]:
+    return {requirement.name: f"{requirement.name}{requirement.specifier}" for requirement in map(Requirement, lines)}
+
+
+def _without_platform(line: str) -> str:
+    """Everything was resolved for this platform alone, so markers that say so are noise."""
+    requirement, _, marker = line.partition(" ; ")
+    marker = re.sub(r"( and )?(sys_platform|platform_machine) == '\w+'", "", marker).removeprefix(" and ")
+    return f"{requirement} ; {marker}" if marker else requirement
