@@ -1,1 +1,1 @@
-"""Tables, causes, audits and advice: pure functions of stored results."""
+"""Everything that is a pure function of stored results: the table, causes, audits, advice and reproducers."""

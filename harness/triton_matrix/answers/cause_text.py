@@ -1,0 +1,98 @@
+"""Words a cause: its message, cells, kernels, configs, tests and what is known of it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from triton_matrix.answers import separation
+from triton_matrix.answers.causes import Cause, KernelFault
+from triton_matrix.answers.document import Code, Line, Link, joined
+from triton_matrix.answers.merging import Matrix, MergedCell
+from triton_matrix.answers.wording import clipped, counted, listed
+
+_MOST_KERNELS = 8
+_MOST_TESTS = 3
+
+
+def title(cause: Cause) -> Line:
+    return [Code(cause.id), f" {cause.kind}: ", Code(clipped(cause.headline, 200))]
+
+
+def details(cause: Cause, matrix: Matrix, *, whole: bool = False) -> list[Line]:
+    """`whole` lists every config and test."""
+    return [
+        [f"{counted(len(cause.tests), 'test')} with Triton {places(cause.cells, matrix)}"],
+        *([[separating(cause)]] if cause.conditions else []),
+        *kernels(cause, whole=whole),
+        *([[Code(test)] for test in cause.tests] if whole else [some(cause.tests)]),
+        *upstream(cause),
+    ]
+
+
+def places(cells: Iterable[MergedCell], matrix: Matrix) -> str:
+    """Such as "3.1.0 and 3.2.0 on a100 and h100; 3.6.0 on h100 (hardware)"."""
+    gpus_by_toolchain = defaultdict(list)
+    present = set(cells)
+    for cell in (cell for cell in matrix.cells if cell in present):
+        gpus_by_toolchain[cell.toolchain].append(place(cell))
+    names_by_gpus = defaultdict(list)
+    for toolchain, gpus in gpus_by_toolchain.items():
+        names_by_gpus[listed(gpus)].append(matrix.name(toolchain))
+    return "; ".join(f"{listed(names)} on {gpus}" for gpus, names in names_by_gpus.items())
+
+
+def place(cell: MergedCell) -> str:
+    named = {"compiled": cell.about.gpu, "interpreted": "the interpreter", "hardware": f"{cell.about.gpu} (hardware)"}
+    return named[cell.about.evidence]
+
+
+def separating(cause: Cause) -> str:
+    """Such as "only with num_warps >= 8 (fails at 8 and 16; passes at 2 and 4)"."""
+    first = cause.conditions[0]
+    passing = [config for fault in cause.kernels for config in fault.passing if not first.holds(config)]
+    fails, passes = (
+        listed(list(map(str, values)), most=6) for values in (first.values, separation.values_of(first.key, passing))
+    )
+    return f"{separation.describe(cause.conditions)} ({first.key} {fails} failed; {passes} passed)"
+
+
+def kernels(cause: Cause, *, whole: bool = False) -> Iterator[Line]:
+    shown = cause.kernels if whole else cause.kernels[:_MOST_KERNELS]
+    for fault in shown:
+        yield [Code(fault.name), f" ({fault.file}:{fault.line}): {_configs(fault)}"]
+        if whole:
+            yield from (["  ", Code(separation.config_text(config))] for config in fault.failing if config)
+    if len(shown) < len(cause.kernels):
+        yield [f"and {counted(len(cause.kernels) - len(shown), 'more kernel')}"]
+    if not cause.kernels:
+        locations = sorted({failure.result.location for failure in cause.failures} - {""})
+        if locations:
+            yield [f"raised at {listed(locations, most=2)}"]
+
+
+def some(tests: Sequence[str]) -> Line:
+    """The first few of `tests`."""
+    shown = tests if len(tests) <= _MOST_TESTS else tests[: _MOST_TESTS - 1]
+    rest = [f" and {len(tests) - len(shown):,} more"] if len(shown) < len(tests) else []
+    return [*joined([Code(test) for test in shown]), *rest]
+
+
+def upstream(cause: Cause) -> Iterator[Line]:
+    if known := cause.signature:
+        advice = [f"fixed in {known.fixed_in}"] * bool(known.fixed_in)
+        advice += [f"workaround: {known.workaround}"] * bool(known.workaround)
+        if advice:
+            yield ["; ".join(advice)]
+        if known.links:
+            yield ["reported in ", *joined([Link(link) for link in known.links[:2]])]
+
+
+def _configs(fault: KernelFault) -> str:
+    if not fault.passing:
+        only = len(fault.failing) == 1
+        return (
+            clipped(separation.config_text(fault.failing[0]), 100) or "fails"
+            if only
+            else f"all {len(fault.failing)} configs"
+        )
+    share = f"{len(fault.failing):,} of {len(fault.failing) + len(fault.passing):,} configs"
+    return ", ".join([share, *map(str, fault.conditions)])

@@ -1,0 +1,211 @@
+"""Groups failures that have one root into one cause, across tests, configs and cells."""
+
+import hashlib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+
+from triton_matrix import suggest
+from triton_matrix.answers import separation, signatures
+from triton_matrix.answers.merging import MergedCell
+from triton_matrix.answers.messages import headline, shape
+from triton_matrix.answers.separation import Condition, Config
+from triton_matrix.answers.signatures import Signature
+from triton_matrix_probe.records import Kernel, Result
+
+COMPILER_KINDS = ("crash", "compile", "resources", "timeout")
+
+# These say that something broke and nothing of why, so two kernels that share one need not share a root.
+_UNTELLING = re.compile(
+    r"PassManager::run failed|\bSIG[A-Z]{3,4}\b|[Ss]egmentation fault"
+    r"|\bAssertionError\W*$|^(AssertionError: )?assert |^$"
+)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Failure:
+    """One way in which one test failed in one cell. A test whose kernels break in two ways has two."""
+
+    cause: str  # its id
+    cell: MergedCell
+    result: Result
+    kind: str
+    message: str
+    kernels: Sequence[Kernel]  # those that failed so; none if the test failed elsewhere than in compiling or loading
+
+
+@dataclass(frozen=True)
+class KernelFault:
+    """How one kernel fares in the cells of one cause."""
+
+    name: str
+    file: str
+    line: int
+    failing: Sequence[Config]
+    passing: Sequence[Config]
+
+    @cached_property
+    def conditions(self) -> tuple[Condition, ...]:
+        return separation.separate(self.failing, self.passing)
+
+
+@dataclass(eq=False)
+class Cause:
+    id: str
+    known: Sequence[Signature]
+    failures: list[Failure] = field(default_factory=list)
+
+    @cached_property
+    def kind(self) -> str:
+        return _commonest(failure.kind for failure in self.failures)
+
+    @cached_property
+    def message(self) -> str:
+        return _commonest(failure.message for failure in self.failures)
+
+    @property
+    def headline(self) -> str:
+        return headline(self.message) or f"{self.kind} without a message"
+
+    @cached_property
+    def tests(self) -> list[str]:
+        return sorted({failure.result.test for failure in self.failures})
+
+    @cached_property
+    def cells(self) -> list[MergedCell]:
+        return list(dict.fromkeys(failure.cell for failure in self.failures))
+
+    @cached_property
+    def signature(self) -> Signature | None:
+        """The first known signature that describes it in any of its cells."""
+        for failure in {failure.cell: failure for failure in self.failures}.values():
+            # The log of a test that failed in several ways may speak of another cause.
+            own_log = not failure.kernels or shape(failure.message) == shape(failure.result.message)
+            text = failure.message + "\n" + (failure.result.log if own_log else "")
+            for signature in self.known:
+                if signature.matches(failure.cell.about, failure.kind, text):
+                    return signature
+        return None
+
+    @cached_property
+    def kernels(self) -> list[KernelFault]:
+        """The kernels that fail so, most failing configs first."""
+        failing: defaultdict[tuple[str, str], dict[str, Config]] = defaultdict(dict)
+        lines: defaultdict[tuple[str, str], Counter[int]] = defaultdict(Counter)
+        cells: defaultdict[tuple[str, str], dict[MergedCell, None]] = defaultdict(dict)
+        for failure in self.failures:
+            for kernel in failure.kernels:
+                key = kernel.name, kernel.file
+                failing[key][separation.config_text(kernel.config)] = kernel.config
+                lines[key][kernel.line] += 1
+                cells[key][failure.cell] = None
+        faults = []
+        for key, configs in failing.items():
+            passing = {text: config for cell in cells[key] for text, config in _passing_configs(cell, key).items()}
+            others = [passing[text] for text in sorted(passing.keys() - configs.keys())]
+            line = min(lines[key], key=lambda line: (-lines[key][line], line))
+            faults.append(KernelFault(*key, line, [configs[text] for text in sorted(configs)], others))
+        return sorted(faults, key=lambda fault: (-len(fault.failing), fault.name, fault.file))
+
+    @cached_property
+    def conditions(self) -> tuple[Condition, ...]:
+        """What separates its failing configs from the passing ones, over all its kernels."""
+        failing = [config for fault in self.kernels for config in fault.failing]
+        return separation.separate(failing, [config for fault in self.kernels for config in fault.passing])
+
+
+class Causes:
+    """The causes of all failures in some cells."""
+
+    def __init__(self, cells: Iterable[MergedCell], extra_signatures: Sequence[Signature] = ()) -> None:
+        self._known = (*extra_signatures, *signatures.built_in())
+        self._failures = {
+            cell: {result.test: tuple(_failures_in(cell, result)) for result in cell.failures} for cell in cells
+        }
+        self.ranked = self.group(
+            failure for by_test in self._failures.values() for failures in by_test.values() for failure in failures
+        )
+
+    def failures(self, cell: MergedCell, test: str) -> tuple[Failure, ...]:
+        """The ways in which `test` failed in `cell`, with the one that its result names first."""
+        return self._failures[cell].get(test, ())
+
+    def group(self, failures: Iterable[Failure]) -> list[Cause]:
+        """`failures` by cause, largest first."""
+        grouped = defaultdict(list)
+        for failure in dict.fromkeys(failures):
+            grouped[failure.cause].append(failure)
+        causes = [Cause(name, self._known, members) for name, members in grouped.items()]
+        return sorted(causes, key=lambda cause: (-len(cause.failures), -_kernel_count(cause), cause.id))
+
+    def find(self, text: str) -> Cause:
+        """The cause whose id is, or starts with, `text`."""
+        found = [cause for cause in self.ranked if cause.id.startswith(text.lower())]
+        if len(found) != 1:
+            raise suggest.unknown("cause", text, [cause.id for cause in found or self.ranked])
+        return found[0]
+
+
+def _failures_in(cell: MergedCell, result: Result) -> Iterator[Failure]:
+    kind = result.kind or "error"
+    launched = cell.kernels_of(result)
+    broken = defaultdict(list)
+    for kernel in _broken_kernels(kind, launched):
+        outcome = kind if kernel.outcome == "dropped" else kernel.outcome
+        broken[_cause_id(outcome, kernel.message, kernel.name)].append((outcome, kernel))
+    found = []
+    for cause, members in broken.items():
+        outcome, first = members[0]
+        found.append(Failure(cause, cell, result, outcome, first.message, [kernel for _, kernel in members]))
+    found.sort(key=lambda failure: (shape(failure.message) not in shape(result.message), failure.kind != kind))
+    if not found or (found[0].kind != kind and shape(found[0].message) not in shape(result.message)):
+        suspects = " ".join(sorted({kernel.name for kernel in launched})) or result.test.partition("[")[0]
+        yield Failure(_cause_id(kind, result.message, suspects), cell, result, kind, result.message, ())
+    yield from found
+
+
+def _broken_kernels(kind: str, launched: Sequence[Kernel]) -> Iterator[Kernel]:
+    """The kernels to blame, leaving out a config that did not fit where the autotuner or the caller went on."""
+    fitting = {kernel.name for kernel in launched if kernel.outcome == "ok"}
+    for kernel in launched:
+        if kernel.outcome == "dropped":
+            if kind in ("resources", "compile") and kernel.name not in fitting:
+                yield kernel
+        elif kernel.outcome == kind or (kind in COMPILER_KINDS and kernel.outcome not in ("ok", "resources")):
+            yield kernel
+
+
+@cache
+def _cause_id(kind: str, message: str, suspects: str) -> str:
+    # One assertion aborts one build of the compiler and is an exception in another.
+    family = "compile" if kind == "crash" else kind
+    if kind in ("mismatch", "timeout", "device-fault"):
+        root = suspects  # the text is the suite's or the driver's, and the same for any fault
+    elif known := _known_text(message):
+        root = known
+    else:
+        root = shape(message) + (f"\n{suspects}" if _UNTELLING.search(headline(message)) else "")
+    return hashlib.sha256(f"{family}\n{root}".encode(errors="replace")).hexdigest()[:8]
+
+
+def _known_text(message: str) -> str:
+    """One text for all the wordings that versions of Triton have had for a known fault."""
+    for signature in signatures.built_in():
+        if not signature.generic and not signature.also and any(part in message for part in signature.contains):
+            return signature.contains[0]
+    return ""
+
+
+def _passing_configs(cell: MergedCell, kernel: tuple[str, str]) -> dict[str, Config]:
+    return {separation.config_text(config): config for config in cell.fitting_configs.get(kernel, ())}
+
+
+def _kernel_count(cause: Cause) -> int:
+    return sum(len(failure.kernels) for failure in cause.failures)
+
+
+def _commonest(texts: Iterable[str]) -> str:
+    counts = Counter(texts)
+    return min(counts, key=lambda text: (-counts[text], text))

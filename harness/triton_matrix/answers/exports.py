@@ -1,0 +1,152 @@
+"""The reports that programs read: CSV, JSON and JUnit XML. Each is written a cell at a time."""
+
+import csv
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict
+from html import escape
+from typing import Any, TextIO
+
+from triton_matrix.answers import squares
+from triton_matrix.answers.causes import Cause
+from triton_matrix.answers.document import one_line, printable
+from triton_matrix.answers.findings import Findings
+from triton_matrix.answers.merging import MergedCell
+from triton_matrix_probe.records import FORMAT, Result
+
+COLUMNS = (
+    *("test", "triton", "torch", "gpu", "evidence", "status", "kind", "cause"),
+    *("message", "location", "expected", "launches", "flaky", "seconds", "triton_build"),
+)
+
+
+def write_csv(findings: Findings, out: TextIO) -> None:
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(COLUMNS)
+    for cell in findings.matrix.cells:
+        writer.writerows(
+            [_spreadsheet_text(value) if isinstance(value, str) else value for value in row]
+            for row in _rows(cell, findings)
+        )
+
+
+def write_json(findings: Findings, out: TextIO) -> None:
+    head = {
+        "format": FORMAT,
+        "exit": int(findings.exit),
+        "notes": findings.matrix.notes,
+        "table": [
+            {**_place(square.cells[0]), "evidence": [cell.about.evidence for cell in square.cells]}
+            | {"state": square.state, "text": square.text(findings.only_known_failures(square))}
+            | {"tests": len(square.verdicts), "failed": len(square.failed), "on_hardware": square.on_hardware}
+            for square in findings.squares.values()
+        ],
+        "cells": [_cell_fields(cell) for cell in findings.matrix.cells],
+        "causes": [cause_fields(cause) for cause in findings.causes.ranked],
+        "disagreements": [
+            {"test": found.result.test, "fails": _place(found.failing), "passes": _place(found.passing)}
+            for found in squares.disagreements(findings.matrix)
+        ],
+    }
+    out.write(json.dumps(head)[:-1] + ', "results": [')
+    for index, cell in enumerate(cell for cell in findings.matrix.cells if cell.results):
+        rows = [dict(zip(COLUMNS, row, strict=True)) for row in _rows(cell, findings)]
+        out.write("," * bool(index) + "\n" + json.dumps(rows)[1:-1])
+    out.write("\n]}\n")
+
+
+def write_junit(findings: Findings, out: TextIO) -> None:
+    out.write('<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="triton-matrix">\n')
+    for cell in findings.matrix.cells:
+        name = f"triton {findings.matrix.name(cell.toolchain)} {cell.about.gpu} {cell.about.evidence}"
+        cases = [(result, *_junit_outcome(cell, result, findings)) for result in cell.results.values()]
+        _write_suite(name, cases, out)
+    problems = [f"{file} is empty or damaged" for file in findings.matrix.unreadable]
+    problems += ["no test reached a verdict"] * (not findings.has_verdict)
+    if problems:
+        _write_suite("triton-matrix", [(Result(text, "not-run"), "error", text) for text in problems], out)
+    out.write("</testsuites>\n")
+
+
+def cause_fields(cause: Cause) -> dict[str, Any]:
+    known = cause.signature
+    return {
+        "id": cause.id,
+        "kind": cause.kind,
+        "headline": cause.headline,
+        "message": cause.message,
+        "tests": cause.tests,
+        "cells": [_place(cell) for cell in cause.cells],
+        "only_with": list(map(str, cause.conditions)),
+        "kernels": [
+            {"name": fault.name, "file": fault.file, "line": fault.line, "only_with": list(map(str, fault.conditions))}
+            | {"failing_configs": fault.failing, "passing_configs": len(fault.passing)}
+            for fault in cause.kernels
+        ],
+        "threads": known.links if known else [],
+        "fixed_in": known.fixed_in if known else "",
+        "workaround": known.workaround if known else "",
+    }
+
+
+def _place(cell: MergedCell) -> dict[str, str]:
+    return {key: getattr(cell.about, key) for key in ("triton", "triton_build", "torch", "gpu", "evidence")}
+
+
+def _cell_fields(cell: MergedCell) -> dict[str, Any]:
+    ends = [run.end for run in cell.runs if run.end]
+    times = {"seconds": sum(end.seconds for end in ends), "gpu_seconds": sum(end.gpu_seconds for end in ends)}
+    return {**asdict(cell.about), **times, "statuses": dict(sorted((+cell.statuses).items()))}
+
+
+def _rows(cell: MergedCell, findings: Findings) -> Iterator[tuple[object, ...]]:
+    """The values of COLUMNS for each result."""
+    about, unexpected = cell.about, findings.unexpected
+    for test, result in cell.results.items():
+        cause = findings.causes.failures(cell, test)[0].cause if result.status == "fail" else ""
+        expected = result.status != "not-run" and (cell, test) not in unexpected
+        yield (
+            *(test, about.triton, about.torch, about.gpu, about.evidence, result.status, result.kind or "", cause),
+            *(result.message, result.location, expected, result.launches, result.flaky, round(result.seconds, 3)),
+            about.triton_build,
+        )
+
+
+def _spreadsheet_text(text: str) -> str:
+    """A spreadsheet would take a field that starts so as a formula."""
+    text = printable(text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _junit_outcome(cell: MergedCell, result: Result, findings: Findings) -> tuple[str, str]:
+    """The element that says how a case ended, or "" for a pass, and its message."""
+    if (cell, result.test) in findings.unexpected:
+        passed = result.status == "pass"
+        return "failure", "listed as a known failure, but passed" if passed else f"{result.kind}: {result.message}"
+    if result.status == "pass":
+        return ("", "") if result.counts else ("skipped", "passed without launching a kernel")
+    status = f"known failure ({result.kind})" if result.status == "fail" else result.status
+    return "error" if result.status == "not-run" else "skipped", f"{status}: {result.message}"
+
+
+def _write_suite(name: str, cases: list[tuple[Result, str, str]], out: TextIO) -> None:
+    counts = Counter(element for _, element, _ in cases)
+    suite = _attribute(name)
+    out.write(
+        f'<testsuite name="{suite}" tests="{len(cases)}" failures="{counts["failure"]}" errors="{counts["error"]}"'
+        f' skipped="{counts["skipped"]}">\n'
+    )
+    for result, element, message in cases:
+        # CI systems tell cases apart by class and name, so the class is the cell.
+        opening = f'<testcase classname="{suite}" name="{_attribute(result.test)}" time="{result.seconds:.3f}"'
+        if element:
+            log = escape(printable(result.log))
+            out.write(f'{opening}><{element} message="{_attribute(message)}">{log}</{element}></testcase>\n')
+        else:
+            out.write(f"{opening}/>\n")
+    out.write("</testsuite>\n")
+
+
+def _attribute(text: str) -> str:
+    return escape(one_line(text))

@@ -1,0 +1,62 @@
+"""Results together with their causes and what was expected of them: what every report is made from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from triton_matrix.answers import expectations, signatures, squares
+from triton_matrix.answers.causes import Causes
+from triton_matrix.answers.expectations import Expectation, Judgement
+from triton_matrix.answers.merging import Matrix, MergedCell
+from triton_matrix.answers.squares import Square
+from triton_matrix.answers.toolchains import Toolchain
+from triton_matrix.errors import Exit
+from triton_matrix.settings import Settings
+
+
+@dataclass(frozen=True)
+class Findings:
+    matrix: Matrix
+    causes: Causes
+    expected: Sequence[Expectation] = ()
+
+    @cached_property
+    def judgement(self) -> Judgement:
+        return expectations.judge(self.matrix.cells, self.causes, self.expected)
+
+    @cached_property
+    def squares(self) -> dict[tuple[Toolchain, str], Square]:
+        return squares.squares(self.matrix)
+
+    @cached_property
+    def unexpected(self) -> set[tuple[MergedCell, str]]:
+        """The cell and test of each result that is not as expected."""
+        failures = {(failure.cell, failure.result.test) for failure in self.judgement.unexpected}
+        return failures | {(surprise.cell, surprise.test) for surprise in self.judgement.surprises}
+
+    def only_known_failures(self, square: Square) -> bool:
+        failures = [(cell, result.test) for cell in square.cells for result in cell.failures]
+        return bool(failures) and self.unexpected.isdisjoint(failures)
+
+    @property
+    def has_verdict(self) -> bool:
+        return any(cell.verdicts for cell in self.matrix.cells)
+
+    @property
+    def exit(self) -> Exit:
+        if not self.judgement.as_expected:
+            return Exit.UNEXPECTED
+        return Exit.INCOMPLETE if self.matrix.incomplete or not self.has_verdict else Exit.AS_EXPECTED
+
+
+def examine(matrix: Matrix, settings: Settings, expectations_file: Path | None = None) -> Findings:
+    causes = Causes(matrix.cells, signatures.read(settings.signatures, settings.gpus))
+    expected = expectations.read(expectations_file, settings.gpus, matrix.gpus) if expectations_file else ()
+    return Findings(matrix, causes, expected)
+
+
+def expectations_in(settings: Settings) -> Path | None:
+    """The file that the settings name, or else the default one if the project has it."""
+    default = settings.root / expectations.DEFAULT_FILE
+    return settings.expectations or (default if default.is_file() else None)

@@ -1,0 +1,156 @@
+"""Finds result files and reads them, keeping whatever an interrupted run left whole."""
+
+import dataclasses
+import gzip
+import json
+import os
+import typing
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from sys import intern
+from typing import Any
+
+from triton_matrix import suggest
+from triton_matrix.errors import UsageError
+from triton_matrix_probe import records
+from triton_matrix_probe.records import Cell, Collected, End, Kernel, Kind, Record, Result, Status
+
+SUFFIXES = (".jsonl", ".jsonl.gz")
+SUPERSEDED_FOLDER = "earlier"
+STATUSES: tuple[Status, ...] = typing.get_args(Status)
+KINDS: tuple[Kind, ...] = typing.get_args(Kind)
+
+_BATCH_LINES = 2000
+_FIELDS = {
+    kind.__name__.lower(): {"record", *(member.name for member in dataclasses.fields(kind))}
+    for kind in typing.get_args(Record)
+}
+
+
+@dataclass(eq=False)
+class Run:
+    """One file's records."""
+
+    path: Path
+    cell: Cell
+    collected: list[str] | None = None  # None if the run ended before its tests were listed
+    kernels: dict[str, Kernel] = field(default_factory=dict)
+    results: list[Result] = field(default_factory=list)
+    end: End | None = None
+    damaged: bool = False  # a line other than the last could not be read
+
+
+def find_files(places: Iterable[Path]) -> list[Path]:
+    """The result files among `places` and under them, each once."""
+    found: dict[Path, Path] = {}
+    for place in places:
+        if not place.exists():
+            siblings = [str(path) for path in place.parent.glob("*") if path.is_dir()]
+            raise suggest.unknown("results directory", str(place), siblings)
+        files = sorted(_files_under(place)) if place.is_dir() else [place]
+        if not files:
+            raise UsageError(f"{place} holds no results (*.jsonl); `triton-matrix run --out {place}` writes them")
+        found |= {file.resolve(): file for file in files}
+    return list(found.values())
+
+
+def read_run(path: Path) -> Run | None:
+    """The run stored in `path`, or None if the file does not start with a readable cell."""
+    lines = _parsed_lines(path)
+    first = next(lines, None)
+    if isinstance(first, dict) and first.get("record") == "cell":
+        _check_format(path, first.get("format", records.FORMAT))
+    configs: dict[str, dict[str, Any]] = {}
+    cell = _record(first, configs)
+    if not isinstance(cell, Cell):
+        return None
+    run = Run(path, cell)
+    unreadable = False
+    for fields in lines:
+        run.damaged |= unreadable
+        record = _record(fields, configs)
+        unreadable = record is None
+        if isinstance(record, Result):
+            run.results.append(record)
+        elif isinstance(record, Kernel):
+            run.kernels[record.id] = record
+        elif isinstance(record, Collected):
+            run.collected = [*(run.collected or ()), *record.tests]
+        elif isinstance(record, End):
+            run.end = record
+        elif isinstance(record, Cell):
+            raise UsageError(f"{path} holds more than one cell; keep result files apart instead of joining them")
+    return run
+
+
+def is_foreign(path: Path) -> bool:
+    """Whether `path` is some other program's JSON Lines, rather than a damaged file of ours."""
+    first = next(_parsed_lines(path), None)
+    return first is not None and not (isinstance(first, dict) and str(first.get("record")) in _FIELDS)
+
+
+def _files_under(directory: Path) -> Iterator[Path]:
+    for folder, subfolders, names in os.walk(directory):
+        subfolders[:] = [name for name in subfolders if name != SUPERSEDED_FOLDER and not name.startswith(".")]
+        yield from (Path(folder, name) for name in names if name.endswith(SUFFIXES) and not name.startswith("."))
+
+
+def _check_format(path: Path, version: object) -> None:
+    if not isinstance(version, int) or version > records.FORMAT:
+        raise UsageError(
+            f"{path} is in results format {version}, and this triton-matrix reads up to {records.FORMAT}; upgrade it"
+        )
+
+
+def _parsed_lines(path: Path) -> Iterator[Any]:
+    """Each line as JSON, or None where it is not."""
+    batch: list[bytes] = []
+    try:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            for line in file:
+                if not line.isspace():
+                    batch.append(line)
+                if len(batch) == _BATCH_LINES:
+                    yield from _parsed(batch)
+                    batch = []
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        pass  # a cut-off archive is an interrupted run: the tests that it lost become not-run
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    yield from _parsed(batch)
+
+
+def _parsed(lines: list[bytes]) -> list[Any]:
+    """One call for many lines is twice as fast as one each, and shares their keys."""
+    try:
+        return [json.loads(lines[0])] if len(lines) == 1 else list(json.loads(b"[" + b",".join(lines) + b"]"))
+    except ValueError:
+        return [None] if len(lines) == 1 else [value for line in lines for value in _parsed([line])]
+
+
+def _record(fields: Any, configs: dict[str, dict[str, Any]]) -> Record | None:
+    try:
+        known = _FIELDS[fields["record"]]
+        if not known.issuperset(fields):  # fields may be added without a new format number
+            fields = {name: value for name, value in fields.items() if name in known}
+        _check_and_share(fields, configs)
+        return records.from_fields(fields)
+    except (KeyError, TypeError, ValueError):
+        return None
+
+
+def _check_and_share(fields: dict[str, Any], configs: dict[str, dict[str, Any]]) -> None:
+    """Most text repeats from record to record, so sharing it halves the memory that a large matrix takes."""
+    if fields["record"] == "result":
+        if fields["status"] not in STATUSES or (fields["status"] == "fail" and fields["kind"] not in KINDS):
+            raise ValueError
+        fields["test"], fields["status"] = intern(fields["test"]), intern(fields["status"])
+        fields["kernels"] = tuple(map(intern, fields.get("kernels", ())))
+    elif fields["record"] == "kernel":
+        for name in ("id", "name", "file", "signature", "outcome"):
+            fields[name] = intern(fields[name])
+        fields["config"] = configs.setdefault(repr(fields["config"]), fields["config"])
+    elif fields["record"] == "collected":
+        fields["tests"] = list(map(intern, fields["tests"]))

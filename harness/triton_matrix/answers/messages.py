@@ -1,0 +1,45 @@
+"""Takes out of a failure's message whatever differs between two sightings of one fault."""
+
+import re
+from functools import cache
+
+_ASSERTION = re.compile(r"Assertion [`'](?P<condition>.*)' failed")
+_ASSERTION_TEXT = re.compile(r'&& "(?P<text>[^"]+)"\)*$')
+_SOURCE_PREFIX = re.compile(r"^(loc\(.*?\)+|\S+:\d+:\d+): (?=error: )")
+
+_VARYING = [
+    (re.compile(r"\b0x[0-9a-fA-F]+\b|\b(?=[a-f]*\d)[0-9a-f]{12,}\b"), "N"),
+    (re.compile(r"(?<![\w.>])(?:~|\.{0,2})(?:/[\w.+@~-]+){2,}/?"), "PATH"),
+    (re.compile(r"(?<![\w.])-?\d+(?:\.\d+)*(?:e[-+]?\d+)?(?![\w])"), "N"),
+    (re.compile(r"\b(?:\d+x)+(?=\w)"), "Nx"),  # the shapes in MLIR's types
+    (re.compile(r"\bN(?:, ?N)+\b"), "N"),
+    (re.compile(r"\s+"), " "),
+]
+
+
+@cache
+def headline(message: str) -> str:
+    """The part of a message that a user would search for.
+
+    >>> headline('''python: /src/Allocation.cpp:47: f(): Assertion `!mma && "only on Ampere"' failed.''')
+    'only on Ampere'
+    >>> headline("python: /src/Layout.cpp:526: g(int): Assertion `size() == total' failed.")
+    "Assertion `size() == total' failed"
+    """
+    if assertion := _ASSERTION.search(message):
+        text = _ASSERTION_TEXT.search(assertion["condition"])
+        return text["text"] if text else assertion[0]
+    return _SOURCE_PREFIX.sub("", " ".join(message.split()))
+
+
+@cache
+def shape(message: str) -> str:
+    """The headline without its paths, addresses and numbers. The shape of a shape is itself.
+
+    >>> shape("out of resource: shared memory, Required: 131072, Hardware limit: 101376 on sm_89")
+    'out of resource: shared memory, Required: N, Hardware limit: N on sm_89'
+    """
+    text = headline(message)
+    for pattern, replacement in _VARYING:
+        text = pattern.sub(replacement, text)
+    return text
