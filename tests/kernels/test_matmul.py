@@ -15,10 +15,9 @@ def matmul(
     columns = tl.program_id(1) * BLOCK_N + tl.arange(0, BLOCK_N)
     tile = addresses(c, rows, columns, c_stride, C_ROWS)
     inside = (rows[:, None] < m) & (columns[None, :] < n)
+    total = tl.zeros((BLOCK_M, BLOCK_N), SUM_TYPE)
     if ACCUMULATE:
         total = tl.load(tile, mask=inside, other=0.0).to(SUM_TYPE)
-    else:
-        total = tl.zeros((BLOCK_M, BLOCK_N), SUM_TYPE)
     steps = (k + BLOCK_K - 1) // BLOCK_K
     total = add_products(total, a, b, rows, columns, 0, steps, m, n, k, a_stride, b_stride, A_ROWS, B_ROWS, BLOCK_K)
     tl.store(tile, total.to(c.dtype.element_ty), mask=inside)
