@@ -1,0 +1,85 @@
+"""Runs an operator for real, on the CPU, in the GPU's stead."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import torch
+
+from triton_matrix_probe.virtual import internals, shapes
+from triton_matrix_probe.virtual.marks import HOST
+from triton_matrix_probe.virtual.operators import MATMULS, Operator, replaced, tensors_in
+
+# Random numbers on the GPU must not use up the host's, which a real run draws in the same order.
+gpu_generator = internals.Generator()
+
+_CPU_LACKS = re.compile(
+    r"not implemented for|not supported on CPU|only supported|CPU.*(support|backend)|ZeroDivisionError"
+)
+
+
+class CpuLacksError(Exception):
+    """A GPU may well run this operator on these arguments, but the CPU cannot."""
+
+
+def draw_seed(generator: Any) -> int:
+    return int(internals.Plain.item(torch.randint(1 << 62, (), generator=generator, device=HOST)))
+
+
+def compute(op: Operator, args: Any, kwargs: dict[str, Any], seed: int | None) -> Any:
+    if seed is None:
+        return _compute(op, args, kwargs)
+    host_state = torch.default_generator.get_state()
+    torch.default_generator.manual_seed(seed)
+    try:
+        return _compute(op, args, kwargs)
+    finally:
+        torch.default_generator.set_state(host_state)
+
+
+def _compute(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+    if op.name in MATMULS and _is_narrow(args[0]) and args[0].numel() > 1024:
+        # A GPU accumulates in float32 too, and most CPUs are a hundred times slower without.
+        return _in_float32(op, args, kwargs)
+    try:
+        return op.call(*args, **kwargs)
+    except RuntimeError as error:
+        if not isinstance(error, NotImplementedError) and not _CPU_LACKS.search(str(error)):
+            raise
+    try:
+        return _in_float32(op, args, kwargs)
+    except (RuntimeError, shapes.NoShapeRuleError) as error:
+        raise CpuLacksError(f"torch cannot compute {op.func} on a CPU for these arguments") from error
+
+
+def _is_narrow(tensor: Any) -> bool:
+    return bool(tensor.is_floating_point() and tensor.element_size() < 4)
+
+
+def _in_float32(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+    prediction = shapes.predict(op, args, kwargs)
+    wide_args, wide_kwargs = replaced((args, kwargs), internals.Plain, lambda x: x.float() if _is_narrow(x) else x)
+    results = iter(tensors_in([_FORMULAS.get(op.func.name(), op.call)(*wide_args, **wide_kwargs)]))
+    inputs = tensors_in([args, list(kwargs.values())])
+
+    def narrowed(layout: shapes.Layout) -> Any:
+        target = layout.allocate() if layout.argument is None else inputs[layout.argument].resize_(layout.size)
+        return target.copy_(next(results))
+
+    return replaced(prediction.results, shapes.Layout, narrowed)
+
+
+def _scaled_mm(a: Any, b: Any, scale_a: Any, scale_b: Any, bias: Any = None, *_: Any, **__: Any) -> Any:
+    product = (a * scale_a) @ (b * scale_b)
+    return product if bias is None else product + bias
+
+
+# Operators that only CUDA has, on float32 arguments.
+_FORMULAS: dict[str, Any] = {
+    "aten::_scaled_mm": _scaled_mm,
+    "aten::mm.dtype": lambda a, b, dtype: a @ b,
+    "aten::bmm.dtype": lambda a, b, dtype: a @ b,
+    "aten::addmm.dtype": lambda c, a, b, dtype, **scales: torch.addmm(c, a, b, **scales),
+    "aten::baddbmm.dtype": lambda c, a, b, dtype, **scales: torch.baddbmm(c, a, b, **scales),
+}

@@ -1,0 +1,29 @@
+"""Runs what `torch.compile` and TorchScript would compile as the plain Python that it is."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import torch
+
+from triton_matrix_probe.virtual import guesses, internals
+
+
+def _unchanged(function: Any = None, *args: Any, **kwargs: Any) -> Any:
+    return _unchanged if function is None else function
+
+
+def _compile(model: Any = None, **options: Any) -> Any:
+    if callable(options.get("backend")):
+        guesses.attempt.unreliable = "torch.compile ran eagerly, so its backend was never called"
+    return _unchanged(model)
+
+
+def install() -> None:
+    os.environ["TORCHDYNAMO_DISABLE"] = "1"
+    # That variable would do, but these would still take seconds to import dynamo.
+    torch.compile = _compile
+    torch.compiler.disable = lambda fn=None, *args, **kwargs: _unchanged(fn)
+    torch.compiler.reset = lambda: None
+    internals.disable_torchscript()
