@@ -72,8 +72,14 @@ def gather(spec: EnvironmentSpec, resolver: Resolver) -> tuple[EnvironmentSpec, 
 def _with_needs(spec: EnvironmentSpec, wanted: list[Requirement]) -> list[Requirement]:
     """`wanted` but for the pair, and what a run needs. A version that the user chose outranks ours."""
     wanted = [each for each in wanted if canonicalize_name(each.name) not in PAIR]
-    chosen = {canonicalize_name(each.name) for each in wanted if each.url or each.specifier}
-    return [*wanted, *(need for need in map(Requirement, spec.needs) if need.name not in chosen)]
+    return [*wanted, *(need for need in map(Requirement, spec.needs) if not any(_rules_out(w, need) for w in wanted))]
+
+
+def _rules_out(wanted: Requirement, need: Requirement) -> bool:
+    if canonicalize_name(wanted.name) != canonicalize_name(need.name):
+        return False
+    floors = [clause.version.removesuffix(".*") for clause in wanted.specifier if clause.operator[0] in ">=~"]
+    return bool(wanted.url) or not all(need.specifier.contains(floor, prereleases=True) for floor in floors)
 
 
 def _install_project(spec: EnvironmentSpec, resolver: Resolver, without_it: Request) -> None:

@@ -72,7 +72,10 @@ def _reason(output: str) -> str:
     error, *build_log = re.split(r"\[std(?:out|err)\]", report, maxsplit=1)
     if build_log:
         error += "cause: " + "".join(re.findall(r"(?im)^\s*((?:[\w.]*error|exception)\b.*)", build_log[0])[-1:])
-    error = re.sub(r" for split \([^)]*\)", "", error)
+    error = re.sub(
+        r" for split \([^)]*\)|, we can conclude that your project's requirements are unsatisfiable", "", error
+    )
+    error = error.replace("your project depends on", "this environment needs")
     parts = [" ".join(part.split()).rstrip(".") for part in re.split(r"(?m)^\s*(?:error|cause|hint):", error)]
     noise = ("error sending request", "client error", "tcp connect error", "The resolution failed for an environment")
     line = ": ".join(part for part in parts if part and not part.startswith(noise))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -137,9 +138,11 @@ def _strings(value: Any, where: str) -> dict[str, str]:
 def _record(kind: Any, key: str, entry: Mapping[str, str]) -> Any:
     try:
         SpecifierSet(entry.get("python", ""))
+        for need in entry.get("needs", "").split():
+            Requirement(need)
         return kind(**entry)
     except (TypeError, ValueError) as error:
-        raise UsageError(f"release {key!r}: {str(error).split('() ')[-1]}") from None
+        raise UsageError(f"release {key!r}: {str(error).splitlines()[0].split('() ')[-1]}") from None
 
 
 def _version(text: str) -> Version:
