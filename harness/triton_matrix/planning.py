@@ -1,12 +1,11 @@
 """From settings and the GPUs that are present to a plan: which cells run, on what, and with what."""
 
 import json
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from triton_matrix import cache, cell_rules, detection, gpus, suggest, suite_paths
+from triton_matrix import cache, cell_rules, detection, gpus, machine, suggest, suite_paths
 from triton_matrix.cells import TIER_OF, Device, EnvironmentSpec, Plan, PlannedCell, Project
 from triton_matrix.environments import choosing, project, releases
 from triton_matrix.errors import UsageError
@@ -46,7 +45,7 @@ def plan(settings: Settings, present: Sequence[Device] = (), *, add_present: boo
         cells=tuple(replace(cell, variables={**tiles, **cell.variables}) for cell in cells),
         out=settings.out,
         cache=cache.directory(),
-        jobs=settings.jobs or len(os.sched_getaffinity(0)),
+        jobs=settings.jobs or machine.cores(),
         compile_timeout=settings.compile_timeout,
         test_timeout=settings.test_timeout,
         each_config=settings.each_config,
@@ -66,6 +65,12 @@ def narrow(whole: Plan, patterns: Sequence[str]) -> Plan:
             raise suggest.unknown("cell", pattern, names)
     cells = (cell for cell in whole.cells if any(fnmatchcase(name_of(cell), pattern) for pattern in patterns))
     return replace(whole, cells=tuple(cells))
+
+
+def with_devices(cell: PlannedCell, present: Sequence[Device]) -> PlannedCell:
+    """A hardware cell with those of the `present` devices that are its GPU, and with their facts."""
+    devices = _devices_of(cell.gpu, present)
+    return replace(cell, gpu=replace(devices[0].gpu, id=cell.gpu.id), devices=devices) if devices else cell
 
 
 def vendor_of(spec: EnvironmentSpec) -> str | None:
@@ -154,14 +159,12 @@ def _cells(builds: Sequence[EnvironmentSpec], targets: Targets, settings: Settin
     for gpu, devices in targets.values():
         # Where no build is the GPU's own, the cell is still planned, and its result says why it cannot run.
         own = [spec for spec in builds if vendor_of(spec) == gpu.vendor]
-        on_hardware = _on_hardware(settings, devices)
         if "virtual" in settings.on or ("auto" in settings.on and not devices):
             for spec in (own or stand_ins) if gpu.vendor == "intel" else dict.fromkeys([*stand_ins, *own]):
                 yield PlannedCell(environment=spec, gpu=gpu, evidence="compiled")
-        if on_hardware:
-            real = replace(devices[0].gpu, id=gpu.id) if devices else gpu
+        if _on_hardware(settings, devices):
             for spec in own or stand_ins:
-                yield PlannedCell(environment=spec, gpu=real, evidence="hardware", devices=devices)
+                yield with_devices(PlannedCell(environment=spec, gpu=gpu, evidence="hardware"), devices)
     if "interpreter" in settings.on:
         for spec in stand_ins or builds:
             pretended = gpus.find(_INTERPRETER_GPUS[vendor_of(spec) or "nvidia"])

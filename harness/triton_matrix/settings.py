@@ -22,7 +22,8 @@ class Slurm:
     cpu_partition: str = ""
     gpu_partition: str = ""
     account: str = ""
-    cpus: int | None = None
+    cpus: int = 8
+    gpu_cpus: int = 2
     memory_gb: int | None = None
     minutes: int = 60
     attempts: int = 5  # for a job that is preempted or runs out of time
@@ -185,7 +186,7 @@ def _tile_rules(value: object) -> dict[str, Any]:
 
 def _slurm(value: object) -> Slurm:
     readers: dict[str, values.Reader] = dict.fromkeys(("cpu-partition", "gpu-partition", "account"), values.text)
-    readers |= dict.fromkeys(("cpus", "memory-gb", "minutes", "attempts"), values.count)
+    readers |= dict.fromkeys(("cpus", "gpu-cpus", "memory-gb", "minutes", "attempts"), values.count)
     readers |= {"gpu-types": values.text_table, "sbatch": values.text_table}
     return Slurm(**_as_fields(values.read_table(value, readers)))
 

@@ -18,11 +18,27 @@ def add_matrix_commands(subparsers: Subparsers) -> None:
     plan = _add(subparsers, "plan", "list the cells that `run` would run, and install nothing")
     _add_selection(plan)
     _add_execution(plan)
-    plan.add_argument("--format", choices=["table", "json"], default="table")
+    plan.add_argument("--format", choices=["table", "json", "github"], default="table", type=str.lower)
 
 
 def add_upkeep_commands(subparsers: Subparsers) -> None:
     _add_selection(_add(subparsers, "lock", "resolve each environment into constraints/, and install nothing"))
+
+    gather = _add(subparsers, "gather", "mark as not-run each job of `plan --format github` that left no results")
+    _add_selection(gather)
+    _add_execution(gather)
+
+    doctor = _add(subparsers, "doctor", "say what this machine can run, and how to get the rest")
+    doctor.add_argument("--python", metavar="INTERPRETER", help="check this existing environment")
+
+    init = _add(subparsers, "init", "write settings and a noxfile into the project here; overwrites nothing")
+    init.add_argument("--ci", nargs="?", const="github", choices=["github"], help="also write phases and workflows")
+
+    clean = _add(subparsers, "clean", "show the cache's sizes, and trim what was used longest ago to its limit")
+    amount = clean.add_mutually_exclusive_group()
+    amount.add_argument("--limit", metavar="SIZE", help="such as 20GB (default: the cache-limit setting, or 50GB)")
+    amount.add_argument("--all", action="store_true", help="remove everything that is not in use")
+    clean.add_argument("--dry-run", action="store_true", help="only say what would be removed")
 
 
 def _add(subparsers: Subparsers, name: str, summary: str) -> argparse.ArgumentParser:
@@ -43,6 +59,7 @@ def _add_selection(parser: argparse.ArgumentParser) -> None:
     add("--on", action="append", metavar="TIER", help="virtual, interpreter, hardware, or auto (the default)")
     add("--with", action="append", metavar="REQUIREMENT", help="add this to every environment; may be repeated")
     add("--python", metavar="INTERPRETER", help="use this existing environment as it is, and build none")
+    add("--bundled", action="store_true", help="test the kernel suite that comes with triton-matrix")
     add("--phase", metavar="NAME", help="start from [tool.triton-matrix.phases.NAME]")
     add("--cell", action="append", metavar="PATTERN", help="only the cells with these names, as `plan` prints them")
 
@@ -59,3 +76,5 @@ def _add_execution(parser: argparse.ArgumentParser) -> None:
     add("--changed-since", metavar="REF", help="only the tests that changes since this git ref can affect")
     add("--shard", metavar="I/N", help="only the Ith of N parts of the tests")
     add("--costs", action="append", metavar="DIR", help="earlier results, by whose times the shards are balanced")
+    add("--shards", metavar="N", help="parts into which CI or Slurm jobs split each environment's tests")
+    add("--executor", metavar="local|slurm", help="where to run (default: local)")

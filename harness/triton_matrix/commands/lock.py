@@ -14,6 +14,8 @@ def main(arguments: Namespace) -> Exit:
     settings, plan = select(arguments, detect=False)
     if settings.python:
         raise UsageError("an existing environment (--python) is used as it is, so there is nothing to lock")
+    if arguments.bundled:
+        raise UsageError("the bundled suite comes with its locks; change them in a checkout of triton-matrix")
     code = Exit.AS_EXPECTED
     specs = dict.fromkeys(cell.environment for cell in plan.cells)
     pool = ThreadPoolExecutor(4)  # resolving mostly waits for indexes

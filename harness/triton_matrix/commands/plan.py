@@ -1,4 +1,4 @@
-"""`triton-matrix plan`: the cells of a run, as a table or as JSON."""
+"""`triton-matrix plan`: the cells of a run, as a table, as JSON, or as the job matrix of a GitHub workflow."""
 
 import json
 from argparse import Namespace
@@ -7,17 +7,43 @@ from typing import Any
 from triton_matrix import planning
 from triton_matrix.cells import TIER_OF, Plan, PlannedCell
 from triton_matrix.commands.selection import select
-from triton_matrix.errors import Exit
+from triton_matrix.errors import Exit, UsageError
+
+GITHUB_JOB_LIMIT = 256
+_GITHUB_OUTPUT_CHARACTERS = 2**18  # a job's outputs hold 1 MB of UTF-16, and the workflow makes two of this one
 
 
 def main(arguments: Namespace) -> Exit:
-    _, plan = select(arguments)
-    if arguments.format == "json":
+    settings, plan = select(arguments, detect=arguments.format != "github")
+    if arguments.format == "github":
+        print(_github_matrix(plan, settings.shards))
+    elif arguments.format == "json":
         cells = [_describe(cell) for cell in plan.cells]
         print(json.dumps({"root": str(plan.root), "paths": plan.paths, "cells": cells}, indent=2))
     else:
         _print_table(plan)
     return Exit.AS_EXPECTED
+
+
+def _github_matrix(plan: Plan, shards: int) -> str:
+    from triton_matrix import jobs
+
+    entries = []
+    for job in jobs.split(plan, shards, GITHUB_JOB_LIMIT):
+        cells = [_describe(cell) for cell in job.plan.cells]
+        listed = {key: ",".join(dict.fromkeys(cell[key] for cell in cells)) for key in ("triton", "torch", "gpu", "on")}
+        entry = {
+            "job": job.name,
+            "environment": cells[0]["environment"],
+            "hardware": bool(job.hardware),
+            "cells": ",".join(cell["name"] for cell in cells),
+            "shard": "/".join(map(str, job.plan.shard or (1, 1))),
+        }
+        entries.append(entry | listed)
+    matrix = json.dumps({"include": entries}, separators=(",", ":"))
+    if len(entries) > GITHUB_JOB_LIMIT or len(matrix) > _GITHUB_OUTPUT_CHARACTERS:
+        raise UsageError(f"{len(plan.cells)} cells are more than one GitHub job matrix holds; split them into phases")
+    return matrix
 
 
 def _describe(cell: PlannedCell) -> dict[str, Any]:

@@ -12,5 +12,14 @@ from triton_matrix.running import matrix
 
 def main(arguments: Namespace) -> Exit:
     settings, plan = select(arguments)
-    files = matrix.run(plan, partial(building.prepare, cache=plan.cache))
+    prepare = partial(building.prepare, cache=plan.cache)
+    if settings.executor == "slurm":
+        from triton_matrix import slurm
+
+        files = slurm.run(plan, settings, prepare)
+    else:
+        files = matrix.run(plan, prepare)
+    if plan.compile_only and not files:
+        print(f"compiled into {plan.cache / 'store'}; nothing was run")
+        return Exit.AS_EXPECTED
     return conclude(files, settings)

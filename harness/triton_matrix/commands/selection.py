@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from triton_matrix import detection, planning, settings, suite_paths
+from triton_matrix import detection, planning, settings, shipped, suite_paths
 from triton_matrix import setting_values as values
 from triton_matrix.cells import Plan
 from triton_matrix.environments import choosing
@@ -17,7 +17,8 @@ from triton_matrix.settings import Settings
 def select(arguments: Namespace, *, detect: bool = True) -> tuple[Settings, Plan]:
     """Without `detect` the plan is the same on every machine."""
     flags = _flags(arguments)
-    chosen = settings.load(Path.cwd(), [Path(word.partition("::")[0]) for word in flags.get("paths", ())])
+    paths = [Path(word.partition("::")[0]) for word in flags.get("paths", ())]
+    chosen = _bundled_settings() if arguments.bundled else settings.load(Path.cwd(), paths)
     phase = settings.phase(chosen, arguments.phase) if arguments.phase else {}
     chosen = settings.override(settings.override(chosen, phase), flags)
     if {"triton", "torch"} & flags.keys():
@@ -31,8 +32,11 @@ def select(arguments: Namespace, *, detect: bool = True) -> tuple[Settings, Plan
         # A virtual cell that was named on one machine must exist on another that has its GPU.
         chosen = replace(chosen, on=(*chosen.on, "virtual"))
 
-    present = detection.devices() if detect and {"auto", "hardware"} & set(chosen.on) else ()
+    here = detect and chosen.executor == "local"
+    present = detection.devices() if here and {"auto", "hardware"} & set(chosen.on) else ()
     plan = planning.plan(chosen, present, add_present="gpu" not in flags and "gpu" not in phase)
+    if plan.out.exists() and not plan.out.is_dir():
+        raise UsageError(f"{plan.out} is a file; results go into a directory")
     if arguments.cell:
         plan = planning.narrow(plan, _read("--cell", values.words, arguments.cell))
     if "no_cache" in arguments:
@@ -44,6 +48,11 @@ def select(arguments: Namespace, *, detect: bool = True) -> tuple[Settings, Plan
             costs=tuple(Path.cwd() / word for word in suite_paths.checked(arguments.costs or (), Path.cwd())),
         )
     return chosen, plan
+
+
+def _bundled_settings() -> Settings:
+    """This repository's own, but with the usual Tritons and torch, and with results in the current directory."""
+    return replace(settings.load(shipped.root()), triton=(), torch=(), out=Path.cwd() / Settings.out)
 
 
 def _flags(arguments: Namespace) -> dict[str, Any]:
@@ -60,7 +69,8 @@ def _flags(arguments: Namespace) -> dict[str, Any]:
             raise UsageError(f"--python uses an environment as it is, so it cannot be combined with --{clash[0]}")
         flags["python"] = suite_paths.anchored(flags["python"], here)
     if "paths" in flags:
-        flags["paths"] = tuple(os.path.join(here, word) for word in suite_paths.checked(flags["paths"], here))
+        base = shipped.root() / "tests" / "kernels" if arguments.bundled else here
+        flags["paths"] = tuple(os.path.join(base, word) for word in suite_paths.checked(flags["paths"], base))
     if "triton" in flags:
         flags["triton"] = tuple(suite_paths.anchored(word, here) for word in flags["triton"])
     if "with" in flags:

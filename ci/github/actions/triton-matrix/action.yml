@@ -1,0 +1,17 @@
+name: Set up triton-matrix
+description: Installs triton-matrix and gives it a cache, which outlives the job on a self-hosted runner.
+
+runs:
+  using: composite
+  steps:
+    - uses: actions/setup-python@v5
+      with:
+        python-version: "3.12" # has wheels for every Triton
+    - name: Install triton-matrix
+      shell: bash
+      env:
+        # What pip installs: a git URL with its commit, or a wheel's URL or path in this repository.
+        SOURCE: ""
+      run: |
+        python -m pip install "${SOURCE:?set SOURCE in .github/actions/triton-matrix/action.yml}"
+        echo "TRITON_MATRIX_CACHE=$RUNNER_TOOL_CACHE/triton-matrix" >> "$GITHUB_ENV"
