@@ -16,8 +16,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Union
 
-# A JSON object of rules to add. The matrix fills it from the `tiles` setting.
-RULES_VARIABLE = "TRITON_MATRIX_TILES"
+# A JSON object of rules to add. The matrix fills it from the `tile-rules` setting.
+RULES_VARIABLE = "TRITON_MATRIX_TILE_RULES"
 
 Rules = Mapping[str, Any]
 ShapeLike = Union[str, Sequence[int]]
