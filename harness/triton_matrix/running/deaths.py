@@ -1,0 +1,39 @@
+"""Says what the death of a runner means for the test or file that it was busy with."""
+
+import re
+import signal
+
+from triton_matrix_probe.failures import ending, host_fault, shorten, telling_line
+from triton_matrix_probe.records import Evidence, Kind, Result
+
+# The innermost Python frame of the dump that faulthandler prints.
+_INNERMOST = re.compile(r'Current thread .*\n\s*File "(.*)", line')
+_OUR_ARITHMETIC = re.compile(r"triton_matrix_probe/virtual/")
+_INTERPRETING = re.compile(r"triton_matrix_probe/toolchain/interpreter/")
+_GPU_FAULT = re.compile(r"Memory access fault by GPU.*?\.|CUDA error: .*|HSA_STATUS_ERROR\w*")
+
+
+def of_hang(name: str, seconds: float, printed: str, evidence: Evidence) -> Result:
+    if _standing_in_for_a_gpu(printed, evidence):
+        message = f"a CPU did not finish its work within {seconds:g} s, which a GPU may"
+        return Result(name, "inconclusive", message=message, log=shorten(printed), seconds=seconds)
+    return Result(name, "fail", "timeout", f"it did not end within {seconds:g} s", shorten(printed), seconds=seconds)
+
+
+def of_death(name: str, code: int | None, printed: str, evidence: Evidence, loading: bool) -> Result:
+    log = shorten(printed)
+    if code is None or code in (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGXFSZ) or host_fault(printed):
+        reason = host_fault(printed) or "its process was killed, most likely for want of memory"
+        return Result(name, "not-run", message=f"this machine failed, not the kernel: {reason}", log=log)
+    if _standing_in_for_a_gpu(printed, evidence):
+        return Result(name, "inconclusive", message=f"the process {ending(code)} while standing in for a GPU", log=log)
+    if evidence == "hardware" and (fault := _GPU_FAULT.search(printed)):
+        return Result(name, "fail", "device-fault", fault.group(), log)
+    kind: Kind = "import" if loading and code >= 0 else "crash"
+    return Result(name, "fail", kind, (code < 0 and telling_line(printed)) or f"the process {ending(code)}", log)
+
+
+def _standing_in_for_a_gpu(printed: str, evidence: Evidence) -> bool:
+    innermost = _INNERMOST.search(printed)
+    in_torch = innermost is not None and _OUR_ARITHMETIC.search(innermost[1]) is not None
+    return evidence != "hardware" and (in_torch or _INTERPRETING.search(printed) is not None)

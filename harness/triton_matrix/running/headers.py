@@ -1,0 +1,52 @@
+"""Says what a cell's results were measured on, and why a cell cannot be run at all."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from triton_matrix.cells import Environment, Plan, PlannedCell
+from triton_matrix.environments.credentials import redact
+from triton_matrix_probe.records import Cell
+
+
+def describe(cell: PlannedCell, plan: Plan, suite: str, environment: Environment | None) -> Cell:
+    about = replace(
+        cell.as_asked(),
+        shared_bytes=0 if cell.evidence == "interpreted" else cell.gpu.shared_bytes,
+        suite=suite,
+        paths=list(plan.paths),
+        pytest_args=list(map(redact, plan.pytest_args)),
+        requirements=list(map(redact, cell.environment.requirements or plan.requirements)),
+        shard="/".join(map(str, plan.shard or ())),
+        started=datetime.now(UTC).isoformat(timespec="seconds"),
+    )
+    if cell.devices:
+        about = replace(about, device_name=cell.devices[0].gpu.name, driver=cell.devices[0].driver)
+    if environment is None:
+        return about
+    return replace(
+        about,
+        triton=environment.triton,
+        torch=environment.torch,
+        triton_distribution=environment.triton_distribution,
+        triton_build=environment.triton_build,
+        triton_source=environment.triton_source,
+        torch_index=environment.torch_index,
+        off_pin=environment.off_pin,
+        torch_stand_in=cell.evidence == "compiled" and _vendor(environment.torch) != cell.gpu.vendor,
+        python=environment.python_version,
+        lock=environment.lock or environment.fingerprint[:16],
+        declared_triton=environment.declared_triton,
+    )
+
+
+def obstacle(cell: PlannedCell, environment: Environment) -> str:
+    """Why a hardware cell's torch cannot use its GPU, or ""."""
+    if cell.evidence != "hardware" or cell.gpu.vendor == "intel" or _vendor(environment.torch) == cell.gpu.vendor:
+        return ""
+    return f"torch {environment.torch} is not a build for {cell.gpu.vendor.upper()} GPUs"
+
+
+def _vendor(torch: str) -> str:
+    """A build without a telling tag, such as one from source or from a vendor's container, is taken for NVIDIA's."""
+    tag = torch.partition("+")[2]
+    return "amd" if "rocm" in tag else "intel" if "xpu" in tag else "" if tag.startswith("cpu") else "nvidia"

@@ -1,0 +1,76 @@
+"""Where a run's processes live: a zygote for each environment, and a directory that goes when the run does."""
+
+import asyncio
+import contextlib
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import filelock
+
+from triton_matrix.cells import Environment
+from triton_matrix.errors import NotRunError
+from triton_matrix.running.capacity import Capacity
+from triton_matrix.running.processes import Zygote
+
+_IMPORT_SECONDS = 900
+
+
+@contextlib.contextmanager
+def scratch_directory(cache: Path) -> Iterator[Path]:
+    """It first removes those of runs that were killed, which no longer hold their lock."""
+    parent = cache / "scratch"
+    parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(parent / "lock"):
+        for other in parent.glob("run-*"):
+            with contextlib.suppress(filelock.Timeout, OSError), filelock.FileLock(other / "lock", timeout=0):
+                shutil.rmtree(other)
+        scratch = Path(tempfile.mkdtemp(prefix="run-", dir=parent))
+        in_use = filelock.FileLock(scratch / "lock")
+        in_use.acquire()
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        in_use.release()
+
+
+class Workplace:
+    """Starts an environment's zygote when a cell first needs it, and again if it is killed."""
+
+    def __init__(
+        self, environment: Environment, variables: Mapping[str, str], scratch: Path, capacity: Capacity, rank: int
+    ) -> None:
+        self.environment = environment
+        self.variables = variables
+        self.rank = rank
+        self._scratch = scratch
+        self._capacity = capacity
+        self._zygote: Zygote | None = None
+        self._starting = asyncio.Lock()
+        self._broken: NotRunError | None = None
+
+    async def zygote(self) -> Zygote:
+        async with self._starting:
+            if self._broken:
+                raise self._broken
+            if self._zygote is None or not self._zygote.alive:
+                self.close()
+                async with self._capacity.runner_slot((0, self.rank)):
+                    self._zygote = Zygote(self.environment.python, self.variables, self._scratch)
+                    try:
+                        await asyncio.wait_for(self._zygote.ready(), _IMPORT_SECONDS)
+                    except (NotRunError, TimeoutError) as error:
+                        self._broken = NotRunError(str(error) or "importing torch and Triton did not end")
+                        raise self._broken from None
+            return self._zygote
+
+    def limit_output(self) -> None:
+        if self._zygote:
+            self._zygote.limit_output()
+
+    def close(self) -> None:
+        if self._zygote:
+            self._zygote.stop()
+            self._zygote = None

@@ -1,0 +1,114 @@
+"""Reads failures: the line of a log that tells the most, and whether the machine is to blame."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+_LONGEST_LINE = 600
+_LONGEST_LOG = 6000
+_READ_FROM_EACH_END = 1 << 17
+
+# In order of preference. A failed assertion is not always fatal, and is then followed by vaguer errors.
+_TELLING = [
+    re.compile(pattern, re.MULTILINE)
+    for pattern in (
+        r"(Assertion [`'].*\".*' failed)",
+        r"([\w.+-]+):\d+: .*(: Assertion [`'].*' failed)",
+        r"^(.+)\nUNREACHABLE executed",
+        r"(LLVM ERROR: .+)",
+        r"^(ptxas) .*?((?:error|fatal) +: .+)",
+        r"^(?:loc\(.*?\)|\S+:\d+:\d+): (error: .+)",
+        r"^(error: .+)",
+        r"^(terminate called .*)\n\s*(what\(\): .*)",
+    )
+]
+
+_HOST_FAULT = re.compile(
+    r"No space left on device|Disk quota exceeded|Cannot allocate memory|can't allocate memory|Too many open files"
+    r"|\bMemoryError\b|std::bad_alloc|LLVM ERROR: out of memory|Memory allocation failure"
+    r"|`ptxas` failed with error code -(?:9|15)\b|died with <Signals.SIG(?:KILL|TERM)|ld\.lld not found"
+    r"|Cannot find (?:ptxas|ld\.lld)|Failed to find C compiler|Python\.h: No such file"
+)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a kernel did not compile or load. `host` is no verdict: the machine failed."""
+
+    kind: Literal["crash", "compile", "resources", "timeout", "device-fault", "error", "host"]
+    message: str
+    log: str = ""
+    exception: str = ""  # "module:name" of what Triton raised, if it raised
+    arguments: Sequence[Any] = ()  # with which to raise it again
+
+    @property
+    def catchable(self) -> bool:
+        return self.kind not in ("crash", "timeout", "host")
+
+
+def tag(error: BaseException, failure: Failure) -> BaseException:
+    """Notes on an exception which failure it stands for, since a suite may catch it and raise another."""
+    vars(error)["matrix_failure"] = failure
+    return error
+
+
+def chain(error: BaseException | None) -> list[BaseException]:
+    """An exception, and those that it was raised from."""
+    found: list[BaseException] = []
+    while error is not None and not any(error is seen for seen in found):
+        found.append(error)
+        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    return found
+
+
+def tagged_failure(error: BaseException | None) -> Failure | None:
+    return next((vars(link)["matrix_failure"] for link in chain(error) if "matrix_failure" in vars(link)), None)
+
+
+def describe(error: BaseException) -> str:
+    """Its type and the first line of its text."""
+    first = next((line for line in str(error).splitlines() if line.strip()), "")
+    return one_line(f"{type(error).__name__}: {first}" if first else type(error).__name__)
+
+
+def telling_line(output: str) -> str:
+    """The line in which a compiler says what went wrong, or ""."""
+    for pattern in _TELLING:
+        if found := pattern.search(output):
+            return one_line(" ".join(found.groups()).replace(" :", ":"))
+    return ""
+
+
+def one_line(text: str) -> str:
+    return " ".join(text[: 4 * _LONGEST_LINE].split())[:_LONGEST_LINE]
+
+
+def host_fault(text: str) -> str:
+    """The words of `text` that blame the machine, or ""."""
+    found = _HOST_FAULT.search(text)
+    return found.group() if found else ""
+
+
+def ending(code: int) -> str:
+    """How a process ended, from its exit code."""
+    return f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+
+
+def shorten(log: str) -> str:
+    half = _LONGEST_LOG // 2
+    return log if len(log) <= _LONGEST_LOG else f"{log[:half]}\n[...]\n{log[-half:]}"
+
+
+def read_output(path: str | Path) -> str:
+    """Both ends of what a process has printed, which may be gigabytes."""
+    with open(path, "rb") as file:
+        start = file.read(_READ_FROM_EACH_END)
+        file.seek(max(len(start), os.fstat(file.fileno()).st_size - _READ_FROM_EACH_END))
+        text = (start + file.read(_READ_FROM_EACH_END)).decode(errors="replace")
+    return "\n".join(line[: 4 * _LONGEST_LINE] for line in text.splitlines())

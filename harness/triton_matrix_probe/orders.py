@@ -1,0 +1,24 @@
+"""What the host tells a runner when it starts one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from triton_matrix_probe.records import Evidence, Gpu
+
+
+@dataclass(frozen=True)
+class Orders:
+    gpu: Gpu
+    evidence: Evidence
+    root: str
+    pytest_args: Sequence[str]  # with the paths
+    variables: Mapping[str, str]
+    triton_build: str
+    backlog: int  # how many compiles it may leave unfinished before it starts another test
+    each_config: bool
+    careful: bool = False  # wait for each launch's compile, so that its error is raised where the suite can catch it
+    scratch: str = ""  # a directory of its own
+    broken_files: Sequence[str] = ()  # their failure to load is already recorded
+    only_files: Sequence[str] | None = None  # if not all are needed
