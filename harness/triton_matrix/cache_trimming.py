@@ -11,9 +11,14 @@ from pathlib import Path
 
 from triton_matrix.environments import eviction
 
-# Our entries are named by a digest. Anything else in these folders is someone else's, and is left alone.
-_FOLDERS = ("store", "journal")
-_DIGEST = re.compile(r"([0-9a-f]{16,}|[A-Z2-7]{52}|[\w-]{43})(\.\w+)*")
+# How the entries of each folder are named. Anything else is someone else's, and is left alone.
+_LAYOUT = {
+    "store": (r"[0-9a-f]{2}", r"[0-9a-f]{32,}"),
+    "journal": (r"[0-9a-f]{32,}",),
+    "triton": (
+        r"[0-9a-f]{32}|[0-9a-f]{64}|[A-Z2-7]{52}|[\w-]{43}",
+    ),  # Triton's own cache, whose digests vary by release
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +48,8 @@ def entries(cache: Path) -> list[Entry]:
         # First of all: environments are hard links into it, and removing one frees nothing while it stays.
         size = sum(status.st_size for status in _files(str(downloads)) if status.st_nlink == 1)
         found.append(Entry(kind="downloads", size=size, last_used=-1, remove=partial(eviction.clear_downloads, cache)))
-    for folder in _FOLDERS:
-        found += _digests_under(str(cache / folder), folder)
+    for folder, patterns in _LAYOUT.items():
+        found += _entries_under(str(cache / folder), patterns, folder)
     return sorted(found, key=lambda entry: entry.last_used)
 
 
@@ -61,15 +66,16 @@ def trim(held: Sequence[Entry], limit: int, *, dry_run: bool = False) -> list[En
     return removed
 
 
-def _digests_under(folder: str, kind: str) -> Iterator[Entry]:
+def _entries_under(folder: str, patterns: Sequence[str], kind: str) -> Iterator[Entry]:
     for child in _children(folder):
-        if _DIGEST.fullmatch(child.name):
-            # One of Triton's compiled kernels is a directory, which is of no use in part.
+        if not re.fullmatch(patterns[0], child.name, re.ASCII):
+            continue
+        if patterns[1:]:
+            yield from _entries_under(child.path, patterns[1:], kind)
+        else:
             statuses = list(_files(child.path)) if child.is_dir() else _status(child)
             size, used = sum(map(_on_disk, statuses)), max((status.st_mtime for status in statuses), default=0)
             yield Entry(kind=kind, size=size, last_used=used, remove=partial(_remove, child.path))
-        elif child.is_dir():
-            yield from _digests_under(child.path, kind)
 
 
 def _files(folder: str) -> Iterator[os.stat_result]:

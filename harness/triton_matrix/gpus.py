@@ -53,6 +53,11 @@ def shared_bytes_of(arch: str) -> int | None:
     return limit
 
 
+def family(arch: str) -> str:
+    """Such as "Hopper"; "" if the catalogue lacks the architecture."""
+    return str(_data()["architectures"].get(arch, {}).get("family", ""))
+
+
 def vendor_of(arch: str) -> Vendor:
     return "nvidia" if arch.startswith("sm_") else "amd" if arch.startswith("gfx") else "intel"
 
@@ -97,7 +102,7 @@ def architecture(text: str) -> str | None:
     if re.fullmatch(r"gfx[0-9a-f]{3,4}", key):
         return key
     for arch, facts in _data()["architectures"].items():
-        if key in map(_key, [arch, *facts.get("aliases", ())]):
+        if key in map(_key, [arch, facts["family"], *facts.get("aliases", ())]):
             return str(arch)
     return None
 

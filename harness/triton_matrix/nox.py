@@ -52,9 +52,8 @@ def _add_session(label: str, word: str, source: Path | None) -> None:
                 session.error(_FAILURES.get(code, f"exit code {code}"))
 
     run.__doc__ = f"Run the suite on Triton {label}. Arguments after -- go to `triton-matrix run`."
-    # Not among the defaults: a bare `nox` would download one torch for each Triton.
     backend = "uv|virtualenv" if source else "none"
-    nox.session(name=f"triton-{label}", venv_backend=backend, reuse_venv=True, default=False, tags=["triton"])(run)
+    nox.session(name=f"triton-{label}", venv_backend=backend, reuse_venv=True, tags=["triton"])(run)
 
 
 def _is_installed() -> bool:

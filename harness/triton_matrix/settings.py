@@ -151,8 +151,10 @@ def _as_fields(changes: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _added_gpus(value: object) -> tuple[Gpu, ...]:
+    if not isinstance(value, dict):
+        raise UsageError("this table adds GPUs to the catalogue; to choose among them, did you mean 'gpu'?")
     added = []
-    for gpu_id, table in values.table(value).items():
+    for gpu_id, table in value.items():
         with values.about(gpu_id):
             added.append(_added_gpu(gpu_id.lower(), table))
     return tuple(added)

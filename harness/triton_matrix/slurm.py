@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,14 +18,12 @@ from shutil import which
 from typing import Any
 
 from triton_matrix import detection, jobs, machine, planning
-from triton_matrix.cells import Environment, EnvironmentSpec, Plan
+from triton_matrix.cells import Environment, Plan
 from triton_matrix.environments.credentials import redact
 from triton_matrix.environments.linker import linker
 from triton_matrix.errors import NotRunError, UsageError
 from triton_matrix.running import matrix
 from triton_matrix.settings import Settings, Slurm
-
-Prepare = Callable[[EnvironmentSpec], Environment]
 
 _FORGOTTEN = "FORGOTTEN"  # our word for a job that squeue no longer lists
 _CUT_SHORT = {"PREEMPTED", "TIMEOUT", "NODE_FAIL", "BOOT_FAIL", _FORGOTTEN}
@@ -43,7 +41,7 @@ class _Task:
     attempt: int = 1
 
 
-def run(plan: Plan, settings: Settings, prepare: Prepare) -> list[Path]:
+def run(plan: Plan, settings: Settings, prepare: matrix.Prepare) -> list[Path]:
     """Submits the plan, waits for it, and returns its result files. Whatever ends this cancels what is left."""
     if not which("sbatch"):
         raise UsageError("--executor slurm needs sbatch on the PATH; run it on the cluster's login node")

@@ -69,9 +69,7 @@ jobs:
           path: ${{ runner.temp }}/costs
       - uses: actions/cache/restore@v4
         with:
-          path: |
-            ${{ env.TRITON_MATRIX_CACHE }}/store
-            ${{ env.TRITON_MATRIX_CACHE }}/journal
+          path: ${{ env.TRITON_MATRIX_CACHE }}/store
           key: triton-matrix/${{ matrix.job }}/${{ inputs.phase }}-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: |
             triton-matrix/${{ matrix.job }}/
@@ -104,9 +102,7 @@ jobs:
       - uses: actions/cache/save@v4
         if: ${{ !cancelled() }}
         with:
-          path: |
-            ${{ env.TRITON_MATRIX_CACHE }}/store
-            ${{ env.TRITON_MATRIX_CACHE }}/journal
+          path: ${{ env.TRITON_MATRIX_CACHE }}/store
           key: triton-matrix/${{ matrix.job }}/${{ inputs.phase }}-${{ github.run_id }}-${{ github.run_attempt }}
 
   # Each runner carries the id of its GPU as a label: a100, h100, rtx4090, mi300x.

@@ -20,7 +20,7 @@ def main(arguments: Namespace) -> Exit:
             limit = values.size(arguments.limit)
     held = cache_trimming.entries(cache.directory())
     print(f"{cache.directory()} holds {_size(held)}; the limit is {decimal(limit)}")
-    for kind in ("environments", "downloads", "store", "journal"):
+    for kind in ("environments", "downloads", "store", "journal", "triton"):
         print(f"  {kind:14}{_size([entry for entry in held if entry.kind == kind]):>10}")
 
     removed = cache_trimming.trim(held, limit, dry_run=arguments.dry_run)

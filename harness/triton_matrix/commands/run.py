@@ -3,7 +3,7 @@
 from argparse import Namespace
 from functools import partial
 
-from triton_matrix.answers.commands import conclude
+from triton_matrix.answers.commands import check_inputs, conclude
 from triton_matrix.commands.selection import select
 from triton_matrix.environments import building
 from triton_matrix.errors import Exit
@@ -12,6 +12,7 @@ from triton_matrix.running import matrix
 
 def main(arguments: Namespace) -> Exit:
     settings, plan = select(arguments)
+    check_inputs(settings, [cell.gpu_id for cell in plan.cells])
     prepare = partial(building.prepare, cache=plan.cache)
     if settings.executor == "slurm":
         from triton_matrix import slurm

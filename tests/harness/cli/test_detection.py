@@ -1,0 +1,126 @@
+"""Against stand-ins for the vendors' tools, which print what the real ones are documented to."""
+
+import json
+
+import pytest
+
+from triton_matrix.detection import amd, intel, nvidia
+
+H100 = "NVIDIA H100 80GB HBM3, GPU-{}, 580.65.06, 81559 MiB, 9.0"
+ROCMINFO = """\
+Agent 1
+  Name:                    AMD EPYC
+  Device Type:             CPU
+Agent 2
+  Name:                    gfx1100
+  Uuid:                    GPU-XX
+  Marketing Name:          Radeon RX 7900 XTX
+  Compute Unit:            96
+  ISA Info:
+      Name:                    amdgcn-amd-amdhsa--gfx1100
+"""
+
+
+@pytest.fixture
+def tool(tmp_path):
+    """Writes a tool, and returns variables under which it is the only one."""
+
+    def write(name, script):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+        return {"PATH": str(tmp_path)}
+
+    return write
+
+
+@pytest.fixture
+def topology(tmp_path):
+    """A CPU, three MI300X of which the second is not ours to open, and an MI210."""
+    (tmp_path / "dev" / "dri").mkdir(parents=True)
+    (tmp_path / "dev" / "kfd").touch()
+    for node, (version, units) in {
+        0: (0, 0),
+        2: (90402, 304),
+        3: (90402, 304),
+        4: (90402, 304),
+        10: (90010, 104),
+    }.items():
+        folder = tmp_path / "sys/class/kfd/kfd/topology/nodes" / str(node)
+        (folder / "mem_banks/0").mkdir(parents=True)
+        (folder / "mem_banks/0/properties").write_text(f"size_in_bytes {192 * 2**30}\n")
+        (folder / "properties").write_text(
+            f"gfx_target_version {version}\nsimd_count {units * 4}\nsimd_per_cu 4\nlds_size_in_kb 64\n"
+            f"drm_render_minor {128 + node}\nunique_id {node}\n"
+        )
+        if node != 3:
+            (tmp_path / "dev" / "dri" / f"renderD{128 + node}").touch()
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("mask", "visible"),
+    [(None, "aa bb cc"), ("", ""), ("-1", ""), ("2,0", "cc aa"), ("1,7,0", "bb"), ("GPU-c", "cc"), ("GPU-", "")],
+)
+def test_nvidia_obeys_the_mask(tool, mask, visible):
+    variables = tool("nvidia-smi", "\n".join(f"echo '{H100.format(uuid)}'" for uuid in ("aa", "bb", "cc")))
+    found = nvidia.devices(variables | ({} if mask is None else {"CUDA_VISIBLE_DEVICES": mask}))
+    assert [device.visibility["CUDA_VISIBLE_DEVICES"] for device in found] == [f"GPU-{end}" for end in visible.split()]
+    assert all((device.gpu.id, device.driver) == ("h100", "580.65.06") for device in found)
+
+
+def test_an_old_driver_leaves_the_architecture_to_the_catalogue(tool):
+    variables = tool(
+        "nvidia-smi", 'case "$1" in *compute_cap*) exit 2;; esac; echo "Tesla T4, GPU-a, 470.1, 15109 MiB"'
+    )
+    assert [(device.gpu.id, device.gpu.arch) for device in nvidia.devices(variables)] == [("t4", "sm_75")]
+
+
+def test_a_card_of_an_unknown_architecture_is_still_a_device(tool):
+    (device,) = nvidia.devices(tool("nvidia-smi", "echo 'NVIDIA R900, GPU-a, 700.1, [N/A], 14.0'"))
+    assert (device.gpu.id, device.gpu.arch, device.gpu.vendor) == ("r900", "sm_140", "nvidia")
+
+
+def test_a_mig_slice_stays_the_only_thing_visible(tool):
+    listing = r"GPU 0: H100 (UUID: GPU-aa)\n  MIG 1g Device 0: (UUID: MIG-1)\n  MIG 1g Device 1: (UUID: MIG-2)\n"
+    variables = tool("nvidia-smi", f"[ $1 = -L ] && printf '{listing}' || echo '{H100.format('aa')}'")
+    (device,) = nvidia.devices(variables | {"CUDA_VISIBLE_DEVICES": "MIG-2"})
+    assert (device.gpu.id, device.visibility) == ("h100", {"CUDA_VISIBLE_DEVICES": "MIG-2"})
+
+
+def test_a_failing_or_absent_tool_finds_nothing(tool, tmp_path):
+    variables = tool("nvidia-smi", "echo 'could not communicate with the NVIDIA driver'; exit 9")
+    assert nvidia.devices(variables) == intel.devices(variables) == amd.devices(variables, tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    ("masks", "nodes"),
+    [
+        ({}, [2, 4, 10]),
+        ({"ROCR_VISIBLE_DEVICES": "2,1"}, [10, 4]),
+        ({"ROCR_VISIBLE_DEVICES": "2,1", "HIP_VISIBLE_DEVICES": "1"}, [4]),
+        ({"ROCR_VISIBLE_DEVICES": "GPU-000000000000000a"}, [10]),
+        ({"CUDA_VISIBLE_DEVICES": "0"}, [2]),
+        ({"CUDA_VISIBLE_DEVICES": ""}, []),
+    ],
+)
+def test_amd_masks_apply_one_after_the_other(topology, masks, nodes):
+    found = amd.devices(masks, topology)
+    assert [(device.gpu.id, device.visibility["ROCR_VISIBLE_DEVICES"]) for device in found] == [
+        ("mi210" if node == 10 else "mi300x", f"GPU-{node:016x}") for node in nodes
+    ]
+
+
+def test_rocminfo_serves_where_there_is_no_topology(tool, tmp_path):
+    (device,) = amd.devices(tool("rocminfo", f"echo '{ROCMINFO}'"), tmp_path)
+    assert (device.gpu.id, device.gpu.processors, device.visibility["ROCR_VISIBLE_DEVICES"]) == ("rx7900xtx", 48, "0")
+
+
+def test_intel_cards_are_known_by_name_or_by_pci_id(tool):
+    cards = [
+        {"device_id": 0, "device_name": "Intel(R) Data Center GPU Max 1550", "pci_device_id": "0xbd5"},
+        {"device_id": 1, "device_name": "Intel(R) Graphics [0xe20b]", "pci_device_id": "0xe20b"},
+    ]
+    variables = tool("xpu-smi", f"echo '{json.dumps({'device_list': cards})}'")
+    assert [device.gpu.arch for device in intel.devices(variables)] == ["pvc", "bmg"]
+    (tile,) = intel.devices(variables | {"ZE_AFFINITY_MASK": "0.1"})
+    assert (tile.gpu.id, tile.visibility) == ("max1550", {"ZE_AFFINITY_MASK": "0.1"})

@@ -1,0 +1,46 @@
+import pytest
+
+from triton_matrix import settings
+
+PROJECT = '[project]\nname = "kernels"  # für alle\nversion = "1"\noptional-dependencies.test = ["einops"]'
+
+
+def contents(root):
+    return {file: file.read_bytes() for file in root.rglob("*") if file.is_file()}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"], ids=["lf", "crlf"])
+def test_settings_are_appended_in_the_files_own_form(project, command, encoding, newline):
+    before = PROJECT.replace("\n", newline).encode(encoding)
+    (project / "pyproject.toml").write_bytes(before)
+    assert command("init").code == 0
+    after = (project / "pyproject.toml").read_bytes()
+    assert after.startswith(before)
+    assert after.decode(encoding).count("\n") == after.decode(encoding).count(newline)
+    loaded = settings.load(project)
+    assert (loaded.paths, loaded.extras) == (("tests",), ("test",))
+
+
+def test_nothing_is_overwritten(project, command):
+    (project / "noxfile.py").write_text("# mine\n")
+    assert "add_sessions()" in command("init", "--ci").out
+    assert (project / "noxfile.py").read_text() == "# mine\n"
+    (project / ".github/workflows/triton-matrix-full.yml").write_text("# edited\n")
+    before = contents(project)
+    assert command("init", "--ci").code == 0
+    assert contents(project) == before
+
+
+def test_phases_join_existing_settings_and_each_can_be_planned(configure, command, planned, project):
+    configure("triton = [3.1, 3.2]")
+    command("init", "--ci")
+    assert {cell["triton"] for cell in planned("--phase", "pinned")} == {"3.2.0"}
+    assert all(planned("--phase", name) for name in settings.load(project).phases)
+
+
+def test_a_file_that_cannot_be_extended_is_left_alone(project, command):
+    (project / "pyproject.toml").write_text("tool = {ruff = {}}\n")
+    before = contents(project)
+    assert command("init").code == 2
+    assert contents(project) == before

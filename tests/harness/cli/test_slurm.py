@@ -1,0 +1,117 @@
+"""Against a real one-node Slurm."""
+
+import csv
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import kernel_project
+import pytest
+
+from triton_matrix import shipped
+
+pytestmark = pytest.mark.skipif(
+    not all(shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin") for name in ("slurmctld", "slurmd", "munged")),
+    reason="needs Debian's slurm-wlm and munge",
+)
+
+# Runs after the two good tests, and ends only once the file is there.
+WAITING_TEST = """
+
+def test_waits():
+    import pathlib, time
+    pathlib.Path("waiting").touch()
+    while not pathlib.Path("released").exists():
+        time.sleep(0.05)
+    test_double(16)
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    script, folder = shipped.root() / "ci" / "slurm" / "one-node.sh", tmp_path_factory.mktemp("slurm")
+    subprocess.run(["bash", script, "start", folder], check=True)
+    try:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
+            yield
+    finally:
+        subprocess.run(["bash", script, "stop", folder], check=True)
+
+
+@pytest.fixture
+def submit(cluster, project, configure, environment, command):
+    kernel_project.write(project)
+    configure(f'python = "{environment()}"\njobs = 1\nslurm = {{cpu-partition = "cpu", gpu-partition = "gpu"}}')
+    started = []
+
+    def start(*flags):
+        words = [sys.executable, "-m", "triton_matrix", "run", "--executor", "slurm", *flags]
+        started.append(subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.terminate()
+        process.communicate()
+
+
+def squeue(*flags):
+    return subprocess.run(["squeue", "--noheader", *flags], capture_output=True, text=True, check=True).stdout
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def rows(command):
+    return list(csv.DictReader(command("report", "matrix-results", "--format", "csv").out.splitlines()))
+
+
+def test_compiling_goes_to_the_cpu_partition_and_hardware_asks_for_its_gpu(submit, command, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    process = submit("--gpu", "h100,b200", "--on", "virtual,hardware", "--cell", "*/virtual,*/h100/hardware")
+    output = process.communicate(timeout=180)[0]
+    submitted = squeue("--states=all", "--sort=i", "--format=%P %b").splitlines()[-3:]
+    assert [line.replace("gres:", "").replace("gres/", "") for line in submitted] == [
+        "cpu N/A",
+        "cpu N/A",
+        "gpu gpu:h100:1",
+    ]
+    virtual = [(row["gpu"], row["status"]) for row in rows(command) if row["evidence"] == "compiled"]
+    assert sorted(virtual) == [("b200", "pass")] * 2 + [("h100", "pass")] * 2, output
+    assert {row["gpu"] for row in rows(command) if row["evidence"] == "hardware"} == {"h100"}
+
+
+def test_a_job_that_slurm_refuses_is_not_run(submit, project):
+    (project / "pyproject.toml").write_text((project / "pyproject.toml").read_text().replace('"cpu"', '"nowhere"'))
+    process = submit("--gpu", "h100")
+    assert "invalid partition" in process.communicate(timeout=60)[0]
+    assert process.returncode == 3
+
+
+def test_ctrl_c_cancels_and_a_preempted_job_resumes(submit, project, command):
+    (project / "tests" / "test_kernels.py").write_text(kernel_project.TESTS + WAITING_TEST)
+    waiting = project / "waiting"
+
+    process = submit("--gpu", "h100")
+    wait_until(waiting.exists)
+    process.send_signal(signal.SIGINT)
+    assert "cancelled" in process.communicate(timeout=60)[0]
+    assert process.returncode == 130
+    wait_until(lambda: not squeue())
+
+    waiting.unlink()
+    process = submit("--gpu", "h100")
+    wait_until(waiting.exists)
+    subprocess.run(["sbatch", "--partition=urgent", "--output=/dev/null", "--wrap=touch released"], check=True)
+    output = process.communicate(timeout=180)[0]
+    assert "PREEMPTED, and resumes" in output
+    assert process.returncode == 0, output
+    assert [row["status"] for row in rows(command)] == ["pass"] * 3
