@@ -6,15 +6,35 @@ The front end of the Triton under test turns the kernel into Triton IR, and nump
 from __future__ import annotations
 
 import operator
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from . import frontend
+from . import frontend, lowering
 from .errors import CannotInterpret, DeviceAssertion, DeviceFault, OutOfBounds
 from .kernel import Kernel
 
-__all__ = ["CannotInterpret", "DeviceAssertion", "DeviceFault", "OutOfBounds", "launch"]
+__all__ = ["CannotInterpret", "DeviceAssertion", "DeviceFault", "OutOfBounds", "execute", "launch"]
+
+
+def execute(source: Any, target: Any, options: Any, grid: tuple[int, ...], arguments: Mapping[str, Any]) -> None:
+    """Does what a launch of `triton.compile(source, target, options)` does, given its arguments by name.
+
+    It raises `CannotInterpret`, a `DeviceFault`, or an error in the kernel's source as Triton raises it.
+    """
+    kernels = vars(source.fn).setdefault("_interpreted_kernels", {})
+    key = source.fn.src, _identity((source.signature, source.constants)), repr(options)
+    text = "" if key in kernels else lowering.generic_ir(source, target, options)
+    try:
+        with np.errstate(all="ignore"):
+            if text:
+                kernels[key] = Kernel(text)
+            kernels[key].run(grid, lowering.ir_arguments(source, arguments))
+    except (CannotInterpret, DeviceFault):
+        raise
+    except Exception as error:
+        raise CannotInterpret(f"{source.name} could not be interpreted: {error!r}") from error
 
 
 def launch(fn: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

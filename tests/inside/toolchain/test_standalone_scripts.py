@@ -6,7 +6,6 @@ import re
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import library_of_kernels as library
@@ -14,37 +13,16 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from launching import HOPPER, MI300, compile_call
 from library_of_kernels import store_first as renamed
-from triton.backends.compiler import GPUTarget
 
 from triton_matrix_probe.toolchain import standalone
 
-HOPPER, MI300 = GPUTarget("cuda", 90, 32), GPUTarget("hip", "gfx942", 64)
 VERSION = tuple(int(part) for part in triton.__version__.split(".")[:2])
 
 WIDTH = tl.constexpr(32)
 ANNOTATED: tl.constexpr = 4
 NOT_CONSTANT = torch.ones(1)
-
-
-class Captured(Exception):
-    pass
-
-
-def compile_call(monkeypatch, target, kernel, *args, **kwargs):
-    """The arguments with which a launch for the target calls `triton.compile`."""
-
-    def capture(src, target, options, **_):
-        raise Captured(src, target, options)
-
-    driver = SimpleNamespace(
-        get_current_device=lambda: target, get_current_stream=lambda _: 0, get_current_target=lambda: target
-    )
-    triton.runtime.driver.set_active(driver)
-    with monkeypatch.context() as patches, pytest.raises(Captured) as caught:
-        patches.setattr(triton.compiler, "compile", capture)
-        kernel.run(*args, grid=(1,), warmup=True, **kwargs)
-    return caught.value.args
 
 
 @pytest.fixture
@@ -97,8 +75,8 @@ def tangled(pointer, missing, stride, count, DTYPE: tl.constexpr, NAME: tl.const
     renamed(pointer)
 
 
-def test_callees_globals_and_specialisation_carry_over(monkeypatch, run_alone, tmp_path):
-    call = compile_call(monkeypatch, HOPPER, tangled, torch.ones(9), None, 1, 48, tl.bfloat16, "it's", num_warps=2)
+def test_callees_globals_and_specialisation_carry_over(run_alone, tmp_path):
+    call = compile_call(HOPPER, tangled, torch.ones(9), None, 1, 48, tl.bfloat16, "it's", num_warps=2)
     assert_same_ir(call, run_alone, tmp_path)
     text = standalone.script(*call)
     assert "# Größe" in text
@@ -115,7 +93,7 @@ class Pair(NamedTuple):
 
 
 @pytest.mark.skipif(not hasattr(tl, "target_info"), reason="needs closures, tuples and constexpr functions")
-def test_closures_functions_tuples_and_questions_about_the_target(monkeypatch, run_alone, tmp_path):
+def test_closures_functions_tuples_and_questions_about_the_target(run_alone, tmp_path):
     offset = tl.constexpr(3)
 
     @triton.constexpr_function
@@ -127,7 +105,7 @@ def test_closures_functions_tuples_and_questions_about_the_target(monkeypatch, r
         if tl.target_info.is_hip() and MODE == 2:
             tl.store(pair.pointer + pair.size, FUNCTION(tl.load(pair.pointer + doubled(offset))))
 
-    call = compile_call(monkeypatch, MI300, kernel, Pair(torch.ones(9), 1), helper, Mode.DOUBLE)
+    call = compile_call(MI300, kernel, Pair(torch.ones(9), 1), helper, Mode.DOUBLE)
     assert_same_ir(call, run_alone, tmp_path)
 
 
@@ -150,8 +128,8 @@ def dots_in_tf32(pointer):
     ],
     ids=["globals", "target"],
 )
-def test_a_failure_repeats(monkeypatch, run_alone, kernel, message):
-    source, target, options = call = compile_call(monkeypatch, MI300, kernel, torch.ones(9))
+def test_a_failure_repeats(run_alone, kernel, message):
+    source, target, options = call = compile_call(MI300, kernel, torch.ones(9))
     with pytest.raises(triton.CompilationError) as caught:
         triton.compile(source, target=target, options=options)
     assert message in f"{caught.value} {caught.value.__cause__}"
@@ -161,11 +139,11 @@ def test_a_failure_repeats(monkeypatch, run_alone, kernel, message):
 def test_variables_that_steer_the_compiler_carry_over_and_no_others(monkeypatch):
     monkeypatch.setenv("DISABLE_MMA_V3", "1")
     monkeypatch.setenv("TRITON_API_TOKEN", "hunter2")
-    text = standalone.script(*compile_call(monkeypatch, HOPPER, dots_in_tf32, torch.ones(9)))
+    text = standalone.script(*compile_call(HOPPER, dots_in_tf32, torch.ones(9)))
     assert "os.environ['DISABLE_MMA_V3'] = '1'" in text
     assert "hunter2" not in text
 
 
-def test_a_constant_that_needs_torch_gives_no_script(monkeypatch):
-    call = compile_call(monkeypatch, HOPPER, tangled, torch.ones(9), None, 1, 48, torch.bfloat16, "")
+def test_a_constant_that_needs_torch_gives_no_script():
+    call = compile_call(HOPPER, tangled, torch.ones(9), None, 1, 48, torch.bfloat16, "")
     assert standalone.script(*call) == ""
