@@ -53,9 +53,8 @@ def news() -> dict[str, Any]:
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event == "open":
         path, _, flags = arguments
-        if not isinstance(path, int) and "__pycache__" not in (path := os.fsdecode(path)):
-            if not flags & os.O_DIRECTORY and not os.path.isdir(path):
-                (_written if flags & (os.O_TRUNC | os.O_EXCL | os.O_APPEND) else _read).add(os.path.abspath(path))
+        if not isinstance(path, int) and "__pycache__" not in (path := os.fsdecode(path)) and not os.path.isdir(path):
+            (_written if flags & (os.O_TRUNC | os.O_EXCL | os.O_APPEND) else _read).add(os.path.abspath(path))
     elif event in ("os.fork", "os.forkpty"):
         children.add("python")
     elif event == "os.system":

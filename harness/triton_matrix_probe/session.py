@@ -20,6 +20,7 @@ from triton_matrix_probe.settling import Attempt, Reporter
 from triton_matrix_probe.trace import Trace
 
 _MOST_UNREPORTED = 200
+_FINAL = ("skip", "unsupported", "not-run")
 
 
 class Session:
@@ -69,7 +70,7 @@ class Session:
         while True:
             exploration.begin()
             attempts.append(self._attempt(item, following, {}, exploration))
-            if not exploration.again(verdicts.error_of(self._phases)):
+            if attempts[-1].result.status in _FINAL or not exploration.again(verdicts.error_of(self._phases)):
                 return attempts
 
     def _attempt(self, item: Any, following: Any, forced: dict[Any, Any], exploration: Any = None) -> Attempt:

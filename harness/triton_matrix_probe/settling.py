@@ -36,7 +36,7 @@ class Reporter:
             self._host.tell("void", name=attempts[0].result.test)
             return
         if not real:
-            results = _doubt_one_sided_failures(results, attempts)
+            results = _doubt_one_sided_failures(results)
         result = min(results, key=lambda each: _PREFERENCE.index(each.status))
         new: list[Kernel] = []
         ids = dict.fromkeys(id for attempt in attempts for id in self._kernel_ids(attempt, new))
@@ -76,9 +76,9 @@ def _with_compiles(attempt: Attempt) -> Result | None:
     return attempt.result
 
 
-def _doubt_one_sided_failures(results: list[Result], attempts: Sequence[Attempt]) -> list[Result]:
+def _doubt_one_sided_failures(results: list[Result]) -> list[Result]:
     """A kernel that only some guesses at unknown values lead to may never be launched on a real GPU."""
-    of_kernels = [result.kind in ("crash", "compile", "resources", "timeout") for result in results]
+    of_kernels = [result.kind in ("crash", "timeout") for result in results]
     if all(of_kernels) or not any(of_kernels):
         return results
     failed = results[of_kernels.index(True)]

@@ -26,7 +26,7 @@ _NEUTRAL: dict[str, Any] = {
 }
 
 # `addopts` may name these though their plugin is not in the environment.
-_OPTIONS_OF = {
+_OPTIONS_OF: dict[str, list[tuple[str, ...]]] = {
     "xdist": [("-n", "--numprocesses"), ("--dist",), ("--maxprocesses",), ("--max-worker-restart",)],
     "rerunfailures": [("--reruns",), ("--reruns-delay",), ("--only-rerun",)],
     "timeout": [("--timeout",), ("--timeout-method",)],

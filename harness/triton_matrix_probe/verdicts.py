@@ -60,7 +60,7 @@ def of_phases(phases: Sequence[Phase], launches: int, host: Host, exploration: A
         result = replace(result, log=shorten(log))
     else:
         result = of_skip(skipped.report) if skipped else Result("", "pass")
-    if exploration is not None and result.status != "not-run":
+    if exploration is not None and (result.status in ("pass", "fail") or xfail):
         doubt = _beyond_a_cpu(result, error, xfail, launches, host) or exploration.doubt(error, xfail)
         if doubt:
             result = replace(result, status="inconclusive", kind=None, message=one_line(doubt))

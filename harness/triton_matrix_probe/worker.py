@@ -39,7 +39,7 @@ def _compile(job: Message, channel: Channel, output: str) -> Message | None:
     except Exception as error:
         sys.stdout.flush()
         return {"failure": _failure(error, read_output(output))}
-    return built and {**vars(built), "binary": base64.b64encode(built.binary).decode()}
+    return {**vars(built), "binary": base64.b64encode(built.binary).decode()} if built else None
 
 
 def _failure(error: Exception, printed: str) -> Failure:

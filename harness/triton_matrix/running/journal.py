@@ -23,9 +23,7 @@ from triton_matrix_probe.digests import stamp
 from triton_matrix_probe.records import Gpu, Kernel, Result
 
 # They differ from one shell or job to the next, and no test means anything by them.
-_VOLATILE = re.compile(
-    r"_|OLDPWD|PWD|SHLVL|COLUMNS|LINES|WINDOWID|STY|(SSH|TMUX|XDG_SESSION|TERM_|NOX|SLURMD?|SUBMITIT)\w*"
-)
+_VOLATILE = re.compile(r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|WINDOWID|(SSH|TMUX|XDG_SESSION|NOX|SLURM|SUBMITIT)\w*")
 
 
 @dataclass

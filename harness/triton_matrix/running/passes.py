@@ -117,7 +117,8 @@ def _by_file(tests: Iterable[str], ledger: Ledger) -> list[list[str]]:
 async def _share(work: Work, setting: Setting, turn: Turn, lanes: int, on_wait: Callable[[bool], None]) -> None:
     """Runs `work` in one runner, and in more if it outlasts the time that one takes to start."""
     running: set[int] = set()
-    start_up = 0.0
+    starting: set[int] = set()
+    began = start_up = 0.0
 
     async def lane(number: int) -> None:
         nonlocal start_up
@@ -148,8 +149,6 @@ async def _share(work: Work, setting: Setting, turn: Turn, lanes: int, on_wait: 
         finally:
             running.discard(number)
 
-    began = 0.0
-    starting: set[int] = set()
     tasks = {asyncio.create_task(lane(number)) for number in range(lanes)}
     try:
         while tasks and (work.remains or running):

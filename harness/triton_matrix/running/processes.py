@@ -94,9 +94,7 @@ class Zygote:
         if not await asyncio.shield(self._ready):
             last = read_output(self._log).strip().rpartition("\n")[2]
             how = ending(await asyncio.to_thread(self._process.wait))
-            raise NotRunError(
-                f"this environment's torch, Triton or pytest cannot be driven: {one_line(last) or f'Python {how}'}"
-            )
+            raise NotRunError(f"torch, Triton or pytest cannot be driven: {one_line(last) or f'Python {how}'}")
 
     async def fork(self, role: str) -> Child:
         ours, theirs = socket.socketpair()

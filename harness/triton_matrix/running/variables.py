@@ -33,9 +33,9 @@ def of_zygote(environment: Environment, asked: Mapping[str, str], triton_cache: 
 
 
 def of_runner(cell: PlannedCell) -> dict[str, str]:
-    variables = {"TRITON_MATRIX_EVIDENCE": cell.evidence}
+    variables: dict[str, str] = {"TRITON_MATRIX_EVIDENCE": cell.evidence}
     if cell.evidence != "hardware" and any(map(os.path.exists, _DEVICE_FILES)):
-        variables |= {"CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": ""}
+        variables |= {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
     return variables
 
 

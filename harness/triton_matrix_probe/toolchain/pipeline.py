@@ -89,7 +89,8 @@ def without_locations(module: Any) -> str:
 
 def watched(options: Any, on_read: Callable[[str], None]) -> Any:
     """A copy of `options` that reports the name of each field that is read."""
-    copy = object.__new__(_watching_class(type(options)))
+    base: type = type(options)
+    copy: Any = object.__new__(_watching_class(base))
     object.__getattribute__(copy, "__dict__").update(vars(options))
     object.__setattr__(copy, "_on_read", on_read)
     return copy

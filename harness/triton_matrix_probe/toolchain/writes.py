@@ -16,9 +16,7 @@ _POINTER_TYPE = re.compile(r"!tt\.(ptr|tensordesc)")
 # Their results are data, whatever address it came from.
 _READS = re.compile(r"tt\.(experimental_)?(descriptor_)?(load|gather)$")
 # They store through their first operand.
-_STORES = re.compile(
-    r"tt\.(experimental_)?(descriptor_)?(store|scatter|reduce_store|atomic_\w+)$|tt\.descriptor_reduce$"
-)
+_STORES = re.compile(r"tt\.((experimental_)?(descriptor_)?(store|scatter)|atomic_\w+|descriptor_reduce)$")
 # They only hand their operands on to their results.
 _PASSES_ON = re.compile(
     r"(arith|math|scf|ub)\.|tt\.(addptr|splat|broadcast|expand_dims|reshape|trans|bitcast|advance|join|split|cat"

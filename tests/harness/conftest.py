@@ -1,0 +1,46 @@
+"""Real environments, built by the product and shared by all tests."""
+
+import functools
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from triton_matrix import cache
+from triton_matrix.environments import building, choosing, releases
+
+ROOT = Path(__file__).parents[2]
+TORCH = "2.10.0"
+
+# Tests move the cache and change the environment. The shared environments stay where a user's would be.
+_CACHE = cache.directory()
+_VARIABLES = dict(os.environ)
+
+
+@functools.cache
+def _environment(triton="3.6.0"):
+    (spec,) = choosing.choose([triton], [TORCH], releases.load({}, {}))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "environ", dict(_VARIABLES))
+        return building.prepare(spec, _CACHE).python
+
+
+@pytest.fixture(scope="session")
+def environment():
+    """Gives the Python of an environment with this Triton."""
+    return _environment
+
+
+@pytest.fixture(scope="session")
+def run_inside():
+    """Runs pytest on a file in such an environment, with the probe importable, and fails unless it passes."""
+
+    def run(file, triton="3.6.0", *arguments):
+        command = [_environment(triton), "-m", "pytest", "-q", "-p", "no:cacheprovider", file, *arguments]
+        variables = {**_VARIABLES, "PYTHONPATH": str(ROOT / "harness")}
+        done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
+        return done
+
+    return run
