@@ -19,8 +19,6 @@ from triton_matrix.errors import NotRunError, UsageError
 
 # Raise this when environments that were built before must not be reused.
 _LAYOUT = 1
-# These mean something new every day.
-_MOVING = re.compile(r"latest|nightly(\+.*)?")
 
 
 def prepare(spec: EnvironmentSpec, cache: Path) -> Environment:
@@ -49,7 +47,7 @@ def _inputs(spec: EnvironmentSpec) -> str:
         spec.python or (sys.base_prefix, sys.version),
         project.inputs(spec.project) if spec.project else None,
         lock.read_bytes().hex() if lock and lock.is_file() else None,
-        datetime.now(UTC).date() if _MOVING.fullmatch(spec.triton) or _MOVING.fullmatch(spec.torch) else None,
+        datetime.now(UTC).date() if storage.moves(spec) else None,
     )
 
 
@@ -95,11 +93,12 @@ def _build(spec: EnvironmentSpec, venv: Path, cache: Path) -> Environment:
 
 
 def _state(venv: Path) -> str:
-    """Changes if the environment moves, loses its interpreter, or has packages added or removed."""
+    """Changes if the environment moves, loses its interpreter, has packages added or removed, or its Triton edited."""
     site = storage.site_packages(venv)
     names = sorted(name for name in os.listdir(site) if name != "__pycache__")
-    essential = [venv / "bin" / "python", site / "torch" / "__init__.py", site / "triton" / "__init__.py"]
-    return stamps.digest(venv, names, [os.path.getsize(file) for file in essential])
+    watched = map(os.stat, [f"{venv}/bin/python", f"{site}/torch/__init__.py", *stamps.files(site / "triton")])
+    # Whole seconds, which is all that a CI system's archive of the cache keeps.
+    return stamps.digest(venv, names, [(status.st_size, int(status.st_mtime)) for status in watched])
 
 
 def _refuse_shadows(spec: EnvironmentSpec) -> None:

@@ -1,7 +1,9 @@
 """Fills a new environment, and checks that what imports there is what was asked for."""
 
+import csv
 import os
 from dataclasses import replace
+from importlib import metadata
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -27,8 +29,14 @@ def install(spec: EnvironmentSpec, venv: Path, cache: Path) -> tuple[Environment
                 raise NotRunError(f"{error} (as locked in {storage.lock_file(spec)})") from None
             raise
         resolver.install()
+        try:
+            contents = _first_import(spec, venv)
+        except NotRunError:
+            if not (damaged := _damaged(venv)):
+                raise
+            resolver.download_again(damaged)
+            contents = _first_import(spec, venv)
 
-    contents = _first_import(spec, venv)
     _check(venv, "Triton", contents.triton, Requirement(spec.triton_requirement), spec.triton)
     _check(venv, "torch", contents.torch, Requirement(spec.torch_requirement), spec.torch)
     found = inspection.environment(venv / "bin" / "python", contents)
@@ -52,6 +60,18 @@ def _first_import(spec: EnvironmentSpec, venv: Path) -> Contents:
         contents = inspection.inspect(venv / "bin" / "python", cwd=venv, variables=variables, warm=not adopted)
         bytecode.offer(venv)
     return contents
+
+
+def _damaged(venv: Path) -> list[str]:
+    """The distributions whose files are not as their wheels list them, as when uv's cache has been written to."""
+    return [
+        distribution.name
+        for distribution in metadata.distributions(path=[str(storage.site_packages(venv))])
+        if any(
+            size and (stamps.of_file(str(distribution.locate_file(path))) or [None])[0] != int(size)
+            for path, _, size in csv.reader((distribution.read_text("RECORD") or "").splitlines())
+        )
+    ]
 
 
 def _check(venv: Path, title: str, package: Package, wanted: Requirement, label: str) -> None:

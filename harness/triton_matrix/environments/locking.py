@@ -13,6 +13,7 @@ from triton_matrix.environments import assembling, storage
 from triton_matrix.environments.installer import InstallerError
 from triton_matrix.environments.resolving import Request
 from triton_matrix.environments.stamps import digest
+from triton_matrix.errors import NotRunError
 
 _HEADER = "# Written by `triton-matrix lock` for Python {pythons} and inputs {inputs}."
 _HEADER_PATTERN = re.compile(r"for Python (\S+) and inputs (\w+)")
@@ -21,7 +22,8 @@ _HEADER_PATTERN = re.compile(r"for Python (\S+) and inputs (\w+)")
 def lock(spec: EnvironmentSpec, cache: Path) -> Path:
     """Resolves `spec` afresh and writes its lock. Neither Triton nor torch is downloaded."""
     path = storage.lock_file(spec)
-    assert path, "the spec names no directory for locks"
+    if path is None:
+        raise NotRunError("it follows its index from day to day; name a version to lock it")
     with storage.faults_reported(), assembling.new_venv(spec, None, cache) as resolver:
         settled, request, _ = assembling.gather(spec, resolver)
         oldest = assembling.minor(assembling.python_version(resolver.venv))

@@ -72,6 +72,9 @@ class Resolver:
     def install(self) -> None:
         self.uv("sync", "--frozen", "--inexact")
 
+    def download_again(self, names: Sequence[str]) -> None:
+        self.uv("sync", "--frozen", "--inexact", "--no-cache", *(f"--reinstall-package={name}" for name in names))
+
     def named(self, requirement: str) -> Requirement:
         """Gives a bare path or URL the name of the package that it holds."""
         if re.match(r"[\w+]+://", requirement):

@@ -52,7 +52,7 @@ def of_importable(top: Path, ignored: Path) -> str:
 def of_contents(top: Path) -> str:
     """The same for equal trees, wherever they lie and however they were installed."""
     hashes = []
-    for path in files(top):
+    for path in filter(os.path.isfile, files(top)):
         with open(path, "rb") as file:
             hashes.append((os.path.relpath(path, top), hashlib.file_digest(file, "sha256").hexdigest()))
     return digest(hashes)
@@ -71,5 +71,4 @@ def files(top: Path | str) -> Iterator[str]:
             continue
         seen.add(identity)
         folders[:] = sorted(name for name in folders if name != "__pycache__" and not name.startswith("."))
-        paths = (f"{directory}/{name}" for name in sorted(names) if not name.startswith("."))
-        yield from filter(os.path.exists, paths)
+        yield from (f"{directory}/{name}" for name in sorted(names) if not name.startswith("."))

@@ -28,8 +28,13 @@ def site_packages(venv: Path) -> Path:
     return next(venv.glob("lib/python*/site-packages"), venv / "lib")
 
 
+def moves(spec: EnvironmentSpec) -> bool:
+    """Whether it means something new every day."""
+    return spec.triton in ("latest", "nightly") or spec.torch.startswith("nightly")
+
+
 def lock_file(spec: EnvironmentSpec) -> Path | None:
-    return spec.locks / f"{spec.name}.txt" if spec.locks else None
+    return spec.locks / f"{spec.name}.txt" if spec.locks and not moves(spec) else None
 
 
 def mark_in_use(directory: Path) -> None:

@@ -193,6 +193,11 @@ def test_a_wrong_password_is_reported_and_not_shown(build, indexes, monkeypatch,
     assert "wr0ng" not in str(raised.value)
 
 
+def test_what_moves_from_day_to_day_is_never_locked(spec, cache, tmp_path):
+    with pytest.raises(NotRunError, match="name a version to lock it"):
+        locking.lock(spec("latest", locks=tmp_path), cache)
+
+
 def test_a_lock_holds_versions_until_its_inputs_change(spec, indexes, cache, tmp_path):
     indexes.add("pypi", "drifting", "1.0")
     wanted = spec("3.2", "+rocm", requirements=("drifting",), locks=tmp_path / "constraints")

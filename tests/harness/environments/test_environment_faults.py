@@ -100,6 +100,8 @@ def test_a_build_killed_at_any_moment_is_made_good(build, cache):
         lambda venv: (venv / "bin" / "python").unlink(),
         lambda venv: shutil.rmtree(storage.site_packages(venv) / "triton"),
         lambda venv: (storage.site_packages(venv) / "triton-3.1.0.dist-info").mkdir(),
+        # Through the hard link, this corrupts uv's cache too.
+        lambda venv: (storage.site_packages(venv) / "triton" / "__init__.py").write_text("\0"),
     ],
 )
 def test_a_damaged_environment_is_rebuilt(build, damage):

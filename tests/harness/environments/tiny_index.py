@@ -18,7 +18,7 @@ def write_wheel(directory, name, version, *, requires=(), module=None, source=No
         **dict(files),
     }
     record = f"{stem}.dist-info/RECORD"
-    contents[record] = "".join(f"{path},,\n" for path in [*contents, record])
+    contents[record] = "".join(f"{path},,{len(text)}\n" for path, text in contents.items()) + f"{record},,\n"
     directory.mkdir(parents=True, exist_ok=True)
     wheel = directory / f"{stem}-py3-none-any.whl"
     with zipfile.ZipFile(wheel, "w") as archive:
