@@ -116,7 +116,7 @@ def test_settings_above_the_repository_are_not_ours(project):
 def test_users_add_gpus_releases_and_tile_rules(configure, select):
     configure(
         'gpus.lab = {like = "h100", shared-bytes = 1000}\nreleases.torch."2.30.0" = {triton = "3.20.0"}\n'
-        "tile-rules.shared_bytes.gfx942 = 1000"
+        "tile-rules.shared-bytes.gfx942 = 1000"
     )
     (cell,) = select("--gpu", "LAB", "--triton", "3.20").cells
     assert (cell.gpu.arch, cell.gpu.shared_bytes, cell.environment.torch) == ("sm_90", 1000, "2.30.0")
