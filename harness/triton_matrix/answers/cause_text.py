@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from triton_matrix.answers import separation
 from triton_matrix.answers.causes import Cause, KernelFault
+from triton_matrix.answers.configs import config_text
 from triton_matrix.answers.document import Code, Line, Link, joined
 from triton_matrix.answers.merging import Matrix, MergedCell
 from triton_matrix.answers.wording import clipped, counted, listed
@@ -60,7 +61,7 @@ def kernels(cause: Cause, *, whole: bool = False) -> Iterator[Line]:
     for fault in shown:
         yield [Code(fault.name), f" ({fault.file}:{fault.line}): {_configs(fault)}"]
         if whole:
-            yield from (["  ", Code(separation.config_text(config))] for config in fault.failing if config)
+            yield from (["  ", Code(config_text(config))] for config in fault.failing if config)
     if len(shown) < len(cause.kernels):
         yield [f"and {counted(len(cause.kernels) - len(shown), 'more kernel')}"]
     if not cause.kernels:
@@ -89,10 +90,6 @@ def upstream(cause: Cause) -> Iterator[Line]:
 def _configs(fault: KernelFault) -> str:
     if not fault.passing:
         only = len(fault.failing) == 1
-        return (
-            clipped(separation.config_text(fault.failing[0]), 100) or "fails"
-            if only
-            else f"all {len(fault.failing)} configs"
-        )
+        return clipped(config_text(fault.failing[0]), 100) or "fails" if only else f"all {len(fault.failing)} configs"
     share = f"{len(fault.failing):,} of {len(fault.failing) + len(fault.passing):,} configs"
     return ", ".join([share, *map(str, fault.conditions)])

@@ -9,13 +9,16 @@ from functools import cache, cached_property
 
 from triton_matrix import suggest
 from triton_matrix.answers import separation, signatures
+from triton_matrix.answers.configs import Config, config_text
 from triton_matrix.answers.merging import MergedCell
 from triton_matrix.answers.messages import headline, shape
-from triton_matrix.answers.separation import Condition, Config
+from triton_matrix.answers.separation import Condition
 from triton_matrix.answers.signatures import Signature
 from triton_matrix_probe.records import Kernel, Result
 
 COMPILER_KINDS = ("crash", "compile", "resources", "timeout")
+# The text of these is the suite's or the driver's, and the same for any fault.
+UNTELLING_KINDS = ("mismatch", "timeout", "device-fault")
 
 # These say that something broke and nothing of why, so two kernels that share one need not share a root.
 _UNTELLING = re.compile(
@@ -98,12 +101,12 @@ class Cause:
         for failure in self.failures:
             for kernel in failure.kernels:
                 key = kernel.name, kernel.file
-                failing[key][separation.config_text(kernel.config)] = kernel.config
+                failing[key][config_text(kernel.config)] = kernel.config
                 lines[key][kernel.line] += 1
                 cells[key][failure.cell] = None
         faults = []
         for key, configs in failing.items():
-            passing = {text: config for cell in cells[key] for text, config in _passing_configs(cell, key).items()}
+            passing = {text: config for cell in cells[key] for text, config in cell.fitting_configs[key].items()}
             others = [passing[text] for text in sorted(passing.keys() - configs.keys())]
             line = min(lines[key], key=lambda line: (-lines[key][line], line))
             faults.append(KernelFault(*key, line, [configs[text] for text in sorted(configs)], others))
@@ -148,13 +151,18 @@ class Causes:
         return found[0]
 
 
+def kernel_cause(kernel: Kernel) -> str:
+    """The id of the cause that a kernel which failed, or was dropped, belongs to."""
+    return _cause_id(kernel.outcome, kernel.message, kernel.name)
+
+
 def _failures_in(cell: MergedCell, result: Result) -> Iterator[Failure]:
     kind = result.kind or "error"
     launched = cell.kernels_of(result)
     broken = defaultdict(list)
     for kernel in _broken_kernels(kind, launched):
         outcome = kind if kernel.outcome == "dropped" else kernel.outcome
-        broken[_cause_id(outcome, kernel.message, kernel.name)].append((outcome, kernel))
+        broken[kernel_cause(kernel)].append((outcome, kernel))
     found = []
     for cause, members in broken.items():
         outcome, first = members[0]
@@ -180,9 +188,9 @@ def _broken_kernels(kind: str, launched: Sequence[Kernel]) -> Iterator[Kernel]:
 @cache
 def _cause_id(kind: str, message: str, suspects: str) -> str:
     # One assertion aborts one build of the compiler and is an exception in another.
-    family = "compile" if kind == "crash" else kind
-    if kind in ("mismatch", "timeout", "device-fault"):
-        root = suspects  # the text is the suite's or the driver's, and the same for any fault
+    family = "compiler" if kind in ("crash", "compile", "resources", "dropped") else kind
+    if kind in UNTELLING_KINDS:
+        root = suspects
     elif known := _known_text(message):
         root = known
     else:
@@ -196,10 +204,6 @@ def _known_text(message: str) -> str:
         if not signature.generic and not signature.also and any(part in message for part in signature.contains):
             return signature.contains[0]
     return ""
-
-
-def _passing_configs(cell: MergedCell, kernel: tuple[str, str]) -> dict[str, Config]:
-    return {separation.config_text(config): config for config in cell.fitting_configs.get(kernel, ())}
 
 
 def _kernel_count(cause: Cause) -> int:

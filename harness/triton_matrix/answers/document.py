@@ -42,6 +42,11 @@ class Paragraph:
 class Bullets:
     lines: Sequence[Line]
 
+    @classmethod
+    def first(cls, lines: Sequence[Line], most: int = 8) -> "Bullets":
+        """The first of `lines`, and how many more there are."""
+        return cls(lines if len(lines) <= most + 1 else [*lines[:most], [f"and {len(lines) - most:,} more"]])
+
 
 @dataclass(frozen=True)
 class Table:

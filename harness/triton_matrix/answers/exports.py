@@ -37,7 +37,7 @@ def write_json(findings: Findings, out: TextIO) -> None:
         "exit": int(findings.exit),
         "notes": findings.matrix.notes,
         "table": [
-            {**_place(square.cells[0]), "evidence": [cell.about.evidence for cell in square.cells]}
+            {**place(square.cells[0]), "evidence": [cell.about.evidence for cell in square.cells]}
             | {"state": square.state, "text": square.text(findings.only_known_failures(square))}
             | {"tests": len(square.verdicts), "failed": len(square.failed), "on_hardware": square.on_hardware}
             for square in findings.squares.values()
@@ -45,7 +45,7 @@ def write_json(findings: Findings, out: TextIO) -> None:
         "cells": [_cell_fields(cell) for cell in findings.matrix.cells],
         "causes": [cause_fields(cause) for cause in findings.causes.ranked],
         "disagreements": [
-            {"test": found.result.test, "fails": _place(found.failing), "passes": _place(found.passing)}
+            {"test": found.result.test, "fails": place(found.failing), "passes": place(found.passing)}
             for found in squares.disagreements(findings.matrix)
         ],
     }
@@ -77,7 +77,7 @@ def cause_fields(cause: Cause) -> dict[str, Any]:
         "headline": cause.headline,
         "message": cause.message,
         "tests": cause.tests,
-        "cells": [_place(cell) for cell in cause.cells],
+        "cells": [place(cell) for cell in cause.cells],
         "only_with": list(map(str, cause.conditions)),
         "kernels": [
             {"name": fault.name, "file": fault.file, "line": fault.line, "only_with": list(map(str, fault.conditions))}
@@ -90,7 +90,7 @@ def cause_fields(cause: Cause) -> dict[str, Any]:
     }
 
 
-def _place(cell: MergedCell) -> dict[str, str]:
+def place(cell: MergedCell) -> dict[str, str]:
     return {key: getattr(cell.about, key) for key in ("triton", "triton_build", "torch", "gpu", "evidence")}
 
 

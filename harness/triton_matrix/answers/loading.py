@@ -13,6 +13,7 @@ from sys import intern
 from typing import Any
 
 from triton_matrix import suggest
+from triton_matrix.answers.configs import SharedConfig
 from triton_matrix.errors import UsageError
 from triton_matrix_probe import records
 from triton_matrix_probe.records import Cell, Collected, End, Kernel, Kind, Record, Result, Status
@@ -56,13 +57,16 @@ def find_files(places: Iterable[Path]) -> list[Path]:
     return list(found.values())
 
 
-def read_run(path: Path) -> Run | None:
-    """The run stored in `path`, or None if the file does not start with a readable cell."""
+def read_run(path: Path, configs: dict[str, SharedConfig] | None = None) -> Run | None:
+    """The run stored in `path`, or None if the file does not start with a readable cell.
+
+    Runs that are read with the same `configs` share their kernels' configs.
+    """
     lines = _parsed_lines(path)
     first = next(lines, None)
     if isinstance(first, dict) and first.get("record") == "cell":
         _check_format(path, first.get("format", records.FORMAT))
-    configs: dict[str, dict[str, Any]] = {}
+    configs = {} if configs is None else configs
     cell = _record(first, configs)
     if not isinstance(cell, Cell):
         return None
@@ -130,7 +134,7 @@ def _parsed(lines: list[bytes]) -> list[Any]:
         return [None] if len(lines) == 1 else [value for line in lines for value in _parsed([line])]
 
 
-def _record(fields: Any, configs: dict[str, dict[str, Any]]) -> Record | None:
+def _record(fields: Any, configs: dict[str, SharedConfig]) -> Record | None:
     try:
         known = _FIELDS[fields["record"]]
         if not known.issuperset(fields):  # fields may be added without a new format number
@@ -141,7 +145,7 @@ def _record(fields: Any, configs: dict[str, dict[str, Any]]) -> Record | None:
         return None
 
 
-def _check_and_share(fields: dict[str, Any], configs: dict[str, dict[str, Any]]) -> None:
+def _check_and_share(fields: dict[str, Any], configs: dict[str, SharedConfig]) -> None:
     """Most text repeats from record to record, so sharing it halves the memory that a large matrix takes."""
     if fields["record"] == "result":
         if fields["status"] not in STATUSES or (fields["status"] == "fail" and fields["kind"] not in KINDS):
@@ -151,6 +155,7 @@ def _check_and_share(fields: dict[str, Any], configs: dict[str, dict[str, Any]])
     elif fields["record"] == "kernel":
         for name in ("id", "name", "file", "signature", "outcome"):
             fields[name] = intern(fields[name])
-        fields["config"] = configs.setdefault(repr(fields["config"]), fields["config"])
+        spelling = repr(fields["config"])
+        fields["config"] = configs.get(spelling) or configs.setdefault(spelling, SharedConfig(fields["config"]))
     elif fields["record"] == "collected":
         fields["tests"] = list(map(intern, fields["tests"]))

@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from triton_matrix.answers import loading
+from triton_matrix.answers.configs import Config, SharedConfig, config_text
 from triton_matrix.answers.loading import Run
 from triton_matrix.answers.toolchains import Toolchain, public
 from triton_matrix.errors import UsageError
@@ -47,13 +47,24 @@ class MergedCell:
         return Counter(result.status for result in self.results.values())
 
     @cached_property
-    def fitting_configs(self) -> dict[tuple[str, str], list[Mapping[str, Any]]]:
-        """By kernel name and file, the configs that compiled and fit."""
-        found: defaultdict[tuple[str, str], dict[int, Mapping[str, Any]]] = defaultdict(dict)
+    def nodes(self) -> set[str]:
+        """The files and folders whose tests were listed, and the suite if any was."""
+        files = {test.partition("::")[0] for test in self.results if "::" in test}
+        return files.union(*map(enclosing, files))
+
+    @cached_property
+    def fitting_configs(self) -> defaultdict[tuple[str, str], dict[str, Config]]:
+        """By kernel name and file, the configs that compiled and fit, by their text."""
+        found: defaultdict[tuple[str, str], dict[str, Config]] = defaultdict(dict)
         for kernel in self.kernels():
             if kernel.outcome == "ok":
-                found[kernel.name, kernel.file][id(kernel.config)] = kernel.config  # equal configs were loaded as one
-        return {kernel: list(configs.values()) for kernel, configs in found.items()}
+                found[kernel.name, kernel.file][config_text(kernel.config)] = kernel.config
+        return found
+
+    def speaks_of(self, node: str) -> bool:
+        """Whether a test, or any in a file, passed or failed here."""
+        result = self.results.get(node)
+        return result.status in ("pass", "fail") if result else node in self.nodes
 
     def kernels(self) -> Iterator[Kernel]:
         for run in self.runs:
@@ -97,7 +108,8 @@ class Matrix:
 def load(places: Iterable[Path], *, any_suite: bool = False, all_shards: bool = True) -> Matrix:
     """The merged results of the files and directories in `places`. One shard's own table lacks `all_shards`."""
     files = loading.find_files(places)
-    runs = {file: loading.read_run(file) for file in files}
+    configs: dict[str, SharedConfig] = {}
+    runs = {file: loading.read_run(file, configs) for file in files}
     unreadable = sorted(file for file, run in runs.items() if run is None and not loading.is_foreign(file))
     if files and not unreadable and not any(runs.values()):
         raise UsageError(f"{files[0]} is not a triton-matrix results file")

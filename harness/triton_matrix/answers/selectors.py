@@ -10,9 +10,9 @@ from triton_matrix import gpus, suggest
 from triton_matrix import setting_values as values
 from triton_matrix.answers.loading import KINDS
 from triton_matrix.answers.toolchains import selects
+from triton_matrix.cells import TIER_OF
 from triton_matrix_probe.records import Cell, Gpu
 
-TIER_OF = {"compiled": "virtual", "interpreted": "interpreter", "hardware": "hardware"}
 _GROUPS = ("cpu", "nvidia", "amd", "intel")
 
 

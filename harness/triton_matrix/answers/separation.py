@@ -1,12 +1,11 @@
 """Works out what separates the configs that fail from those that pass."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from triton_matrix.answers.configs import Config
 from triton_matrix.answers.wording import listed
-
-Config = Mapping[str, Any]
 
 # Among equally good explanations, these come first: a user can change them without touching the kernel.
 _LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "waves_per_eu", "matrix_instr_nonkdim", "kpack")
@@ -60,10 +59,6 @@ def values_of(key: str, configs: Sequence[Config]) -> tuple[Any, ...]:
     """The distinct values of `key`, with numbers in their order."""
     distinct = {repr(config[key]): config[key] for config in configs if key in config}
     return tuple(sorted(distinct.values(), key=lambda value: (0, value) if _is_number(value) else (1, str(value))))
-
-
-def config_text(config: Config) -> str:
-    return ", ".join(f"{key}={value}" for key, value in sorted(config.items()))
 
 
 def _candidates(failing: Sequence[Config]) -> Iterator[Condition]:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from triton_matrix.answers.merging import Matrix, MergedCell
 from triton_matrix.answers.toolchains import Toolchain
-from triton_matrix_probe.records import Result
+from triton_matrix_probe.records import Evidence, Result
 
 State = Literal["fails", "works", "compiles", "interprets", "incomplete", "not run", "unsupported", "no verdict"]
 PASSING_STATES = ("works", "compiles", "interprets")
@@ -32,6 +32,11 @@ class Square:
     @cached_property
     def hardware(self) -> MergedCell | None:
         return next((cell for cell in self.cells if cell.about.evidence == "hardware"), None)
+
+    @property
+    def tiers(self) -> list[Evidence]:
+        """Those that reached a verdict."""
+        return [cell.about.evidence for cell in self.cells if cell.verdicts]
 
     @property
     def on_hardware(self) -> int:

@@ -16,7 +16,6 @@ from triton_matrix.errors import Exit
 from triton_matrix_probe.records import WHOLE_SUITE
 
 _MOST_CAUSES = 25
-_MOST_LINES = 8
 _COLOURS = {"fails": "red", "works": "green", "compiles": "cyan", "interprets": "cyan", "unsupported": "dim"}
 _MEANINGS = {
     "compiles": "compiles: every launch compiles and fits that GPU; no value was checked there.",
@@ -98,9 +97,8 @@ def remarks(findings: Findings) -> Iterator[Block]:
     }
     for heading, lines in sections.items():
         if lines:
-            more = [[f"and {len(lines) - _MOST_LINES:,} more"]] if len(lines) > _MOST_LINES else []
             yield Heading([heading])
-            yield Bullets([*lines[:_MOST_LINES], *more])
+            yield Bullets.first(lines)
 
 
 def conclusion(findings: Findings) -> str:
