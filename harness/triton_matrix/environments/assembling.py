@@ -1,6 +1,7 @@
 """The steps that make a virtual environment for a spec, shared by `run` and `lock`."""
 
 import platform
+import re
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from triton_matrix.cells import EnvironmentSpec
-from triton_matrix.environments import installer, project, resolving
+from triton_matrix.environments import installer, project
 from triton_matrix.environments.installer import InstallerError
 from triton_matrix.environments.releases import PAIR
 from triton_matrix.environments.resolving import Request, Resolver
@@ -27,10 +28,14 @@ def new_venv(spec: EnvironmentSpec, venv: Path | None, cache: Path) -> Iterator[
     with tempfile.TemporaryDirectory(prefix="triton-matrix-") as directory:
         scratch = Path(directory)
         venv = venv or scratch / "venv"
-        installer.uv("venv", "--no-project", "--python", _base_python(spec), venv, cache=cache, cwd=scratch)
-        python = python_version(venv)
-        if python not in SpecifierSet(spec.pythons, prereleases=True):
-            raise NotRunError(f"Triton {spec.triton} with torch {spec.torch} needs Python {spec.pythons}, not {python}")
+        base = _base_python(spec)
+        if re.fullmatch(r"\d+\.[\d.]*\d", base):
+            _check_python(spec, base)  # before uv downloads it for nothing
+        try:
+            installer.uv("venv", "--no-project", "--python", base, venv, cache=cache, cwd=scratch)
+        except InstallerError as error:
+            raise NotRunError(f"cannot make an environment with Python {base}: {error}") from None
+        _check_python(spec, python_version(venv))
         yield Resolver(cache=cache, scratch=scratch, venv=venv)
 
 
@@ -85,7 +90,7 @@ def _rules_out(wanted: Requirement, need: Requirement) -> bool:
 def _install_project(spec: EnvironmentSpec, resolver: Resolver, without_it: Request) -> None:
     assert spec.project
     install = ("pip", "install", "--no-deps", "--no-sources", "--editable", spec.project.root.resolve().as_uri())
-    mirror = resolving.mirror(spec.indexes)
+    mirror = installer.mirror(spec.indexes)
     try:
         resolver.uv(*install, variables=mirror)
     except InstallerError as error:
@@ -98,6 +103,11 @@ def _install_project(spec: EnvironmentSpec, resolver: Resolver, without_it: Requ
             resolver.uv(*install, "--no-build-isolation", variables=mirror)
         elif not ("Multiple top-level" in error.output and project.only_lists_dependencies(spec.project)):
             raise NotRunError(f"cannot install the project: {error}") from None
+
+
+def _check_python(spec: EnvironmentSpec, python: str) -> None:
+    if not SpecifierSet(spec.pythons).contains(python, prereleases=True):
+        raise NotRunError(f"Triton {spec.triton} with torch {spec.torch} needs Python {spec.pythons}, not {python}")
 
 
 def _base_python(spec: EnvironmentSpec) -> str:

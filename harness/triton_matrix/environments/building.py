@@ -27,7 +27,6 @@ def prepare(spec: EnvironmentSpec, cache: Path) -> Environment:
         with storage.faults_reported():
             if spec.existing_python:
                 return borrowing.borrow(spec, spec.existing_python, cache)
-            _refuse_shadows(spec)
             venv = storage.environments(cache) / f"{spec.name}-{_inputs(spec)}"
             storage.mark_in_use(venv)
             return _reuse(spec, venv) or _build(spec, venv, cache)
@@ -99,11 +98,3 @@ def _state(venv: Path) -> str:
     watched = map(os.stat, [f"{venv}/bin/python", f"{site}/torch/__init__.py", *stamps.files(site / "triton")])
     # Whole seconds, which is all that a CI system's archive of the cache keeps.
     return stamps.digest(venv, names, [(status.st_size, int(status.st_mtime)) for status in watched])
-
-
-def _refuse_shadows(spec: EnvironmentSpec) -> None:
-    root = spec.project.root if spec.project else Path()
-    for entry in filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)):
-        for package in ("triton", "torch"):
-            if (root / entry / package / "__init__.py").exists():
-                raise NotRunError(f"PYTHONPATH puts the {package} in {entry} first; unset it, or test it with --python")

@@ -2,11 +2,13 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from triton_matrix.cells import Index
 from triton_matrix.environments import processes
 from triton_matrix.environments.credentials import redact
+from triton_matrix.environments.releases import DEFAULT_INDEX
 from triton_matrix.errors import NotRunError
 
 # The user's choice of mirrors, certificates and so on reaches uv. These would change what is installed.
@@ -22,6 +24,9 @@ _DEFAULTS = {
     "GIT_TERMINAL_PROMPT": "0",
     "SSH_ASKPASS_REQUIRE": "force",
 }
+_NOISE = re.compile(
+    r"^(error sending request|client error|tcp connect error|The resolution failed for)|included because"
+)
 _LONGEST_REASON = 600
 
 
@@ -40,6 +45,11 @@ class InstallerError(NotRunError):
 def own_downloads(cache: Path) -> Path | None:
     """Where uv keeps its downloads, if that is inside our cache. Otherwise they are shared with the user's uv."""
     return cache / "uv" if os.environ.get("TRITON_MATRIX_CACHE") and not os.environ.get("UV_CACHE_DIR") else None
+
+
+def mirror(indexes: Sequence[Index]) -> dict[str, str]:
+    """The variables that send uv to the user's mirror of PyPI, if there is one."""
+    return next(({"UV_DEFAULT_INDEX": index.url} for index in indexes if index.name == DEFAULT_INDEX), {})
 
 
 def uv(*arguments: str | Path, cache: Path, cwd: Path, variables: Mapping[str, str] = {}) -> str:
@@ -77,7 +87,6 @@ def _reason(output: str) -> str:
     )
     error = error.replace("your project depends on", "this environment needs")
     parts = [" ".join(part.split()).rstrip(".") for part in re.split(r"(?m)^\s*(?:error|cause|hint):", error)]
-    noise = ("error sending request", "client error", "tcp connect error", "The resolution failed for an environment")
-    line = ": ".join(part for part in parts if part and not part.startswith(noise))
+    line = ": ".join(part for part in parts if part and not _NOISE.search(part))
     half = _LONGEST_REASON // 2
     return line if len(line) <= _LONGEST_REASON else f"{line[:half]} ... {line[-half:]}"

@@ -6,8 +6,10 @@ The Zig project publishes a current lld on PyPI, inside its compiler, so this ne
 import shutil
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
+from triton_matrix.cells import Index
 from triton_matrix.environments import storage
 from triton_matrix.errors import NotRunError
 
@@ -22,8 +24,8 @@ exec "${{0%/*}}/zig" ld.lld "$@"
 """
 
 
-def linker(cache: Path) -> Path:
-    """The program to name in TRITON_HIP_LLD_PATH. It is fetched on first use."""
+def linker(cache: Path, indexes: Sequence[Index] = ()) -> Path:
+    """The program to name in TRITON_HIP_LLD_PATH. It is fetched on first use, from PyPI or its mirror in `indexes`."""
     folder = cache / "tools" / f"lld-{_ZIG_VERSION}"
     wrapper = folder / "ld.lld"
     try:
@@ -31,7 +33,7 @@ def linker(cache: Path) -> Path:
             if not _is_whole(folder):
                 with storage.sole_builder(folder):
                     if not _is_whole(folder):
-                        _fetch(folder, cache)
+                        _fetch(folder, cache, indexes)
     except NotRunError as error:
         raise NotRunError(f"no linker for AMD targets (set TRITON_HIP_LLD_PATH to an ld.lld): {error}") from None
     return wrapper
@@ -41,14 +43,15 @@ def _is_whole(folder: Path) -> bool:
     return (folder / "ld.lld").is_file() and (folder / "zig").is_file()
 
 
-def _fetch(folder: Path, cache: Path) -> None:
+def _fetch(folder: Path, cache: Path, indexes: Sequence[Index]) -> None:
     from triton_matrix.environments import installer
 
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     with tempfile.TemporaryDirectory(dir=folder) as directory:
         scratch = Path(directory)
+        mirror = installer.mirror(indexes)
         options = ("--no-deps", "--only-binary=:all:", "--python", sys.executable, "--target", scratch)
-        installer.uv("pip", "install", *options, f"ziglang=={_ZIG_VERSION}", cache=cache, cwd=scratch)
+        installer.uv("pip", "install", *options, f"ziglang=={_ZIG_VERSION}", cache=cache, cwd=scratch, variables=mirror)
         (scratch / "ziglang" / "zig").rename(folder / "zig")  # linking needs none of the rest
     storage.write_whole(folder / "ld.lld", _WRAPPER, mode=0o755)

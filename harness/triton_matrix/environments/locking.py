@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from triton_matrix import text
 from triton_matrix.cells import EnvironmentSpec
@@ -15,6 +16,7 @@ from triton_matrix.environments.resolving import Request
 from triton_matrix.environments.stamps import digest
 from triton_matrix.errors import NotRunError
 
+_OLDEST_HOST = "3.11"
 _HEADER = "# Written by `triton-matrix lock` for Python {pythons} and inputs {inputs}."
 _HEADER_PATTERN = re.compile(r"for Python (\S+) and inputs (\w+)")
 
@@ -26,16 +28,15 @@ def lock(spec: EnvironmentSpec, cache: Path) -> Path:
         raise NotRunError("it follows its index from day to day; name a version to lock it")
     with storage.faults_reported(), assembling.new_venv(spec, None, cache) as resolver:
         settled, request, _ = assembling.gather(spec, resolver)
-        oldest = assembling.minor(assembling.python_version(resolver.venv))
-        newest = [str(clause) for clause in SpecifierSet(spec.pythons) if clause.operator == "<"]
-        wide = replace(request, pythons=",".join([f">={oldest}", *sorted(newest)[:1]]))
-        try:
-            lines, request = resolver.resolve(settled, wide), wide
-        except InstallerError as error:
-            if not error.is_conflict:
-                raise
-            lines = resolver.resolve(settled, request)  # some requirement does not reach the newer Pythons
-        header = _HEADER.format(pythons=request.pythons, inputs=_inputs(spec, request))
+        *wider, narrowest = _python_ranges(spec, assembling.minor(assembling.python_version(resolver.venv)))
+        for pythons in [*wider, narrowest]:
+            try:
+                lines = resolver.resolve(settled, replace(request, pythons=pythons))
+                break
+            except InstallerError as error:
+                if pythons == narrowest or not error.is_conflict:
+                    raise
+        header = _HEADER.format(pythons=pythons, inputs=_inputs(spec, request))
         pins = [line for line in lines if re.match(r"[\w.-]+==", line)]  # a path or a URL is its own pin
         storage.write_whole(path, "\n".join([header, *pins, ""]))
     return path
@@ -51,6 +52,13 @@ def pins(spec: EnvironmentSpec, request: Request, python: str) -> list[str]:
     if not found or found[2] != _inputs(spec, request) or not SpecifierSet(found[1]).contains(python, prereleases=True):
         return []
     return [line for line in map(str.strip, lines) if line and not line.startswith("#")]
+
+
+def _python_ranges(spec: EnvironmentSpec, current: str) -> list[str]:
+    """What to lock for, widest first, so that one lock serves a team whose members run different Pythons."""
+    ceiling = sorted(str(clause) for clause in SpecifierSet(spec.pythons) if clause.operator == "<")[:1]
+    floors = [] if spec.python else dict.fromkeys([min(_OLDEST_HOST, current, key=Version), current])
+    return [*(",".join([f">={floor}", *ceiling]) for floor in floors), f"=={current}.*"]
 
 
 def _inputs(spec: EnvironmentSpec, request: Request) -> str:

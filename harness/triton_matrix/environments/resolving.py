@@ -117,11 +117,6 @@ class Resolver:
         return [_without_platform(line) for line in exported.splitlines()]
 
 
-def mirror(indexes: Sequence[Index]) -> dict[str, str]:
-    """The variables that send uv to the user's mirror of PyPI, if there is one."""
-    return next(({"UV_DEFAULT_INDEX": index.url} for index in indexes if index.name == DEFAULT_INDEX), {})
-
-
 def _manifest(pair: Sequence[str], request: Request, indexes: Sequence[Index], overrides: Sequence[str]) -> str:
     sources = dict(request.sources)
     tables = [{**table, "explicit": True, "default": False} for table in request.indexes if "name" in table]

@@ -123,15 +123,6 @@ def test_a_second_triton_under_an_unknown_name_is_refused(build, tmp_path):
         build(requirements=(fork.as_uri(),))
 
 
-def test_a_triton_on_pythonpath_is_not_taken_for_the_one_asked_for(build, tmp_path, monkeypatch):
-    build()
-    (tmp_path / "triton").mkdir()
-    (tmp_path / "triton" / "__init__.py").touch()
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    with pytest.raises(NotRunError, match="PYTHONPATH puts the triton"):
-        build()
-
-
 def test_the_users_uv_variables_cannot_move_the_pair(build, tmp_path, monkeypatch):
     (tmp_path / "overrides.txt").write_text("torch==2.10.0")
     for name, value in {"UV_OVERRIDE": tmp_path / "overrides.txt", "UV_FROZEN": 1, "UV_PYTHON": "2.7"}.items():
@@ -157,6 +148,7 @@ def test_an_unreachable_feed_is_not_run_quickly_and_not_remembered(build, indexe
         ((), {"requirements": ("eniops",)}, "eniops was not found"),
         ((), {"python": "3.99"}, "No interpreter found for Python 3.99"),
         ((), {"python": sys.executable, "pythons": "<3.10"}, "needs Python <3.10"),
+        ((), {"python": "3.4", "pythons": ">=3.11"}, "needs Python >=3.11, not 3.4"),
     ],
 )
 def test_what_cannot_be_built_has_the_installers_reason(build, cache, words, fields, message):
