@@ -25,7 +25,7 @@ _DEFAULTS = {
     "SSH_ASKPASS_REQUIRE": "force",
 }
 _NOISE = re.compile(
-    r"^(error sending request|client error|tcp connect error|The resolution failed for)|included because"
+    r"^(error sending|client error|tcp connect error|The resolution failed)|included because"
 )
 _LONGEST_REASON = 600
 
