@@ -1,23 +1,24 @@
 """The torch side of the virtual GPU: CPU tensors that say `cuda:0`, and whose values are computed only if needed.
 
 tensors, cuda, streams, autocast, eager    what the suite sees
-dispatch, operators, shapes, recipes       what happens to each operator; marks holds what is known of each storage
+dispatch, operators, calls, evaluation     what happens to each operator
+marks, shapes, recipes, arithmetic         what is known of a storage, and how its values are laid out or computed
 reading, unknown, arrays                   values on their way to Python
 guesses, source, exploration               answers about unknown values, and what they mean for the verdict
 """
 
 from __future__ import annotations
 
-import functools
+import importlib
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 
 from triton_matrix_probe.virtual import autocast, cuda, dispatch, eager, guesses, internals, reading, recipes, tensors
-from triton_matrix_probe.virtual.dispatch import on_gpu
+from triton_matrix_probe.virtual.calls import on_gpu
 from triton_matrix_probe.virtual.exploration import Exploration
 from triton_matrix_probe.virtual.marks import mark_of, state
 from triton_matrix_probe.virtual.streams import unknown_time
@@ -39,15 +40,14 @@ __all__ = [
 _ORDINARY_INTEGER = 17
 
 
-@functools.cache
 def preload() -> None:
-    """The part of `install` that is the same for every GPU, and can be done before forking."""
-    internals.prefer_native_meta_kernels()
+    """Imports, before forking, what every process would. It changes nothing, so a real GPU can follow."""
+    with suppress(ImportError):
+        importlib.import_module("numpy.random")
 
 
 def install(executes: bool) -> None:
     """Gives this process a GPU, for good. If kernels are executed, every value is computed and none is guessed."""
-    preload()
     guesses.executes = executes
     for part in (tensors, reading, cuda, autocast, eager):
         part.install()

@@ -60,7 +60,8 @@ def _is_narrow(tensor: Any) -> bool:
 def _in_float32(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     prediction = shapes.predict(op, args, kwargs)
     wide_args, wide_kwargs = replaced((args, kwargs), internals.Plain, lambda x: x.float() if _is_narrow(x) else x)
-    results = iter(tensors_in([_FORMULAS.get(op.func.name(), op.call)(*wide_args, **wide_kwargs)]))
+    formula: Any = _scaled_mm if op.name == "_scaled_mm" else op.call
+    results = iter(tensors_in([formula(*wide_args, **wide_kwargs)]))
     inputs = tensors_in([args, list(kwargs.values())])
 
     def narrowed(layout: shapes.Layout) -> Any:
@@ -73,13 +74,3 @@ def _in_float32(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
 def _scaled_mm(a: Any, b: Any, scale_a: Any, scale_b: Any, bias: Any = None, *_: Any, **__: Any) -> Any:
     product = (a * scale_a) @ (b * scale_b)
     return product if bias is None else product + bias
-
-
-# Operators that only CUDA has, on float32 arguments.
-_FORMULAS: dict[str, Any] = {
-    "aten::_scaled_mm": _scaled_mm,
-    "aten::mm.dtype": lambda a, b, dtype: a @ b,
-    "aten::bmm.dtype": lambda a, b, dtype: a @ b,
-    "aten::addmm.dtype": lambda c, a, b, dtype, **scales: torch.addmm(c, a, b, **scales),
-    "aten::baddbmm.dtype": lambda c, a, b, dtype, **scales: torch.baddbmm(c, a, b, **scales),
-}

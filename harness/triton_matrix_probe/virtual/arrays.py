@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy
 
+from triton_matrix_probe.virtual import guesses, internals
 from triton_matrix_probe.virtual.operators import replaced
-from triton_matrix_probe.virtual.unknown import Unknown, UnknownBool, unknown
+from triton_matrix_probe.virtual.unknown import Uncomputed, UnknownBool, unknown
 
 _HINTS = {
     **dict.fromkeys(["equal", "less", "less_equal", "isfinite", "isclose", "allclose", "array_equal"], True),
@@ -18,7 +19,7 @@ _HINTS = {
 _ABOUT_LAYOUT = ("shape", "ndim", "size", "result_type", "iscomplexobj", "isrealobj", "can_cast")
 
 
-class UnknownArray(numpy.ndarray):
+class UnknownArray(numpy.ndarray, Uncomputed):
     hint = True
 
     def __array_finalize__(self, parent: Any) -> None:
@@ -43,7 +44,7 @@ class UnknownArray(numpy.ndarray):
         return _wrapped(super().__getitem__(index), self.hint)
 
     def __bool__(self) -> bool:
-        return bool(UnknownBool(super().__bool__() or self.hint) if self.size != 1 else UnknownBool(self.hint))
+        return bool(UnknownBool(self.hint) if self.size == 1 else self.view(numpy.ndarray))
 
     def __repr__(self) -> str:
         return f"array(<unknown>, shape={self.shape}, dtype={self.dtype})"
@@ -67,7 +68,8 @@ def _wrapped(value: Any, hint: bool) -> Any:
 
 def unknown_array(shape: Any, dtype: Any, hint: bool) -> Any:
     _teach_numpy_testing()
-    return _wrapped(numpy.zeros(shape, dtype), hint)
+    # Numpy can strip an array of its class, and then its zeros are a guess.
+    return guesses.choose([_wrapped(numpy.zeros(shape, dtype), hint)], guesses.asker())
 
 
 @functools.cache
@@ -78,9 +80,14 @@ def _teach_numpy_testing() -> None:
 
     @functools.wraps(compare)
     def compare_shapes(comparison: Any, x: Any, y: Any, *args: Any, **kwargs: Any) -> Any:
-        if not any(isinstance(each, (Unknown, UnknownArray)) for each in (x, y)):
+        x, y = (each.__array__() if isinstance(each, internals.Plain) else each for each in (x, y))
+        if not any(isinstance(each, Uncomputed) for each in (x, y)):
             return compare(comparison, x, y, *args, **kwargs)
         x, y = (numpy.zeros_like(numpy.asarray(each)) for each in (x, y))
-        return compare(numpy.equal, x, y, *args, **kwargs)
+        try:
+            return compare(numpy.equal, x, y, *args, **kwargs)
+        except AssertionError:
+            guesses.retract(UnknownArray)
+            raise
 
     module.assert_array_compare = compare_shapes

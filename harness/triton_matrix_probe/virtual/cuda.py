@@ -137,13 +137,6 @@ def _answers() -> dict[str, Any]:
     }
 
 
-class _Version(type(torch.version)):  # type: ignore[misc]
-    """`torch.version`, which is how host code tells the vendors apart."""
-
-    cuda = property(lambda self: None if _is_amd() else vars(self).get("cuda") or _STAND_IN_VERSIONS["cuda"])
-    hip = property(lambda self: vars(self).get("hip") or _STAND_IN_VERSIONS["hip"] if _is_amd() else None)
-
-
 def _replace(package: str, answers: dict[str, Any]) -> None:
     """Replaces names in a package, and in each of its modules that has them."""
     for name, module in list(sys.modules.items()):
@@ -168,6 +161,8 @@ def install() -> None:
     del answers["get_device_capability"]  # which means something else there
     _replace("torch.accelerator", {**answers, **accelerator})
     internals.keep_plain_attention_enabled()
-    torch.version.__class__ = _Version
+    platform, other = ("hip", "cuda") if _is_amd() else ("cuda", "hip")
+    setattr(torch.version, platform, getattr(torch.version, platform) or _STAND_IN_VERSIONS[platform])
+    setattr(torch.version, other, None)
     torch.backends.cuda.is_built = lambda: True
     torch.Generator = streams.Generator

@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
-import ast
 import random
 import re
+import sys
 import traceback
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy
 import torch
+import triton
 
 from triton_matrix_probe.virtual import arithmetic, guesses, internals, marks, source
-from triton_matrix_probe.virtual.guesses import Attempt, Site
+from triton_matrix_probe.virtual.guesses import Attempt, Path, Site
 
 MAX_ATTEMPTS = 8
 
+# What torch, and extensions built for it, say when they find out that the GPU is not there.
 _NEEDS_HARDWARE = re.compile(
-    r"no NVIDIA driver|No (CUDA|HIP) GPUs are available|not compiled with CUDA|not linked with support for cuda"
-    r"|CUDA driver version is insufficient|no (CUDA|ROCm)-capable device|libcuda\.so|CUDA_ERROR_(NO_DEVICE|NOT_INIT)"
-    r"|Cannot access accelerator|without ATen_cuda|_cuda_\w+|cudaErrorInsufficientDriver|ProcessGroupNCCL|NVML"
-    r"|cannot run on a virtual GPU|No (available kernel|viable backend)|dummy base class|DefaultCPUAllocator"
-    r"|must be (on CUDA|a CUDA tensor)|\.is_cuda\(\) to be true"
+    r"not linked with support for cuda|CUDA_ERROR_(NO_DEVICE|NOT_INIT)|Cannot access accelerator|without ATen_cuda"
+    r"|attribute '_cuda_\w+|dummy base class|must be (on CUDA|a CUDA tensor)|\.is_cuda\(\) to be true"
 )
+_MISSING_EXCEPTION = re.compile(r"^DID NOT (RAISE|WARN)|^\w+ not (raised|triggered)")
+_DEVICE_ERRORS = re.compile(r"\b(RuntimeError|AcceleratorError|(Base)?Exception)\b")
 Choices = dict[Site, int]
 
 
@@ -51,7 +51,8 @@ class Exploration:
         guesses.attempt = Attempt(choices=self._next or {})
         marks.state.captured = None
         random.seed(self._seed)
-        numpy.random.seed(self._seed)
+        if "numpy" in sys.modules:
+            sys.modules["numpy"].random.seed(self._seed)
         torch.default_generator.manual_seed(self._seed)
         arithmetic.gpu_generator.manual_seed(self._seed)
 
@@ -95,7 +96,8 @@ class Exploration:
     def _failure_is_certain(self) -> bool:
         """Whether every attempt failed in the same way, and every guess that steers has been changed in one."""
         changed = {site for each in self._outcomes for site in each.attempt.choices}
-        steering = {site for each in self._outcomes for site, guess in each.attempt.guesses.items() if guess.steers}
+        guessed = [pair for each in self._outcomes for pair in each.attempt.guesses.items()]
+        steering = {site for site, guess in guessed if guess.steers and guess.options > 1}
         return len({each.failure for each in self._outcomes}) == 1 and steering <= changed
 
     def _conclude(self, error: BaseException | None) -> _Outcome:
@@ -139,7 +141,7 @@ def _ways_out(failed: list[_Outcome]) -> Iterator[Choices]:
     """Choices that may get past a failure, the likeliest first."""
     for outcome in reversed(failed):
         attempt = outcome.attempt
-        steering = [site for site, guess in attempt.guesses.items() if guess.steers]
+        steering = [site for site, guess in attempt.guesses.items() if guess.steers and guess.options > 1]
         if not outcome.culprits:
             yield {**attempt.choices, **dict.fromkeys(steering, 1)}
         for site in reversed(outcome.culprits or steering):
@@ -153,32 +155,42 @@ def _outcome(attempt: Attempt, error: BaseException | None) -> _Outcome:
         return _Outcome(attempt, None)
     modules = [type(error).__module__, *_modules(error)[-1:]]
     by_triton = any(re.match(r"triton(_matrix_probe(?!\.virtual))?(\.|$)", each) for each in modules)
-    failure = (type(error), re.sub(r"0x[0-9a-f]+", "", str(error)).partition("\n")[0], tuple(_lines(error)))
+    failure = (type(error), re.sub(r"0x[0-9a-f]+", "", str(error)).partition("\n")[0], _path(error))
     if by_triton:
         return _Outcome(attempt, failure, by_triton=True)
-    culprits = tuple(site for site, guess in attempt.guesses.items() if _rests_on(error, guess.lines))
-    awaited = bool(culprits) and isinstance(_lines(error)[-1].statement, ast.With)
-    return _Outcome(attempt, failure, culprits=culprits, awaited_exception=awaited)
+    culprits = tuple(site for site, guess in attempt.guesses.items() if _rests_on(error, guess.paths))
+    missing = _MISSING_EXCEPTION.search(str(error))
+    if not missing or not _path(error):
+        return _Outcome(attempt, failure, culprits=culprits)
+    if any(name in str(error) for name in _names_under(triton.TritonError)):
+        return _Outcome(attempt, failure)  # the compiler's verdict, which values do not change
+    launching = [source.line_at(*each) for each in attempt.launching_lines]
+    # A kernel that runs can raise too: it may fail a device assertion, or touch memory that is not its own.
+    by_kernel = _DEVICE_ERRORS.search(str(error)) and source.asks_itself(_path(error)[-1], launching)
+    return _Outcome(attempt, failure, awaited_exception=bool(culprits or (by_kernel and not guesses.executes)))
+
+
+def _names_under(kind: type) -> list[str]:
+    return [kind.__name__, *(name for each in kind.__subclasses__() for name in _names_under(each))]
 
 
 def _modules(error: BaseException) -> list[str]:
     return [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
 
 
-def _lines(error: BaseException) -> list[source.Line]:
-    """The lines of the suite and its libraries that an exception passed through, outermost first."""
-    return [
-        source.line_at(frame.f_code, number)
-        for (frame, number), module in zip(traceback.walk_tb(error.__traceback__), _modules(error))
-        if not guesses.is_plumbing(frame) and module.partition(".")[0] not in ("_pytest", "pluggy", "unittest")
-    ]
+def _path(error: BaseException) -> Path:
+    frames = traceback.walk_tb(error.__traceback__)
+    return tuple(source.line_at(frame.f_code, number) for frame, number in frames if guesses.is_the_suites(frame))
 
 
-def _rests_on(error: BaseException, asking: set[source.Line]) -> bool:
-    lines = _lines(error) if asking else []
-    return bool(lines) and (
-        source.asks_itself(lines[-1], asking) or any(source.uses_answers(line, asking) for line in lines)
-    )
+def _rests_on(error: BaseException, asked: set[Path]) -> bool:
+    """Whether the calls that ended in this error used what was asked for during those same calls."""
+    failing = _path(error)
+    for depth, line in enumerate(failing):
+        asking = {path[depth] for path in asked if len(path) > depth and path[:depth] == failing[:depth]}
+        if asking and (source.uses_answers(line, asking) or (line is failing[-1] and source.asks_itself(line, asking))):
+            return True
+    return False
 
 
 def _is_failed_check(error: BaseException) -> bool:
@@ -189,9 +201,8 @@ def _lack(attempt: Attempt, error: BaseException | None) -> str:
     """What a virtual GPU lacks to judge this attempt, whatever is guessed."""
     if attempt.undecidable or error is None:
         return attempt.undecidable
-    if not isinstance(error, AssertionError) or "not compiled with" in str(error):
-        if _NEEDS_HARDWARE.search(str(error)):
-            return f"needs a real GPU: {str(error).strip().splitlines()[0]}"
+    if not isinstance(error, AssertionError) and _NEEDS_HARDWARE.search(str(error)):
+        return f"it needs a real GPU: {str(error).strip().splitlines()[0]}"
     if any(module.startswith(internals.TRACERS) for module in _modules(error)):
         return f"{type(error).__name__} while torch traced the program, which a virtual GPU does not support"
     return attempt.unreliable if _is_failed_check(error) else ""

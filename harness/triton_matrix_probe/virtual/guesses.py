@@ -13,6 +13,8 @@ from triton_matrix_probe.virtual import internals, source
 T = TypeVar("T")
 # The instruction that asks, and the type of answer that it wants.
 Site = tuple[CodeType, int, type]
+# The lines that are running, from the test inwards.
+Path = tuple[source.Line, ...]
 
 _ROUNDS_BEFORE_LEAVING_A_LOOP = 3
 _ROUNDS_BEFORE_GIVING_UP = 1000
@@ -34,13 +36,17 @@ class Asker:
     # The functions from the innermost to the one that makes the answer part of a check. Empty if none does.
     checking: list[CodeType]
 
+    @property
+    def path(self) -> Path:
+        return tuple(line for frame, line in zip(self.frames, self.lines) if is_the_suites(frame))[::-1]
+
 
 @dataclass
 class Guess:
     options: int
     checking: list[CodeType]
     is_the_check: bool  # asked by the very line that asserts
-    lines: set[source.Line] = field(default_factory=set)
+    paths: set[Path] = field(default_factory=set)
     rounds: int = 0
     launch_follows: bool = False
 
@@ -55,8 +61,9 @@ class Attempt:
 
     choices: dict[Site, int] = field(default_factory=dict)  # where not to take the first option
     guesses: dict[Site, Guess] = field(default_factory=dict)
-    estimates: set[source.Line] = field(default_factory=set)  # lines that got the CPU's version of a GPU's values
+    estimates: set[Path] = field(default_factory=set)  # what got the CPU's version of a GPU's values
     launchers: set[CodeType] = field(default_factory=set)
+    launching_lines: set[tuple[CodeType, int]] = field(default_factory=set)
     constexprs: set[Any] = field(default_factory=set)
     undecidable: str = ""
     unreliable: str = ""  # why a failure would prove nothing
@@ -71,15 +78,21 @@ def give_up(reason: str) -> NoReturn:
     raise UndecidableError(reason)
 
 
-def is_plumbing(frame: FrameType) -> bool:
+def _is_plumbing(frame: FrameType) -> bool:
     module = frame.f_globals.get("__name__", "")
     return module.startswith("triton_matrix_probe.") or module in internals.FORWARDERS
+
+
+def is_the_suites(frame: FrameType) -> bool:
+    """Whether a frame belongs to the suite or its libraries, and not to what runs it."""
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    return not _is_plumbing(frame) and package not in ("_pytest", "pluggy", "unittest")
 
 
 def _frames() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_globals.get("__name__") not in ("_pytest.python", "_pytest.fixtures", "pluggy._callers"):
-        if not is_plumbing(frame):
+        if not _is_plumbing(frame):
             yield frame
         frame = frame.f_back
 
@@ -105,7 +118,7 @@ def _record(who: Asker, kind: type, options: int) -> tuple[Guess, int]:
     guess = attempt.guesses[site] = attempt.guesses.pop(site, None) or Guess(options, who.checking, is_the_check)
     if not who.checking:
         guess.checking = []
-    guess.lines.update(who.lines)
+    guess.paths.add(who.path)
     guess.rounds += 1
     return guess, attempt.choices.get(site, 0)
 
@@ -129,10 +142,17 @@ def decide(hint: bool, who: Asker) -> bool:
 
 
 def note_launch() -> None:
-    running = {frame.f_code for frame in _frames()}
+    lines = {(frame.f_code, frame.f_lineno) for frame in _frames()}
+    running = {code for code, _ in lines}
+    attempt.launching_lines |= lines
     attempt.launchers |= running
     for guess in attempt.guesses.values():
         guess.launch_follows = True
         # What looked like part of a check went on to launch, so the answer may have chosen the launch.
         if guess.checking and guess.checking[0] in running and not guess.is_the_check:
             guess.checking = []
+
+
+def retract(kind: type) -> None:
+    """Guesses of this kind have been shown not to matter."""
+    attempt.guesses = {site: guess for site, guess in attempt.guesses.items() if site[2] is not kind}

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
-import importlib.util
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -22,6 +22,7 @@ Plain = _C.TensorBase
 Generator = _C.Generator
 without_dispatch = _C._DisableTorchDispatch
 without_overrides = _C.DisableTorchFunction
+modes_below = _C._len_torch_dispatch_stack  # inside a handler, which has taken its own mode off the stack
 parse_to = _C._nn._parse_to
 
 # Packages that trace or transform a program. They see through the virtual GPU, so their errors prove nothing.
@@ -88,6 +89,8 @@ def call_backend(func: Any, key: str, args: Any, kwargs: Any) -> Any:
 
 
 def decompose(func: Any, args: Any, kwargs: Any) -> Any:
+    if not is_operator(func):  # one that takes functions, such as flex_attention
+        return func.py_kernels[_Key.CompositeExplicitAutograd](*args, **kwargs)
     return func._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)
 
 
@@ -95,6 +98,7 @@ def python_meta_kernel(func: Any) -> Callable[..., Any] | None:
     return func.py_kernels.get(_Key.Meta)  # type: ignore[no-any-return]
 
 
+@functools.cache
 def prefer_native_meta_kernels() -> None:
     """Uncovers the C++ shape functions that torch hides behind Python ones.
 

@@ -42,16 +42,16 @@ class Operator:
     call: Callable[..., Any]
     name: str
     route: Route
-    written: tuple[tuple[int, str], ...]  # position and name of each argument that it changes
-    overwrites: bool  # without reading what was there
-    reads_values: bool
-    blank: bool  # leaves its result uninitialised
-    exact: bool  # gives the same floating-point values on every device
-    random: bool
-    one_device: bool  # CUDA refuses to mix its arguments with CPU tensors
-    takes_sizes: bool  # its result may be far larger than its tensor arguments
-    hint: bool | None
-    negates: bool
+    written: tuple[tuple[int, str], ...] = ()  # position and name of each argument that it changes
+    overwrites: bool = False  # without reading what was there
+    reads_values: bool = True
+    blank: bool = False  # leaves its result uninitialised
+    exact: bool = False  # gives the same floating-point values on every device
+    random: bool = False
+    one_device: bool = False  # CUDA refuses to mix its arguments with CPU tensors
+    takes_sizes: bool = False  # its result may be far larger than its tensor arguments
+    hint: bool | None = None
+    negates: bool = False
 
     def targets(self, args: Any, kwargs: dict[str, Any]) -> list[Any]:
         return tensors_in([args[at] if at < len(args) else kwargs.get(name) for at, name in self.written])
@@ -70,13 +70,14 @@ def operator_for(func: Any) -> Operator:
 
 def _describe(func: Any) -> Operator:
     if not internals.is_operator(func):
-        raise NotImplementedError(f"{func} cannot run on a virtual GPU")
+        return Operator(func, func, func.name(), "composite")
     schema = internals.schema(func)
     name = schema.name.rpartition("::")[2]
     written = [(at, each) for at, each in enumerate(schema.arguments) if each.alias_info and each.alias_info.is_write]
+    widens = name in MATMULS and "dtype" in schema.overload_name
     return Operator(
         func=func,
-        call=internals.entry_point(func),
+        call=_with_wider_result(name) if widens else internals.entry_point(func),
         name=name,
         route=_route(func, name),
         written=tuple((at, each.name) for at, each in written),
@@ -91,6 +92,16 @@ def _describe(func: Any) -> Operator:
         hint=_HINTS.get(name),
         negates=name in ("logical_not", "bitwise_not"),
     )
+
+
+def _with_wider_result(name: str) -> Callable[..., Any]:
+    """A matrix product with an `out_dtype`, which only CUDA has."""
+
+    def product(*args: Any, out: Any = None, **scales: Any) -> Any:
+        result = getattr(torch, name)(*(each.float() for each in args[:-1]), **scales).to(args[-1])
+        return result if out is None else out.resize_(result.shape).copy_(result)
+
+    return product
 
 
 def _route(func: Any, name: str) -> Route:

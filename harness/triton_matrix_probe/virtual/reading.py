@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from triton_matrix_probe.virtual import arrays, guesses, internals, recipes, unknown
+from triton_matrix_probe.virtual import guesses, internals, recipes, shapes, source, unknown
 from triton_matrix_probe.virtual.internals import Plain
 from triton_matrix_probe.virtual.marks import HOST, mark_of, state
 
@@ -38,17 +38,19 @@ def available(tensors: list[Any], sizes: bool = False) -> bool:
     if not all(recipes.materialise(each, STEERING_BUDGET if steers else CHECK_BUDGET) for each in tensors):
         return False
     if inexact:
-        guesses.attempt.estimates.update(who.lines)
+        guesses.attempt.estimates.add(who.path)
     return True
 
 
 def _unknown_element(tensor: Any) -> Any:
     if tensor.dtype == torch.bool:
-        return unknown.UnknownBool(mark_of(tensor).hint)
+        return unknown.unknown_truth(mark_of(tensor).hint)
     who = guesses.asker()
-    if tensor.is_floating_point() or tensor.is_complex():
-        return unknown.UnknownFloat(guesses.choose((0.0, 1.0), who))
-    return unknown.UnknownInt(guesses.choose((0, 1) if who.checking else _SIZES, who))
+    bounds = list(source.bounds(who.lines[0], who.frames[0])) if who.frames else []
+    likely = [sum(bounds) / len(bounds), 2 * max(bounds) + 1] if bounds else []
+    if shapes.is_floating(tensor):
+        return unknown.UnknownFloat(guesses.choose((0.0, 1.0, *likely), who))
+    return unknown.UnknownInt(guesses.choose((*map(int, likely), 0, 1) if who.checking else _SIZES, who))
 
 
 def scalar_for_torch(tensor: Any) -> Any:
@@ -83,7 +85,7 @@ def agree(compare: Callable[..., Any], first: Any, second: Any, *args: Any, **kw
         torch.isclose(first, second, *args, **kwargs)  # raises for shapes and dtypes that do not go together
     elif first.shape != second.shape:
         return False
-    return unknown.UnknownBool(True) if first.numel() else True
+    return unknown.unknown_truth(True) if first.numel() else True
 
 
 def _comparing(compare: Callable[..., Any]) -> Callable[..., Any]:
@@ -127,9 +129,7 @@ def _tolist(self: Any) -> Any:
 def _numpy(self: Any, *, force: bool = False) -> Any:
     mark = mark_of(self)
     if mark.gpu and not (force or state.hidden or mark.place_is_inferred):
-        raise TypeError(
-            "can't convert cuda:0 device type tensor to numpy. Use Tensor.cpu() to copy the tensor to host memory first."
-        )
+        raise TypeError("can't convert cuda:0 device type tensor to numpy. Use Tensor.cpu() first.")
     known = not self.numel() or available([self], sizes=not mark.inexact)
     with internals.without_dispatch():
         array = Plain.numpy(self, force=force)
@@ -137,7 +137,8 @@ def _numpy(self: Any, *, force: bool = False) -> Any:
             recipes.before_write(mark)
             mark.shared = True
             return array
-    guesses.choose((0.0,), guesses.asker())  # numpy can strip an array of its class, and then its zeros are a guess
+    from triton_matrix_probe.virtual import arrays  # an environment need not have numpy
+
     return arrays.unknown_array(array.shape, array.dtype, mark.hint)
 
 

@@ -67,7 +67,7 @@ class Step:
         def tensor(operand: Operand) -> Any:
             if id(operand) in changed:
                 return shapes.view_of(changed[id(operand)], *operand.view)
-            storage = operand.contents.bytes() if operand.contents else torch.UntypedStorage(operand.nbytes)
+            storage = operand.contents.bytes() if operand.contents else shapes.untouched_storage(operand.nbytes)
             return shapes.view_of(storage, *operand.view)
 
         args, kwargs = replaced(self.arguments, Operand, tensor)
@@ -82,7 +82,7 @@ class Step:
 
 
 def _private_copy(operand: Operand) -> Any:
-    storage = torch.UntypedStorage(operand.nbytes)
+    storage = shapes.untouched_storage(operand.nbytes)
     if operand.contents:
         _copy_bytes(storage, operand.contents.bytes())
     return storage
@@ -119,7 +119,7 @@ def before_write(mark: Mark) -> None:
 
 
 def materialise(tensor: Any, budget: int) -> bool:
-    """Puts a tensor's values in its memory, unless they are unknown or would take more than `budget` elements of work."""
+    """Puts a tensor's values in its memory, unless they are unknown or cost more than `budget` elements of work."""
     mark = mark_of(tensor)
     if mark.recipe is None:
         return not mark.unknown

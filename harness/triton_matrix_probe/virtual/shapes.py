@@ -37,20 +37,26 @@ class Layout:
         """A tensor whose memory is untouched, and so costs nothing."""
         if self.nbytes < _UNRESERVED_BYTES:
             return _empty_strided(self.size, self.stride, dtype=self.dtype, device=HOST)
-        memory = mmap.mmap(-1, self.nbytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
-        storage = storage_of(torch.frombuffer(memory, dtype=torch.uint8))
-        return view_of(storage, self.dtype, 0, self.size, self.stride)
+        return view_of(untouched_storage(self.nbytes), self.dtype, 0, self.size, self.stride)
 
 
 @dataclass(frozen=True)
 class Prediction:
     results: Any  # what the operator returns, with a Layout for each tensor
     layouts: list[Layout]
-    work: int  # roughly, the elements that computing it would touch
-    floating: bool
+    work: int = 0  # roughly, the elements that computing it would touch
+    floating: bool = False  # of its results
+    integers_only: bool = False  # of its arguments too
 
 
 _predictions: dict[Any, Prediction] = {}
+
+
+def untouched_storage(nbytes: int) -> Any:
+    if nbytes < _UNRESERVED_BYTES:
+        return torch.UntypedStorage(nbytes, device=HOST)
+    memory = mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+    return storage_of(torch.frombuffer(memory, dtype=torch.uint8))
 
 
 def view_of(storage: Any, dtype: Any, offset: int, size: Any, stride: Any) -> Any:
@@ -82,6 +88,7 @@ def _signature(values: Any) -> tuple[Any, ...]:
 
 
 def _predict(op: Operator, args: Any, kwargs: dict[str, Any]) -> Prediction:
+    internals.prefer_native_meta_kernels()
     args, kwargs = replaced((args, kwargs), internals.Plain, _on_meta)
     inputs = tensors_in([args, list(kwargs.values())])
     if "device" in kwargs:
@@ -106,8 +113,13 @@ def _predict(op: Operator, args: Any, kwargs: dict[str, Any]) -> Prediction:
         results=replaced(results, internals.Plain, lambda each: layouts[id(each)]),
         layouts=[layouts[id(each)] for each in outputs],
         work=work,
-        floating=any(each.is_floating_point() or each.is_complex() for each in inputs + outputs),
+        floating=any(map(is_floating, outputs)),
+        integers_only=not any(map(is_floating, inputs + outputs)),
     )
+
+
+def is_floating(tensor: Any) -> bool:
+    return bool(tensor.is_floating_point() or tensor.is_complex())
 
 
 def _on_meta(tensor: Any) -> Any:
@@ -123,7 +135,9 @@ def _run_on_meta(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     for kernel in filter(None, (op.call, internals.python_meta_kernel(op.func))):
         try:
             return kernel(*args, **kwargs)
-        except Exception as error:
-            if not isinstance(error, NotImplementedError) and "meta" not in str(error).lower():
+        except (NotImplementedError, TypeError, AttributeError, AssertionError):
+            continue  # a gap in torch's rules, not an objection to the arguments
+        except RuntimeError as error:
+            if "meta" not in str(error).lower():
                 raise
     raise NoShapeRuleError

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import linecache
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from types import CodeType
+from types import CodeType, FrameType
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _ENDS_A_TEST = ("fail", "skip", "xfail", "exit")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Line:
     statement: ast.stmt | None = None
     function: ast.AST | None = None
@@ -24,6 +25,8 @@ class Line:
     # Its function returns nothing, can raise, and has no launch in it.
     in_checker: bool = False
     in_while: bool = False
+    # Its function has an `is True` or `is False`, which only a real bool can satisfy.
+    needs_real_bools: bool = False
 
 
 @functools.cache
@@ -55,6 +58,7 @@ def _line_at(filename: str, number: int) -> Line:
         checks=passing is not None,
         wanted=wanted.pop() if len(wanted) == 1 else None,
         in_checker=isinstance(function, _FUNCTIONS) and _only_checks(function),
+        needs_real_bools=_compares_bools_by_identity(function),
         in_while=any(isinstance(each, ast.While) for each in path[path.index(function) :]),
     )
 
@@ -99,8 +103,35 @@ def _wanted(test: ast.expr, outcome: bool) -> Iterator[bool]:
     elif isinstance(test, ast.BoolOp):
         for value in test.values:
             yield from _wanted(value, outcome)
+    elif isinstance(test, ast.Compare) and _is_bool(test.comparators[0]):
+        same = isinstance(test.ops[0], (ast.Is, ast.Eq)) == ast.literal_eval(test.comparators[0])
+        yield from _wanted(test.left, outcome == same)
     else:
         yield outcome
+
+
+def _is_bool(node: ast.AST) -> bool:
+    return isinstance(node, ast.Constant) and isinstance(node.value, bool)
+
+
+@functools.cache
+def _compares_bools_by_identity(function: ast.AST) -> bool:
+    comparisons = [node for node in _own_nodes(function) if isinstance(node, ast.Compare)]
+    return any(isinstance(each.ops[0], (ast.Is, ast.IsNot)) and _is_bool(each.comparators[0]) for each in comparisons)
+
+
+def bounds(line: Line, frame: FrameType) -> Iterator[float]:
+    """The numbers that a check compares an `int(...)` or a `float(...)` with."""
+    for comparison in _header(line.statement) if line.statement and line.checks else ():
+        sides = [comparison.left, *comparison.comparators] if isinstance(comparison, ast.Compare) else []
+        others = [each for each in sides if not ast.unparse(each).startswith(("int(", "float("))]
+        for side in others if len(others) < len(sides) else ():
+            # Without a call in it, evaluating it a second time changes nothing.
+            if not any(isinstance(node, (ast.Call, ast.NamedExpr)) for node in ast.walk(side)):
+                with contextlib.suppress(Exception):
+                    value = eval(ast.unparse(side), frame.f_globals, frame.f_locals)
+                    if type(value) in (int, float):
+                        yield value
 
 
 @functools.cache

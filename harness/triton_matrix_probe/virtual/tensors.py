@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import functools
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from triton_matrix_probe.virtual import arrays, guesses, internals, reading, recipes, unknown
-from triton_matrix_probe.virtual.operators import tensors_in
+from triton_matrix_probe.virtual import guesses, internals, reading, recipes, shapes, unknown
 from triton_matrix_probe.virtual.internals import Plain
-from triton_matrix_probe.virtual.marks import GPU, HOST, Mark, mark_of, names_gpu, state
+from triton_matrix_probe.virtual.marks import GPU, HOST, Mark, mark_of, names_gpu, state, storage_of
+from triton_matrix_probe.virtual.operators import tensors_in
 
 # Storages whose address the host took, so that a kernel may write to them without being given them.
 addressed: weakref.WeakSet[Mark] = weakref.WeakSet()
 
+_real_address = torch.UntypedStorage.data_ptr
 _plain_device = Plain.device.__get__
 
 
@@ -97,20 +99,32 @@ def _pin_memory(self: Any, device: Any = None) -> Any:
 
 
 def _data_ptr(self: Any) -> int:
-    if _says_gpu(self):
-        addressed.add(mark_of(self))
-    return int(Plain.data_ptr(self))
+    address: int = Plain.data_ptr(self)
+    caller = sys._getframe(1).f_globals.get("__name__", "triton.")  # Triton's argument binder has no module
+    if guesses.executes or caller.startswith(("triton.", "triton_matrix_probe.")) or not _says_gpu(self):
+        return address
+    addressed.add(mark_of(self))
+    storage = storage_of(self)
+    return address and address - _real_address(storage) + _storage_address(storage)
 
 
-def _deepcopying(deepcopy: Callable[..., Any]) -> Callable[..., Any]:
-    def method(self: Any, memo: dict[int, Any]) -> Any:
-        # Torch copies the whole storage, byte by byte, so the copy is worth what the original is.
-        with internals.without_dispatch(), hidden():
-            result = deepcopy(self, memo)
-        vars(mark_of(result)).update(vars(mark_of(self)), lent=None, shared=False)
-        return result
+def _storage_address(self: Any) -> int:
+    """CUDA aligns to 512 bytes and the CPU to 64. Nothing reads through an address here, so it can be scaled."""
+    scaled = getattr(self, "virtual_mark", Mark).gpu and not (guesses.executes or state.hidden)
+    return int(_real_address(self) * (8 if scaled else 1))
 
-    return method
+
+def _clone_storage(self: Any) -> Any:
+    """What `copy.deepcopy` does to a tensor's memory. The copy is worth what the original is."""
+    mark = getattr(self, "virtual_mark", Mark())
+    with internals.without_dispatch():
+        if mark.unknown or mark.recipe:
+            clone = shapes.untouched_storage(self.nbytes())
+        else:
+            clone = torch.UntypedStorage(self.nbytes(), device=self.device).copy_(self)
+    clone.virtual_mark = Mark()
+    vars(clone.virtual_mark).update(vars(mark), lent=None, shared=False)
+    return clone
 
 
 class hidden:
@@ -128,7 +142,7 @@ def _holds_unknown(data: Any) -> bool:
         return any(map(_holds_unknown, data))
     if isinstance(data, Plain):
         return bool(mark_of(data).unknown or mark_of(data).recipe)
-    return isinstance(data, (unknown.Unknown, arrays.UnknownArray))
+    return isinstance(data, unknown.Uncomputed)
 
 
 def _from_data(make: Callable[..., Any], copies: bool) -> Callable[..., Any]:
@@ -194,7 +208,7 @@ def _from_numpy(make: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(make)
     def function(array: Any) -> Any:
         result = make(array)
-        if isinstance(array, arrays.UnknownArray):
+        if isinstance(array, unknown.Uncomputed):
             mark_of(result).forget_values()
         return result
 
@@ -245,10 +259,10 @@ def install() -> None:
         "is_pinned": lambda self, device=None: mark_of(self).pinned,
         "record_stream": lambda self, stream: None,
         "data_ptr": _data_ptr,
-        "__deepcopy__": _deepcopying(torch.Tensor.__deepcopy__),
     }
     for name, member in members.items():
         setattr(torch.Tensor, name, member)
+    torch.UntypedStorage.clone, torch.UntypedStorage.data_ptr = _clone_storage, _storage_address
     torch.tensor = _from_data(torch.tensor, copies=True)
     torch.as_tensor = _from_data(torch.as_tensor, copies=False)
     torch.asarray = _from_data(torch.asarray, copies=False)

@@ -15,7 +15,11 @@ COMPARISON_HINTS = {"eq": True, "le": True, "lt": True, "ne": False, "ge": False
 _BINARY = "add sub mul truediv floordiv mod pow lshift rshift and or xor"
 
 
-class Unknown:
+class Uncomputed:
+    """A number or an array that nothing computed."""
+
+
+class Unknown(Uncomputed):
     """Code written in C sees the guessed number underneath."""
 
     hint = False
@@ -52,6 +56,13 @@ class UnknownBool(UnknownInt):
     any = all
 
 
+def unknown_truth(hint: bool) -> Any:
+    who = guesses.asker()
+    if any(line.needs_real_bools for line in who.lines[:2]):
+        return guesses.decide(hint, who)
+    return guesses.choose([UnknownBool(hint)], who)
+
+
 def guessed(value: Any) -> Any:
     """The plain number under an unknown one."""
     if isinstance(value, UnknownBool):
@@ -84,7 +95,7 @@ def _comparison(hint: bool) -> Callable[..., Any]:
         if other is None or isinstance(other, (str, list, tuple, internals.Plain)) or getattr(other, "ndim", 0):
             return NotImplemented
         if isinstance(self, UnknownBool) and isinstance(other, bool):
-            return UnknownBool((self.hint == other) == hint)
+            return bool(self) == (other == hint)
         return UnknownBool(hint)
 
     return method

@@ -1,0 +1,231 @@
+"""Torch must behave here as it does with a real GPU. Every test passes on the virtual and interpreter tiers."""
+
+import copy
+import io
+import threading
+
+import numpy
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
+
+GPU = torch.device("cuda:0")
+
+ON_GPU = {
+    "factory": lambda: torch.zeros(3, device="cuda"),
+    "factory by index": lambda: torch.zeros(3, device=torch.cuda.current_device()),
+    "device by index": lambda: torch.ones(3).to(torch.device(0)),
+    "large factory": lambda: torch.randn(300, 300, device="cuda"),
+    "arange": lambda: torch.arange(3, device="cuda"),
+    "randperm": lambda: torch.randperm(3, device="cuda"),
+    "generator": lambda: torch.rand(3, device="cuda", generator=torch.Generator("cuda").manual_seed(1)),
+    "tensor": lambda: torch.tensor([1, 2], device="cuda"),
+    "tensor of tensors": lambda: torch.tensor([torch.ones(()), torch.ones(())], device="cuda"),
+    "as_tensor": lambda: torch.as_tensor(numpy.ones(2), device="cuda"),
+    "cuda": lambda: torch.ones(3).cuda(),
+    "to index": lambda: torch.ones(3).to(0),
+    "to tensor": lambda: torch.ones(3).to(torch.ones(1, device="cuda")),
+    "type_as": lambda: torch.ones(3).type_as(torch.ones(1, device="cuda")),
+    "legacy type": lambda: torch.cuda.FloatTensor([1.0]),
+    "type": lambda: torch.ones(3).type(torch.cuda.HalfTensor),
+    "like": lambda: torch.empty_like(torch.ones(3), device="cuda"),
+    "new_zeros": lambda: torch.ones(3).cuda().new_zeros(2),
+    "new_tensor": lambda: torch.ones(3).cuda().new_tensor([1]),
+    "new": lambda: torch.ones(3).cuda().new(2, 2),
+    "cast": lambda: torch.ones(3).cuda().half().to(torch.int8).to(dtype=torch.float32),
+    "view": lambda: torch.ones(3, 2).cuda().T[1:].reshape(-1),
+    "with a host scalar": lambda: torch.tensor(2.0) * torch.ones(3).cuda(),
+    "host index": lambda: torch.ones(3).cuda()[torch.tensor([0, 1])],
+    "made inside torch": lambda: F.one_hot(torch.arange(3).cuda()),
+    "made in torch's Python": lambda: F.normalize(torch.ones(3, 2).cuda()),
+    "module": lambda: torch.nn.Linear(2, 2).to("cuda").half().weight.data,
+    "module by index": lambda: torch.nn.Linear(2, 2).to(0).weight.data,
+    "deep copy": lambda: copy.deepcopy(torch.nn.Linear(99, 99).cuda()).weight.data,
+    "out": lambda: torch.add(torch.ones(9999).cuda(), 1, out=torch.empty(0, device="cuda")),
+    "sparse": lambda: torch.eye(3).cuda().to_sparse().to_dense(),
+    "pinned": lambda: torch.ones(3, pin_memory=True).to("cuda", non_blocking=True),
+    "func.grad": lambda: torch.func.grad(lambda x: (x * torch.ones(3, device=x.device)).sum())(torch.ones(3).cuda()),
+}
+ON_HOST = {
+    "factory": lambda: torch.ones(3).cuda().sum() is None or torch.zeros(3),
+    "cpu": lambda: torch.ones(3).cuda().cpu(),
+    "to": lambda: torch.ones(3).cuda().to("cpu", torch.half),
+    "like": lambda: torch.zeros_like(torch.ones(3).cuda(), device="cpu"),
+    "new_ones": lambda: torch.ones(3).cuda().new_ones(2, device="cpu"),
+    "copied into": lambda: torch.empty(3).copy_(torch.ones(3).cuda()),
+    "from_numpy": lambda: torch.from_numpy(numpy.ones(2)),
+}
+
+
+@pytest.mark.parametrize("make", ON_GPU.values(), ids=ON_GPU)
+def test_on_the_gpu(make):
+    x = make()
+    assert (type(x), x.device, x.is_cuda, x.is_cpu, x.get_device()) == (torch.Tensor, GPU, True, False, 0)
+
+
+@pytest.mark.parametrize("make", ON_HOST.values(), ids=ON_HOST)
+def test_on_the_host(make):
+    x = make()
+    assert (x.device, x.is_cuda, x.is_cpu, x.get_device()) == (torch.device("cpu"), False, True, -1)
+
+
+def test_default_device():
+    with torch.device("cuda"):
+        assert torch.ones(1).is_cuda and torch.tensor([1]).is_cuda and torch.nn.Linear(1, 1).weight.is_cuda
+        assert not torch.ones(1, device="cpu").is_cuda
+    assert not torch.ones(1).is_cuda
+
+
+def test_meta_tensors_stay_meta():
+    with torch.device("meta"):
+        module = torch.nn.Linear(99, 99)
+        assert module(torch.ones(99, 99)).half().is_meta
+    assert module.to_empty(device="cuda").weight.is_cuda
+
+
+def test_what_cuda_refuses():
+    x = torch.ones(3, 3, device="cuda")
+    for mix in (torch.add, torch.mm, lambda a, b: torch.cat([a, b])):
+        with pytest.raises(RuntimeError, match="same device"):
+            mix(x, torch.ones(3, 3))
+    with pytest.raises(TypeError, match="numpy"):
+        x.numpy()
+    with pytest.raises(RuntimeError, match="invalid device ordinal"):
+        x.to("cuda:1")
+
+
+@pytest.mark.parametrize("n", [4, 400])
+def test_shape_and_dtype_errors(n):
+    x = torch.ones(n, n, device="cuda")
+    with pytest.raises(RuntimeError, match="must match the size"):
+        x + x[:, :3]
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        x @ x[:3]
+    with pytest.raises(RuntimeError, match="dtype"):
+        x @ x.half()
+
+
+def test_gradients_return_to_the_device_they_came_from():
+    host, gpu = torch.ones(3, requires_grad=True), torch.ones(3, device="cuda", requires_grad=True)
+    ((host * host).cuda()[1:].half().sum() + gpu.cpu().sum().cuda()).backward()
+    assert (host.grad.is_cuda, gpu.grad.is_cuda) == (False, True)
+    assert host.grad.tolist() == [0, 2, 2]
+
+
+def test_backward_and_threads_see_the_gpu():
+    seen = []
+
+    class Pair(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 2, x * 3
+
+        @staticmethod
+        def backward(ctx, used, unused):
+            seen.extend([used.device, unused.device, torch.empty(1, device=used.device).device])
+            return used + unused
+
+    x = torch.ones(3, device="cuda", requires_grad=True)
+    checkpoint(lambda x: Pair.apply(x)[0][1:].sum(), x, use_reentrant=False).backward()
+    thread = threading.Thread(target=lambda: seen.append((x + torch.ones(3, device="cuda")).device))
+    thread.start()
+    thread.join()
+    assert seen == [GPU] * 4
+
+
+def test_inference_mode():
+    with torch.inference_mode():
+        x = torch.ones(200, 200, device="cuda").to(torch.half)
+        y = F.linear(x, x).T.reshape(-1).contiguous()
+        assert (y.device, y.dtype, y.long()[0].item()) == (GPU, torch.half, 200)
+
+
+def test_autocast_follows_cuda():
+    x = torch.ones(4, 4, device="cuda", requires_grad=True)
+    with torch.autocast("cuda", torch.bfloat16):
+        y = F.linear(x, x)
+        dtypes = [each.dtype for each in (y, y.softmax(0), y.sum(), y + y, F.layer_norm(y, [4]), x.cpu() @ x.cpu())]
+    assert dtypes == [torch.bfloat16, torch.float32, torch.float32, torch.bfloat16, torch.float32, torch.float32]
+    assert (x @ x).dtype == torch.float32
+    y.sum().backward()
+    assert x.grad.dtype == torch.float32
+
+
+def test_streams_events_and_properties():
+    stream, event = torch.cuda.Stream(), torch.cuda.Event(enable_timing=True)
+    with torch.cuda.device(0), torch.cuda.stream(stream):
+        assert torch.cuda.current_stream() == stream
+        event.record()
+    torch.cuda.current_stream().wait_stream(stream)
+    torch.cuda.synchronize()
+    assert torch.cuda.current_stream() == torch.cuda.default_stream()
+    properties = torch.cuda.get_device_properties(GPU)
+    assert (properties.major, properties.minor) == torch.cuda.get_device_capability()
+    assert properties.name == torch.cuda.get_device_name(0)
+    assert (torch.version.hip is not None) == properties.gcnArchName.startswith("gfx")
+
+
+@pytest.mark.parametrize("n", [10, 2_000_000])
+def test_seeds(n):
+    def draw():
+        return torch.randint(1 << 40, (n,), device="cuda")[-3:].tolist()
+
+    torch.manual_seed(1)
+    first, second, on_host = draw(), draw(), torch.randint(1 << 40, (3,))
+    torch.manual_seed(1)
+    assert torch.equal(on_host, torch.randint(1 << 40, (3,)))
+    with torch.random.fork_rng():
+        assert draw() == first
+    assert draw() == first != second
+
+
+def test_what_the_cpu_lacks():
+    x = torch.ones(32, 32, device="cuda").to(torch.float8_e4m3fn)
+    one = torch.ones((), device="cuda")
+    product = torch.ops.aten._scaled_mm(x, x.T, scale_a=one, scale_b=one, out_dtype=torch.bfloat16)
+    assert product.dtype == torch.bfloat16 and (product == 32).all()
+    q = torch.ones(1, 2, 8, 16, device="cuda", dtype=torch.half)
+    for backend in ("FLASH_ATTENTION", "EFFICIENT_ATTENTION"):
+        with torch.nn.attention.sdpa_kernel(getattr(torch.nn.attention.SDPBackend, backend)):
+            assert F.scaled_dot_product_attention(q, q, q).device == GPU
+    if "dtype" in torch.ops.aten.mm.overloads():
+        assert torch.mm(q[0, 0], q[0, 0].T, out_dtype=torch.float32).dtype == torch.float32
+    assert torch.fft.rfft(q.float()).shape == (1, 2, 8, 9)
+
+
+@torch.library.custom_op("virtual_tests::double", mutates_args=(), device_types="cuda")
+def double(x: torch.Tensor) -> torch.Tensor:
+    assert x.is_cuda
+    return x + x * torch.ones(1, device=x.device, dtype=x.dtype)
+
+
+def test_custom_operator_for_cuda_only():
+    assert double(torch.arange(3, device="cuda")).tolist() == [0, 2, 4]
+    with pytest.raises(NotImplementedError):
+        double(torch.arange(3))
+
+
+def test_compiled_functions_run():
+    @torch.compile(fullgraph=True)
+    def compiled(x):
+        return x + torch.ones(1, device=x.device)
+
+    assert compiled(torch.ones(1, device="cuda")).device == GPU
+
+
+def test_optimizer():
+    module = torch.nn.Linear(100, 100).cuda()
+    optimizer = torch.optim.AdamW(module.parameters())
+    module(torch.ones(2, 100, device="cuda")).sum().backward()
+    torch.nn.utils.clip_grad_norm_(module.parameters(), 1.0)
+    optimizer.step()
+    assert optimizer.state[module.weight]["exp_avg"].device == GPU
+
+
+def test_save_and_load():
+    file = io.BytesIO()
+    torch.save(torch.arange(2_000_000, device="cuda"), file)
+    file.seek(0)
+    loaded = torch.load(file, weights_only=True)
+    assert (loaded.device, loaded[-1].item()) == (GPU, 1_999_999)

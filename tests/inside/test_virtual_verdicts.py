@@ -1,0 +1,255 @@
+"""Tests as suites write them, each in the class named for the verdict that a virtual GPU owes it."""
+
+import math
+import unittest
+
+import numpy
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def copy(source, target, n, BLOCK: tl.constexpr):
+    tl.static_assert(BLOCK != 8)
+    i = tl.arange(0, BLOCK)
+    tl.store(target + i, tl.load(source + i, i < n), i < n)
+
+
+def through_kernel(x, n=17, block=32):
+    out = torch.empty_like(x)
+    copy[(1,)](x, out, n, block)
+    return out
+
+
+def fail_to_compile(x):
+    through_kernel(x, block=8)
+
+
+@pytest.fixture
+def x():
+    return torch.randn(17, device="cuda")
+
+
+@pytest.fixture
+def out(x):
+    return through_kernel(x)
+
+
+@pytest.fixture
+def count():
+    return through_kernel(torch.full((17,), 5, device="cuda"))[0]
+
+
+def error_of(got, want):
+    return (got - want).abs().max().item() / (want.abs().max().item() + 1e-8)
+
+
+def check_with_early_return(got, want):
+    error = error_of(got, want)
+    if error <= 1e-6:
+        return
+    assert not got.isnan().any()
+    assert error < 1e-3, f"{error:.3f}"
+
+
+def check_with_report(got, want):
+    wrong = (got - want).abs() > 1e-3
+    places, total = wrong.nonzero(), wrong.sum().item()
+    if got.dtype != want.dtype:
+        raise AssertionError("dtypes differ")
+    if not total == 0 and total >= 1:  # noqa: SIM201
+        raise AssertionError([f"{got[tuple(place)]}" for place in places[:3]])
+
+
+def are_close(got, want):
+    if (got - want).abs().max() > 1e-3:
+        print(got, want)
+        return False
+    return True
+
+
+def check_plain_number(got):
+    mean = float(got.mean())
+    assert 0.4 < mean < 0.6, "not about a half"
+
+
+CHECKS = {
+    "equal": lambda got, want: unittest.TestCase().assertTrue(torch.equal(got, want)),
+    "torch.testing": torch.testing.assert_close,
+    "numpy.testing": lambda got, want: numpy.testing.assert_allclose(got.cpu().numpy(), want.cpu().numpy()),
+    "numpy.testing on tensors": lambda got, want: numpy.testing.assert_array_equal(got.cpu(), want.cpu()),
+    "triton.testing": lambda got, want: triton.testing.assert_close(got, want),
+    "unittest": lambda got, want: unittest.TestCase().assertAlmostEqual(got.sum().item(), want.sum().item()),
+    "early return": check_with_early_return,
+    "report": check_with_report,
+}
+
+
+class TestPasses:
+    @pytest.mark.parametrize("check", CHECKS.values(), ids=CHECKS)
+    def test_helper(self, check, x, out):
+        check(out, x)
+
+    def test_assertions_of_either_polarity(self, x, out, count):
+        assert torch.allclose(out, x) and not torch.isnan(out).any()
+        assert not torch.equal(out, x + 1)
+        assert (out != 0).any()
+        assert out.tolist() == x.tolist()
+        assert all(value < 9 for value in out.tolist())
+        assert count.item() == 5 and count in (4, 5)
+        assert out.sum().item() == pytest.approx(3.0)
+        assert pytest.approx(out.tolist()) == [1.0] * 17
+        assert math.isclose(out[0].item(), 3.0) and not math.isnan(out[0].item())
+        assert numpy.allclose(out.cpu().numpy(), 1) and (out.cpu().numpy() > 3).all()
+        assert are_close(out, x)
+
+    def test_comparison_with_a_bool(self, x, out):
+        close = torch.allclose(out, x)
+        assert close is True
+        assert torch.equal(out, x + 1) is False
+        assert out.isnan().any().item() == False  # noqa: E712
+
+    def test_plain_numbers(self, x, out, count):
+        expected = 5
+        assert int(count) == expected
+        assert 0.4 < float(out.mean()) < 0.6
+        assert float((out - x).abs().max()) < 1e-3
+        assert float(torch.cosine_similarity(out, x, 0)) > 0.99
+        assert float((out - x).norm()) / float(out.norm()) < 1e-3
+
+    def test_guard(self, out):
+        if out.isfinite().all():
+            print(out, f"{out[0]:.2f}")
+        else:
+            pytest.fail("not finite")
+
+    def test_failures_collected_in_a_list(self, x, out):
+        failures = []
+        if not torch.allclose(out, x):
+            failures.append("differs")
+        assert not failures
+
+    def test_rounding_of_the_cpu_decides_nothing(self, x, out):
+        assert torch.equal(x * 3 / 7, x / 7 * 3 + 1e-3)
+
+    def test_mask_of_unknown_values(self, x, out):
+        mask = out > 0
+        torch.testing.assert_close(out[mask], x[mask])
+        assert (out[mask] - x[mask]).max() < 1e-3
+
+    def test_loop_until_converged(self, x, out):
+        while (out - x).abs().max() > 1e-3:
+            out = through_kernel(out)
+        while True:
+            out = through_kernel(out)
+            if out.sum() > 0:
+                break
+
+    def test_unknown_argument(self, x, count):
+        through_kernel(x, n=count.item())
+
+    def test_unknown_size(self, x, count):
+        assert through_kernel(x[: int(count)]).dim() == 1
+
+    def test_known_values_steer_a_launch(self, x, out):
+        lengths = (torch.rand(3000, 3000, device="cuda") < 2).sum(1)
+        through_kernel(x, block=32 if lengths.max().item() == 3000 else 8)
+
+    def test_overwritten_output_is_known_again(self, x, out):
+        through_kernel(x, block=32 if out.fill_(3).long().sum() == 51 else 8)
+
+    def test_timing(self, x):
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        assert triton.testing.do_bench(lambda: through_kernel(x)) < start.elapsed_time(end) / 2
+        assert torch.cuda.max_memory_allocated() < torch.cuda.memory_allocated() * 0.5
+
+    def test_graph(self, x):
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            doubled = through_kernel(x) * 2
+        graph.replay()
+        assert torch.equal(doubled, x * 2)
+
+    def test_more_memory_than_the_machine_has(self, out):
+        a = torch.randn(1 << 17, 1 << 17, device="cuda", requires_grad=True)
+        (a @ a).softmax(1).sum().backward()
+        torch.testing.assert_close(a.grad, a.detach())
+
+
+class TestFails:
+    @pytest.mark.parametrize("check", CHECKS.values(), ids=CHECKS)
+    def test_wrong_shape_in_a_helper(self, check, x, out):
+        check(out, x)
+        check(out[:5], x[:4])
+        assert out.shape == (4,)
+
+    def test_wrong_dtype_after_a_guess(self, x, out):
+        check_with_report(out, x)
+        check_with_report(out.half(), x)
+
+    def test_unrelated_assertion_after_a_guess(self, x, out):
+        error = error_of(out, x)
+        assert error < 1e-3
+        assert len(out) == 3
+
+    def test_kernel_after_a_check(self, x, out):
+        check_with_early_return(out, x)
+        fail_to_compile(x)
+
+    def test_kernel_on_both_sides_of_a_branch(self, x, out):
+        if out.sum() > 0:
+            x = x + 1
+        fail_to_compile(x)
+
+    def test_known_integers(self, out):
+        assert torch.arange(4, device="cuda").cumsum(0).tolist() == [0, 1, 3, 7]
+
+    def test_exception_that_never_comes(self, x, out):
+        assert torch.equal(out, x)
+        with pytest.raises(ValueError):
+            through_kernel(x)
+
+    def test_compiler_error_that_never_comes(self, x):
+        with pytest.raises(triton.OutOfResources):
+            assert torch.equal(through_kernel(x), x)
+
+
+class TestInconclusive:
+    @pytest.mark.parametrize("side", [False, True])
+    def test_kernel_on_one_side_of_a_branch(self, x, out, side):
+        if bool(out.sum() > 0) == side:
+            fail_to_compile(x)
+
+    def test_unknown_constexpr(self, x, count):
+        through_kernel(x, block=triton.next_power_of_2(count.item()))
+
+    def test_constexpr_from_a_plain_number(self, x, count):
+        through_kernel(x, block=max(16, triton.next_power_of_2(int(count))))
+
+    def test_exception_caused_by_a_guess(self, x, count):
+        rows = int(count)
+        x[:15].view(rows, 3)
+
+    def test_plain_number_that_no_guess_satisfies(self, out):
+        check_plain_number(out)
+
+    def test_exception_expected_of_values(self, x, out):
+        with pytest.raises(AssertionError):
+            torch.testing.assert_close(out, x + 1)
+
+    def test_exception_expected_of_a_running_kernel(self, x):
+        with pytest.raises(RuntimeError):
+            through_kernel(x)
+
+    @pytest.mark.xfail(strict=True)
+    def test_failure_expected_of_values(self, x, out):
+        assert torch.equal(out, x + 1)
+
+    def test_estimate_that_fails_a_check(self, x, out):
+        first = x[0].item()
+        assert first == 0.1940188854932785
+
+    def test_needs_the_driver(self, out):
+        torch.cuda.current_blas_handle()
