@@ -121,7 +121,7 @@ def chained_in_a_loop(q, k, v, bias, scale, o, steps, SIZE: tl.constexpr):
 
 
 def test_four_loads_in_four_stages(matrices):
-    """`operation destroyed but still has uses`: Triton 3.6 on AMD."""
+    """`operation destroyed but still has uses`: Triton 3.5 and 3.6 on AMD."""
     q, (k, v, bias, scale) = matrices(32, 32), matrices(4, 5, 32, 32)
     check(chained_in_a_loop, (q, k, v, bias, scale), ((q @ k + bias) * scale @ v).sum(0), 5, 32, num_stages=4)
 
@@ -149,7 +149,7 @@ def sum_of_products(a, b, c, steps, SIZE: tl.constexpr, DEPTH: tl.constexpr):
 
 
 def test_deep_pipeline(matrices):
-    """`out of resource: shared memory`: GPUs with under 112 KB, once Triton buffers every stage."""
+    """`out of resource: shared memory`: GPUs with under 112 KB, where Triton buffers the stages."""
     a, b = matrices(9, 64, 64), matrices(9, 64, 64)
     check(sum_of_products, (a, b), (a @ b).sum(0), 9, 64, 64, num_stages=8)
 
@@ -161,7 +161,7 @@ def gather_columns(table, picks, found):
 
 
 def test_gather_from_a_small_table(generator):
-    """`GatherLoweringHelper(op).isWarpLocal()`: from Triton 3.3, with several warps."""
+    """`GatherLoweringHelper(op).isWarpLocal()`: Triton 3.3 to 3.8, with several warps."""
     if not hasattr(tl, "gather"):
         gpu.unsupported("this Triton has no tl.gather")
     table, picks = torch.arange(8).view(2, 4), torch.randint(4, (2, 256), generator=generator)
@@ -192,12 +192,12 @@ def check_conversion(matrices, through, **options):
 
 
 def test_cast_to_e4m3(matrices):
-    """`fp8e4nv data type is not supported`, or `type fp8e4nv not supported`: below sm_89, and AMD in old Tritons."""
+    """`fp8e4nv data type is not supported`, or `type fp8e4nv not supported`: below sm_89, and on AMD to Triton 3.2."""
     check_conversion(matrices, tl.float8e4nv)
 
 
 def test_cast_to_bf16(matrices):
-    """`Feature '.bf16' requires .target sm_80 or higher`: below sm_80."""
+    """`Feature '.bf16' requires .target sm_80 or higher`: up to Triton 3.2 below sm_80."""
     check_conversion(matrices, tl.bfloat16)
 
 
