@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import tomllib
 from argparse import Namespace
 from importlib import metadata
@@ -13,6 +12,7 @@ from triton_matrix import planning, settings, shipped
 from triton_matrix.environments import choosing, releases
 from triton_matrix.environments.credentials import redact
 from triton_matrix.errors import Exit, UsageError
+from triton_matrix.running.suite import git
 from triton_matrix.text import read_text, read_toml
 
 _TEST_NAMES = ("test", "tests", "testing")
@@ -109,9 +109,5 @@ def _installed_from() -> str:
 
 
 def _default_branch(root: Path) -> str:
-    try:
-        command = ["git", "symbolic-ref", "--short", "refs/remotes/origin/HEAD"]
-        head = subprocess.run(command, cwd=root, capture_output=True, text=True, check=True).stdout
-    except (OSError, subprocess.CalledProcessError):
-        return "main"
+    head = git(root, "symbolic-ref", "--short", "refs/remotes/origin/HEAD") or "main"
     return head.strip().removeprefix("origin/")

@@ -18,16 +18,27 @@ pytestmark = pytest.mark.skipif(
     reason="needs Debian's slurm-wlm and munge",
 )
 
-# Runs after the two good tests, and ends only once the file is there.
-WAITING_TEST = """
+# The files lie outside the project, since a change to it would rightly keep a run from resuming.
+SUITE = (
+    kernel_project.TESTS
+    + """\
+    with open("../executed", "a") as log:
+        print(n, file=log)
+
+
+def test_lets_the_first_result_through():
+    import time
+    time.sleep(0.5)
+
 
 def test_waits():
-    import pathlib, time
-    pathlib.Path("waiting").touch()
-    while not pathlib.Path("released").exists():
+    import os, time
+    open("../waiting", "w").close()
+    while not os.path.exists("../released"):
         time.sleep(0.05)
-    test_double(16)
+    test_double(64)
 """
+)
 
 
 @pytest.fixture(scope="module")
@@ -97,11 +108,11 @@ def test_a_job_that_slurm_refuses_is_not_run(submit, project):
 
 
 def test_ctrl_c_cancels_and_a_preempted_job_resumes(submit, project, command):
-    (project / "tests" / "test_kernels.py").write_text(kernel_project.TESTS + WAITING_TEST)
-    waiting = project / "waiting"
+    (project / "tests" / "test_kernels.py").write_text(SUITE)
+    waiting, store = project.parent / "waiting", project.parent / "cache" / "store"
 
     process = submit("--gpu", "h100")
-    wait_until(waiting.exists)
+    wait_until(lambda: waiting.exists() and len(list(store.glob("*/*"))) > 2)
     process.send_signal(signal.SIGINT)
     assert "cancelled" in process.communicate(timeout=60)[0]
     assert process.returncode == 130
@@ -109,9 +120,11 @@ def test_ctrl_c_cancels_and_a_preempted_job_resumes(submit, project, command):
 
     waiting.unlink()
     process = submit("--gpu", "h100")
-    wait_until(waiting.exists)
-    subprocess.run(["sbatch", "--partition=urgent", "--output=/dev/null", "--wrap=touch released"], check=True)
+    wait_until(lambda: waiting.exists() and any(row["status"] == "pass" for row in rows(command)))
+    (project.parent / "executed").unlink()
+    subprocess.run(["sbatch", "--partition=urgent", "--output=/dev/null", "--wrap=touch ../released"], check=True)
     output = process.communicate(timeout=180)[0]
     assert "PREEMPTED, and resumes" in output
     assert process.returncode == 0, output
-    assert [row["status"] for row in rows(command)] == ["pass"] * 3
+    assert [row["status"] for row in rows(command)] == ["pass"] * 4
+    assert "16" not in (project.parent / "executed").read_text()
