@@ -96,7 +96,6 @@ def _interpret(kernel: PendingKernel, grid: Sequence[Any], stream: Any, argument
     now = trace.current
     tensors = list(_tensors(arguments))
     named = sources.named_arguments(kernel.src, arguments)
-    options = {name: getattr(kernel.options, name) for name in ("num_warps", "num_stages", "debug")}
     if now.trying is not None:
         grid = (0, 0, 0)  # only the front end, whose `static_assert` may rule the config out
     else:
@@ -106,7 +105,7 @@ def _interpret(kernel: PendingKernel, grid: Sequence[Any], stream: Any, argument
             raise errors.exception_for(refusal)
         grid = tuple(map(operator.index, grid))
     with virtual.real_values([tensor for _, tensor in tensors]):
-        interpreter.launch(kernel.src.fn, grid, (), {**options, **named})
+        interpreter.execute(kernel.src, kernel.target, kernel.options, grid, named)
 
 
 def _launch_for_real(kernel: PendingKernel, grid: Sequence[Any], stream: Any, arguments: Sequence[Any]) -> None:

@@ -5,20 +5,19 @@ The front end of the Triton under test turns the kernel into Triton IR, and nump
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from . import frontend, lowering
+from . import lowering
 from .errors import CannotInterpret, DeviceAssertion, DeviceFault, OutOfBounds
 from .kernel import Kernel
 
-__all__ = ["CannotInterpret", "DeviceAssertion", "DeviceFault", "OutOfBounds", "execute", "launch"]
+__all__ = ["CannotInterpret", "DeviceAssertion", "DeviceFault", "OutOfBounds", "execute"]
 
 
-def execute(source: Any, target: Any, options: Any, grid: tuple[int, ...], arguments: Mapping[str, Any]) -> None:
+def execute(source: Any, target: Any, options: Any, grid: Sequence[int], arguments: Mapping[str, Any]) -> None:
     """Does what a launch of `triton.compile(source, target, options)` does, given its arguments by name.
 
     It raises `CannotInterpret`, a `DeviceFault`, or an error in the kernel's source as Triton raises it.
@@ -30,32 +29,11 @@ def execute(source: Any, target: Any, options: Any, grid: tuple[int, ...], argum
         with np.errstate(all="ignore"):
             if text:
                 kernels[key] = Kernel(text)
-            kernels[key].run(grid, lowering.ir_arguments(source, arguments))
+            kernels[key].run(tuple(grid), lowering.ir_arguments(source, arguments))
     except (CannotInterpret, DeviceFault):
         raise
     except Exception as error:
         raise CannotInterpret(f"{source.name} could not be interpreted: {error!r}") from error
-
-
-def launch(fn: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """Does what `fn[grid](*args, **kwargs)` does on a GPU, or raises `CannotInterpret` or a `DeviceFault`.
-
-    An error of the call or of the kernel's source is raised as Triton raises it.
-    """
-    call = frontend.bind(fn, args, kwargs)
-    kernels = vars(fn).setdefault("_interpreter_kernels", {})
-    key = fn.src, _identity((call.signature, call.constants, call.options))
-    text = "" if key in kernels else frontend.generic_ir(fn, call)
-    sizes = [operator.index(size) for size in (grid(call.bound) if callable(grid) else grid)]
-    try:
-        with np.errstate(all="ignore"):
-            if text:
-                kernels[key] = Kernel(text)
-            kernels[key].run((*sizes, 1, 1)[:3], call.arguments)
-    except (CannotInterpret, DeviceFault):
-        raise
-    except Exception as error:
-        raise CannotInterpret(f"{fn.__name__} could not be interpreted: {error!r}") from error
 
 
 def _identity(value: Any) -> Any:
