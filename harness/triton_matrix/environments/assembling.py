@@ -3,7 +3,6 @@
 import platform
 import re
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from triton_matrix.cells import EnvironmentSpec
-from triton_matrix.environments import installer, project
+from triton_matrix.environments import installer, processes, project
 from triton_matrix.environments.installer import InstallerError
 from triton_matrix.environments.releases import PAIR
 from triton_matrix.environments.resolving import Request, Resolver
@@ -25,8 +24,7 @@ from triton_matrix.errors import NotRunError
 @contextmanager
 def new_venv(spec: EnvironmentSpec, venv: Path | None, cache: Path) -> Iterator[Resolver]:
     """An empty environment at `venv`, or a temporary one, and the resolver that fills it."""
-    with tempfile.TemporaryDirectory(prefix="triton-matrix-") as directory:
-        scratch = Path(directory)
+    with processes.private_directory() as scratch:
         venv = venv or scratch / "venv"
         base = _base_python(spec)
         if re.fullmatch(r"\d+\.[\d.]*\d", base):
@@ -101,6 +99,8 @@ def _install_project(spec: EnvironmentSpec, resolver: Resolver, without_it: Requ
             resolver.resolve(spec, replace(without_it, requirements=wanted))
             resolver.install()
             resolver.uv(*install, "--no-build-isolation", variables=mirror)
+        elif project.has_byte_order_mark(spec.project):
+            raise NotRunError("build back ends need pyproject.toml in UTF-8 without a byte-order mark") from None
         elif not ("Multiple top-level" in error.output and project.only_lists_dependencies(spec.project)):
             raise NotRunError(f"cannot install the project: {error}") from None
 

@@ -24,9 +24,7 @@ _DEFAULTS = {
     "GIT_TERMINAL_PROMPT": "0",
     "SSH_ASKPASS_REQUIRE": "force",
 }
-_NOISE = re.compile(
-    r"^(error sending|client error|tcp connect error|The resolution failed)|included because"
-)
+_NOISE = re.compile(r"^(error sending|client error|tcp connect error|The resolution failed)|included because")
 _LONGEST_REASON = 600
 
 

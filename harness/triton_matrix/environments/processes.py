@@ -1,7 +1,9 @@
 """Runs commands that cannot outlive this process, however it ends."""
 
 import subprocess
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 # The watcher leads a process group that the command joins. It kills the group when its input closes, which the
@@ -29,6 +31,15 @@ def run(
             )
         finally:
             _watchers.discard(watcher)
+
+
+@contextmanager
+def private_directory() -> Iterator[Path]:
+    """A temporary directory that is removed even if this process is killed, since it may hold credentials."""
+    directory = tempfile.mkdtemp(prefix="triton-matrix-")
+    remover = ("/bin/sh", "-c", 'read _; rm -rf -- "$0"', directory)
+    with subprocess.Popen(remover, stdin=subprocess.PIPE, process_group=0):
+        yield Path(directory)
 
 
 def stop_all() -> None:

@@ -50,6 +50,11 @@ def only_lists_dependencies(project: Project) -> bool:
     return "build-system" not in pyproject(project) and not (project.root / "setup.py").is_file()
 
 
+def has_byte_order_mark(project: Project) -> bool:
+    path = project.root / "pyproject.toml"
+    return path.is_file() and json.detect_encoding(path.read_bytes()) != "utf-8"
+
+
 def inputs(project: Project) -> object:
     """Everything about the project that an environment depends on. None lets projects share one."""
     tables = pyproject(project)

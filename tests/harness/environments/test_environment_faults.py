@@ -57,15 +57,18 @@ def test_runs_and_threads_that_want_one_environment_build_it_once(spec, cache, i
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
-def test_no_installer_outlives_the_host(loopback, indexes, monkeypatch, how):
+def test_no_installer_and_no_temporary_file_outlives_the_host(loopback, indexes, tmp_path, monkeypatch, how):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setenv("TRITON_MATRIX_INDEX_TRITON_NIGHTLY", indexes.url("stall"))
     indexes.stalled.clear()
     with start_host("3.0-nightly") as host:
         assert indexes.stalled.wait(30)
         children = psutil.Process(host.pid).children(recursive=True)
         assert "uv" in [child.name() for child in children]
+        assert list(tmp_path.glob("triton-matrix-*/pyproject.toml"))
         host.send_signal(how)
     assert not still_running(children)
+    assert not list(tmp_path.glob("triton-matrix-*"))
 
 
 def test_stop_all_frees_a_thread_that_waits_for_uv(build, indexes, monkeypatch):

@@ -80,6 +80,11 @@ def test_a_broken_build_is_not_run_with_its_exception(install):
         install({"setup.py": "raise RuntimeError('CUDA_HOME is not set')"})
 
 
+def test_a_byte_order_mark_that_the_back_end_rejects_is_named(install):
+    with pytest.raises(NotRunError, match="without a byte-order mark"):
+        install({"pyproject.toml": "\ufeff" + PYPROJECT, "kernels.py": ""})
+
+
 def test_projects_with_nothing_to_install_share_an_environment(install, root):
     root.mkdir()
     bare = install({})
