@@ -154,3 +154,13 @@ def test_descriptors_from_the_host_and_the_kernel():
     assert_same(copy, source)
     assert_same(total, padded[:8] + padded[8:])
     assert_same(gathered, padded.flip(0))
+
+
+def test_an_offset_from_one_tensor_to_another_is_no_fault():
+    @triton.jit
+    def kernel(base, distance):
+        tl.store(base + distance + tl.arange(0, 2), tl.load(base))
+
+    base, other = torch.zeros(2), torch.zeros(2)
+    with pytest.raises(CannotInterpret, match="another tensor begins"):
+        launch(kernel, 1, base, (other.data_ptr() - base.data_ptr()) // 4)

@@ -246,3 +246,16 @@ def test_printing(capsys):
 
     launch(kernel, 2)
     assert capsys.readouterr().out.split() == ["pid", "(1,", "0,", "0)", "x:", "[1", "2]"]
+
+
+@needs("atomic_poll")
+def test_polling():
+    @triton.jit
+    def kernel(flags):
+        flag = flags + tl.program_id(0)
+        tl.atomic_poll(flag + 1, 1)
+        tl.atomic_store(flag, tl.atomic_load(flag + 1))
+
+    flags = torch.tensor([0, 0, 0, 1])
+    launch(kernel, 3, flags)
+    assert flags.tolist() == [1, 1, 1, 1]

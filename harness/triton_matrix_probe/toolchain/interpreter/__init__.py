@@ -24,12 +24,13 @@ def execute(source: Any, target: Any, options: Any, grid: Sequence[int], argumen
     """
     kernels = vars(source.fn).setdefault("_interpreted_kernels", {})
     key = source.fn.src, _identity((source.signature, source.constants)), repr(options)
-    text = "" if key in kernels else lowering.generic_ir(source, target, options)
     try:
         with np.errstate(all="ignore"):
-            if text:
-                kernels[key] = Kernel(text)
+            if key not in kernels:
+                kernels[key] = Kernel(lowering.generic_ir(source, target, options))
             kernels[key].run(tuple(grid), lowering.ir_arguments(source, arguments))
+    except lowering.Rejected as rejection:
+        raise rejection.error from rejection.error.__cause__
     except (CannotInterpret, DeviceFault):
         raise
     except Exception as error:

@@ -69,8 +69,13 @@ def _in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *values: function(*(value.astype(np.float64) for value in values)).astype(values[0].dtype)
 
 
-def _from_torch(function: Callable[..., Any]) -> Callable[..., Any]:
-    return _in_float64(lambda value: function(torch.from_numpy(value)).numpy())
+def _as_torch(function: Callable[..., Any]) -> Callable[..., Any]:
+    # Copies, since torch takes neither read-only arrays nor negative strides.
+    return lambda *values: function(*(torch.from_numpy(value.copy()) for value in values)).numpy()
+
+
+def _torch_in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
+    return _in_float64(_as_torch(function))
 
 
 def _from_python(function: Callable[..., Any], dtype: Any) -> Callable[..., Any]:
@@ -148,14 +153,16 @@ _SIGNED_OR_UNSIGNED: dict[str, Callable[..., Any]] = {
     "rhadd": lambda left, right: (left.astype(np.int64) + right + 1) >> 1,
     "sad": lambda left, right, addend: np.abs(left.astype(np.int64) - right) + addend,
 }
-_NAMED_AS_IN_NUMPY = """abs cbrt ceil copysign cos cosh exp exp2 expm1 fabs floor fmod hypot isfinite isinf isnan
-    ldexp log log10 log1p log2 nextafter rint signbit sin sinh sqrt tan tanh trunc"""
+_FROM_NUMPY = "abs cbrt ceil copysign fabs floor fmod isfinite isinf isnan ldexp nextafter rint signbit sqrt trunc"
+# On a GPU, torch calls libdevice too, and a test may expect the same bits from both. So these are torch's here.
+_FROM_TORCH = """acos acosh asin asinh atan atan2 atanh cos cosh erf erfc erfinv exp exp2 expm1 hypot lgamma log log10
+    log1p log2 rsqrt sin sinh tan tanh"""
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in _NAMED_AS_IN_NUMPY.split()},
-    **{f"a{name}": getattr(np, f"arc{name}") for name in ("cos", "cosh", "sin", "sinh", "tan", "tan2", "tanh")},
-    **{name: _from_torch(getattr(torch.special, name)) for name in ("erf", "erfc", "erfcx", "erfinv", "i0", "i1")},
-    **{name: _from_torch(getattr(torch.special, f"bessel_{name}")) for name in ("j0", "j1", "y0", "y1")},
+    **{name: getattr(np, name) for name in _FROM_NUMPY.split()},
+    **{name: _as_torch(getattr(torch, name)) for name in _FROM_TORCH.split()},
+    **{name: _torch_in_float64(getattr(torch.special, name)) for name in ("erfcx", "i0", "i1")},
+    **{name: _torch_in_float64(getattr(torch.special, f"bessel_{name}")) for name in ("j0", "j1", "y0", "y1")},
     **_SIGNED_OR_UNSIGNED,
     **{f"u{name}": _on_unsigned(function) for name, function in _SIGNED_OR_UNSIGNED.items()},
     **dict.fromkeys(("pow", "powi", "pown"), _in_float64(np.power)),
@@ -171,11 +178,11 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "byte_perm": _permute_bytes,
     "clz": lambda value: np.where(value == 0, 8 * value.itemsize, _bits(value)[..., ::-1].argmax(-1)),
     "cospi": _in_float64(lambda turns: _sine_of_half_turns(0.5 - np.fmod(np.abs(turns), 2))),
-    "cyl_bessel_i0": _from_torch(torch.special.i0),
-    "cyl_bessel_i1": _from_torch(torch.special.i1),
+    "cyl_bessel_i0": _torch_in_float64(torch.special.i0),
+    "cyl_bessel_i1": _torch_in_float64(torch.special.i1),
     "double2hiint": lambda value: value.view(np.int64) >> 32,
     "double2loint": unsigned,
-    "erfcinv": _from_torch(lambda value: -torch.special.ndtri(value / 2) / math.sqrt(2)),
+    "erfcinv": _torch_in_float64(lambda value: -torch.special.ndtri(value / 2) / math.sqrt(2)),
     "exp10": _in_float64(lambda value: 10.0**value),
     "fdim": lambda left, right: np.where(left <= right, 0, left - right),
     "fdivide": np.divide,
@@ -184,17 +191,15 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "fma": _in_float64(lambda left, right, addend: left * right + addend),
     "hiloint2double": lambda high, low: _join_words(high, low).view(np.float64),
     "ilogb": lambda value: saturate(np.where(np.isnan(value), -np.inf, _exponent(value)), "i4"),
-    "lgamma": _from_torch(torch.lgamma),
     "llrint": lambda value: saturate(np.rint(value), "i8"),
     "llround": lambda value: saturate(_round_half_away(value), "i8"),
     "logb": _exponent,
     "nearbyint": np.rint,
-    "normcdf": _from_torch(lambda value: torch.erfc(-value / math.sqrt(2)) / 2),
-    "normcdfinv": _from_torch(torch.special.ndtri),
+    "normcdf": _torch_in_float64(lambda value: torch.erfc(-value / math.sqrt(2)) / 2),
+    "normcdfinv": _torch_in_float64(torch.special.ndtri),
     "rcbrt": _in_float64(lambda value: 1 / np.cbrt(value)),
     "remainder": _remainder,
     "round": _round_half_away,
-    "rsqrt": _ARITHMETIC["rsqrt"],
     "saturate": lambda value: np.fmin(np.fmax(value, 0), 1),
     "scalbn": np.ldexp,
     "sinpi": _in_float64(_sine_of_half_turns),

@@ -13,7 +13,8 @@ from unittest import mock
 
 import triton.language as tl
 from triton._C.libtriton import ir, passes
-from triton.compiler import CompilationError, make_backend
+from triton.compiler import make_backend
+from triton.compiler.compiler import filter_traceback
 
 from triton_matrix_probe.toolchain import pipeline
 
@@ -27,6 +28,13 @@ _PERMISSIONS = {
 }
 # They tidy the IR and leave its loops, pointers and arithmetic as written.
 _PASSES = ("inliner", "canonicalizer", "cse", "licm", "symbol_dce")
+
+
+class Rejected(Exception):
+    """Carries an error of the front end. Unlike the interpreter's own errors, that is the kernel's failure."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
 
 
 def ir_arguments(source: Any, arguments: Mapping[str, Any]) -> list[tuple[str, Any]]:
@@ -53,20 +61,19 @@ def _leaves(path: tuple[int, ...], kind: Any, value: Any) -> Iterator[tuple[tupl
 
 
 def generic_ir(source: Any, target: Any, options: Any) -> str:
-    """The kernel's IR. What the front end raises is the kernel's own failure, on any GPU."""
+    """The kernel's IR, in MLIR's generic form."""
     if getattr(source.fn, "is_gluon", bool)():
         raise CannotInterpret("Gluon kernels are written for one GPU's layouts and instructions")
     changes: dict[str, Any] = dict(_PERMISSIONS)
     if not options.debug:
         changes["sanitize_overflow"] = False  # These checks are built even when nothing asserts them.
     options = dataclasses.replace(options, **{name: changes[name] for name in changes.keys() & vars(options).keys()})
-    _ = source.fn.cache_key  # Finding a kernel's dependencies is where Triton refuses some of them.
     try:
         return _generate(source, target, options)
-    except CompilationError:
+    except Rejected:
         # In early Tritons one option decides whether dots take OCP's fp8 or FNUZ.
         if hasattr(options, "allow_fp8e4nv"):
-            with contextlib.suppress(CompilationError):
+            with contextlib.suppress(Rejected):
                 return _generate(source, target, dataclasses.replace(options, allow_fp8e4nv=not options.allow_fp8e4nv))
         raise
 
@@ -82,7 +89,7 @@ def _generate(source: Any, target: Any, options: Any) -> str:
     known = {"target": target, "options": options, "context": context, "codegen_fns": codegen}
     known["module_map"] = getattr(backend, "get_module_map", dict)()
     if str(builder.get_fp8e4nv_ty()) != str(builder.get_fp8e4b8_ty()):
-        return _print(pipeline.call(source.make_ir, **known), builder)
+        return _print(_front_end(source, known), builder)
     # Early Tritons give OCP's e4m3 the IR type of FNUZ's, so only the front end knows which is meant.
     used, to_ir = set(), tl.dtype.to_ir
 
@@ -91,10 +98,19 @@ def _generate(source: Any, target: Any, options: Any) -> str:
         return to_ir(dtype, builder)
 
     with mock.patch.object(tl.dtype, "to_ir", noting_to_ir):
-        text = _print(pipeline.call(source.make_ir, **known), builder)
+        text = _print(_front_end(source, known), builder)
     if used >= {"fp8e4nv", "fp8e4b8"}:
         raise CannotInterpret("this Triton's IR cannot tell fp8e4nv from fp8e4b8, and the kernel uses both")
     return text.replace("f8E4M3FNUZ", "f8E4M3FN") if "fp8e4nv" in used else text
+
+
+def _front_end(source: Any, known: dict[str, Any]) -> Any:
+    try:
+        _ = source.fn.cache_key  # Finding a kernel's dependencies is where Triton refuses some of them.
+        return pipeline.call(source.make_ir, **known)
+    except Exception as error:
+        filter_traceback(error)
+        raise Rejected(error) from None
 
 
 def _print(module: Any, builder: Any) -> str:

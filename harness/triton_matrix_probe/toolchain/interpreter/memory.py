@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import gc
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
@@ -92,12 +93,13 @@ class Memory:
         shape, dtype = addresses.shape, operands[0].dtype
         addresses, *chosen = _enabled(mask, addresses, *operands)
         found = np.empty(len(addresses), dtype)
-        for turn in _turns(addresses):
-            for storage, lanes, indices in self._locate(addresses[turn], dtype):
-                elements, acting = storage.writable(dtype), turn[lanes]
-                old = found[acting] = elements[indices]
-                new = elements[indices] = change(old, *(operand[acting] for operand in chosen))
-                self.changes += not np.array_equal(unsigned(old), unsigned(new))
+        for storage, lanes, indices in self._locate(addresses, dtype):
+            elements, lanes = storage.writable(dtype), np.arange(len(addresses))[lanes]
+            for turn in _turns(indices):
+                acting, places = lanes[turn], indices[turn]
+                old = found[acting] = elements[places]
+                elements[places] = change(old, *(operand[acting] for operand in chosen))
+            self.changes += not np.array_equal(unsigned(found[lanes]), unsigned(elements[indices]))
         values = np.zeros(shape, dtype)
         values[np.broadcast_to(True if mask is None else mask, shape)] = found
         return values
@@ -155,7 +157,9 @@ class Memory:
                 parts.append((storage, lanes, offsets[lanes] // size))
         if stray.any():
             if self.real_addresses and not self._searched:
-                self._admit_live_tensors()
+                self._searched = True
+                for tensor in _live_tensors():  # A table of pointers leads to tensors that are not arguments.
+                    self.admit(tensor, "a tensor")
                 return self._scattered(addresses, dtype, access)
             for address in (addresses[stray].min(), addresses[stray].max()):
                 self._judge_stray(int(address), access)
@@ -171,6 +175,10 @@ class Memory:
             # On a GPU this may well be a freed tensor that the caching allocator still holds.
             raise CannotInterpret(f"a {access} through a computed address is outside every live tensor")
         if access == "store" or not near:
+            real = storage.owner.data_ptr() + address - storage.start
+            if any(tensor.numel() and tensor.data_ptr() == real for tensor in _live_tensors()):
+                # The host may have subtracted one `data_ptr()` from another, which works on a GPU.
+                raise CannotInterpret(f"another tensor begins exactly where there is {where}")
             raise OutOfBounds(f"illegal memory access: {where}")
         self.stray_load = self.stray_load or where
 
@@ -178,15 +186,13 @@ class Memory:
         place = bisect.bisect(self._starts, address)
         return min(self._storages[max(place - 1, 0) : place + 1], key=lambda storage: _distance(storage, address))
 
-    def _admit_live_tensors(self) -> None:
-        """A table of pointers leads to tensors that are not arguments."""
-        self._searched = True
-        for candidate in gc.get_objects():
-            if issubclass(type(candidate), torch.Tensor):
-                try:
-                    self.admit(candidate, "a tensor")
-                except (CannotInterpret, RuntimeError):  # Meta, sparse and wrapper tensors have no memory to offer.
-                    continue
+
+def _live_tensors() -> Iterator[Any]:
+    for candidate in gc.get_objects():
+        if issubclass(type(candidate), torch.Tensor):
+            with contextlib.suppress(RuntimeError):  # Sparse and wrapper tensors have no memory to offer.
+                if candidate.untyped_storage().device.type == "cpu" and candidate.untyped_storage().data_ptr():
+                    yield candidate
 
 
 def _distance(storage: Storage, address: int) -> int:
