@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from triton_matrix import gpus
 from triton_matrix.answers import cause_text, installing
 from triton_matrix.answers.advice import Advice, GpuAdvice, Option, Standing, blame
 from triton_matrix.answers.causes import Cause, Failure
@@ -16,8 +17,6 @@ from triton_matrix.environments.releases import Releases
 from triton_matrix_probe.records import Cell
 
 _MOST_ENTRIES = 30
-_FAMILIES = {"sm_70": "Volta", "sm_75": "Turing", "sm_80": "Ampere", "sm_86": "Ampere", "sm_89": "Ada"}
-_FAMILIES |= {"sm_90": "Hopper", "sm_100": "Blackwell", "sm_120": "Blackwell"}
 _BLAME = {
     "triton": "",
     "torch": " The same Triton passes with another torch, so torch is at fault.",
@@ -167,12 +166,11 @@ def _caveats(advice: Advice, findings: Findings) -> Iterator[Line]:
     matrix = findings.matrix
     options = [option for each in advice.gpus for option in each.options]
     tried = {option.square.toolchain for option in options if option.square.verdicts}
-    pairs = [f"{each.triton} with torch {each.torch}" for each in matrix.toolchains if each in tried]
-    yield [
-        f"Tested: Triton {listed(list(dict.fromkeys(pairs)))}. Nothing is known of any other."
-        if pairs
-        else "Nothing was tested."
-    ]
+    by_torch = defaultdict(list)
+    for toolchain in (toolchain for toolchain in matrix.toolchains if toolchain in tried):
+        by_torch[toolchain.torch].append(toolchain.triton_name(matrix.toolchains))
+    pairs = "; ".join(f"{listed(tritons)} with torch {torch}" for torch, tritons in by_torch.items())
+    yield [f"Tested: Triton {pairs}. Nothing is known of any other." if pairs else "Nothing was tested."]
     if any(option.square.if_passing == "compiles" for option in options):
         yield ['"compiles" means that every kernel compiles and fits that GPU, not that its values are right.']
     if unchecked := [option for option in options if option.unchecked and option.standing < Standing.FAILS]:
@@ -229,15 +227,19 @@ def _sentence(gpu: GpuAdvice, failing: Sequence[Option], failures: Sequence[Fail
     sentence = f"avoid Triton {listed(names)} (seen {seen}).{_BLAME[culprit]}"
     if gpu.best and gpu.best.standing < Standing.FAILS:
         return f"{sentence} Use {pair_name(gpu.best.about)} ({_qualified(gpu.best)})."
-    return f"{sentence} No version is clean there."
+    return sentence
 
 
 def _facts(cause: Cause) -> Iterator[Line]:
     if cause.conditions:
         yield [cause_text.separating(cause)]
     if names := list(dict.fromkeys(fault.name for fault in cause.kernels)):
-        yield ["in ", *joined([Code(name) for name in names[:8]]), *[f" and {len(names) - 8} more"] * (len(names) > 8)]
-    yield [f"{cause.kind} in ", *cause_text.some(cause.tests)]
+        yield [
+            "in the kernel" + "s" * (len(names) > 1) + " ",
+            *joined([Code(name) for name in names[:8]]),
+            *[f" and {len(names) - 8} more"] * (len(names) > 8),
+        ]
+    yield [f"fails ({cause.kind}) in ", *cause_text.some(cause.tests)]
 
 
 def _brief(cause: Cause) -> Line:
@@ -248,5 +250,5 @@ def _gpu_names(cells: Iterable[Cell]) -> str:
     """Such as "Hopper (h100, h800) and Ada (rtx4090)"."""
     by_family: defaultdict[str, dict[str, None]] = defaultdict(dict)
     for cell in cells:
-        by_family[_FAMILIES.get(cell.arch, "")][cell.gpu] = None
+        by_family[gpus.family(cell.arch)][cell.gpu] = None
     return listed([f"{family} ({', '.join(ids)})" if family else ", ".join(ids) for family, ids in by_family.items()])

@@ -45,7 +45,8 @@ def blocks(audit: Audit, causes: Causes) -> Iterator[Block]:
             yield Heading([title])
         for cause, changes in grouped[:_MOST_CAUSES]:
             yield Heading(cause_text.title(cause), 2)
-            yield Bullets(list(_details(cause, changes)))
+            facts = [] if section == "still_failing" else [*cause_text.kernels(cause), *cause_text.upstream(cause)]
+            yield Bullets([*_tests_by_gpu(changes), *facts])
         if len(grouped) > _MOST_CAUSES:
             yield Paragraph([f"And {counted(len(grouped) - _MOST_CAUSES, 'smaller cause')}."])
     if audit.setbacks:
@@ -140,7 +141,7 @@ def _by_cause(changes: Sequence[Change], causes: Causes) -> list[tuple[Cause, li
     return sorted(grouped, key=lambda pair: -len(pair[1]))
 
 
-def _details(cause: Cause, changes: Sequence[Change]) -> Iterator[Line]:
+def _tests_by_gpu(changes: Sequence[Change]) -> Iterator[Line]:
     tests = defaultdict(list)
     for change in changes:
         tests[change.failure.cell].append(change.test)
@@ -149,8 +150,6 @@ def _details(cause: Cause, changes: Sequence[Change]) -> Iterator[Line]:
         cells[tuple(names)].append(cell)
     for shared, where in cells.items():
         yield [f"on {_places(where)}: ", *cause_text.some(shared)]
-    yield from cause_text.kernels(cause)
-    yield from cause_text.upstream(cause)
 
 
 def _setbacks(found: Sequence[Setback]) -> Iterator[Line]:

@@ -8,6 +8,7 @@ from triton_matrix.answers.causes import Cause, KernelFault
 from triton_matrix.answers.configs import config_text
 from triton_matrix.answers.document import Code, Line, Link, joined
 from triton_matrix.answers.merging import Matrix, MergedCell
+from triton_matrix.answers.separation import Condition
 from triton_matrix.answers.wording import clipped, counted, listed
 
 _MOST_KERNELS = 8
@@ -22,7 +23,6 @@ def details(cause: Cause, matrix: Matrix, *, whole: bool = False) -> list[Line]:
     """`whole` lists every config and test."""
     return [
         [f"{counted(len(cause.tests), 'test')} with Triton {places(cause.cells, matrix)}"],
-        *([[separating(cause)]] if cause.conditions else []),
         *kernels(cause, whole=whole),
         *([[Code(test)] for test in cause.tests] if whole else [some(cause.tests)]),
         *upstream(cause),
@@ -47,19 +47,22 @@ def place(cell: MergedCell) -> str:
 
 
 def separating(cause: Cause) -> str:
-    """Such as "only with num_warps >= 8 (fails at 8 and 16; passes at 2 and 4)"."""
+    """Such as "only with num_warps >= 8 (fails at num_warps 8 and 16; not at 2 and 4)"."""
     first = cause.conditions[0]
     passing = [config for fault in cause.kernels for config in fault.passing if not first.holds(config)]
     fails, passes = (
         listed(list(map(str, values)), most=6) for values in (first.values, separation.values_of(first.key, passing))
     )
-    return f"{separation.describe(cause.conditions)} ({first.key} {fails} failed; {passes} passed)"
+    return f"{separation.describe(cause.conditions)} (fails at {first.key} {fails}; not at {passes})"
 
 
 def kernels(cause: Cause, *, whole: bool = False) -> Iterator[Line]:
+    """What separates the failing configs, and then each kernel."""
+    if cause.conditions:
+        yield [separating(cause)]
     shown = cause.kernels if whole else cause.kernels[:_MOST_KERNELS]
     for fault in shown:
-        yield [Code(fault.name), f" ({fault.file}:{fault.line}): {_configs(fault)}"]
+        yield [Code(fault.name), f" ({fault.file}:{fault.line}): {_configs(fault, cause.conditions)}"]
         if whole:
             yield from (["  ", Code(config_text(config))] for config in fault.failing if config)
     if len(shown) < len(cause.kernels):
@@ -87,9 +90,14 @@ def upstream(cause: Cause) -> Iterator[Line]:
             yield ["reported in ", *joined([Link(link) for link in known.links[:2]])]
 
 
-def _configs(fault: KernelFault) -> str:
-    if not fault.passing:
-        only = len(fault.failing) == 1
-        return clipped(config_text(fault.failing[0]), 100) or "fails" if only else f"all {len(fault.failing)} configs"
-    share = f"{len(fault.failing):,} of {len(fault.failing) + len(fault.passing):,} configs"
-    return ", ".join([share, *map(str, fault.conditions)])
+def _configs(fault: KernelFault, said: Sequence[Condition]) -> str:
+    """Which of its configs fail, leaving out what was `said` of the whole cause."""
+    if fault.types:
+        return f"only with the argument types {listed(fault.types, most=3)}"
+    if fault.passing:
+        share = f"{len(fault.failing):,} of {len(fault.failing) + len(fault.passing):,} configs"
+        again = list(map(str, fault.conditions)) == list(map(str, said))
+        return ", ".join([share, *([] if again else map(str, fault.conditions))])
+    if len(fault.failing) > 1:
+        return f"all {len(fault.failing):,} configs"
+    return clipped(config_text(fault.failing[0]), 100) or "fails"

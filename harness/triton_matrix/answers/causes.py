@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from typing import TypeVar
 
 from triton_matrix import suggest
 from triton_matrix.answers import separation, signatures
@@ -15,6 +16,8 @@ from triton_matrix.answers.messages import headline, shape
 from triton_matrix.answers.separation import Condition
 from triton_matrix.answers.signatures import Signature
 from triton_matrix_probe.records import Kernel, Result
+
+_Value = TypeVar("_Value", str, int)
 
 COMPILER_KINDS = ("crash", "compile", "resources", "timeout")
 # The text of these is the suite's or the driver's, and the same for any fault.
@@ -48,10 +51,11 @@ class KernelFault:
     line: int
     failing: Sequence[Config]
     passing: Sequence[Config]
+    types: Sequence[str]  # of pointers that only the failing ones take, in which case the configs show nothing
 
     @cached_property
     def conditions(self) -> tuple[Condition, ...]:
-        return separation.separate(self.failing, self.passing)
+        return () if self.types else separation.separate(self.failing, self.passing)
 
 
 @dataclass(eq=False)
@@ -95,28 +99,22 @@ class Cause:
     @cached_property
     def kernels(self) -> list[KernelFault]:
         """The kernels that fail so, most failing configs first."""
-        failing: defaultdict[tuple[str, str], dict[str, Config]] = defaultdict(dict)
-        lines: defaultdict[tuple[str, str], Counter[int]] = defaultdict(Counter)
-        cells: defaultdict[tuple[str, str], dict[MergedCell, None]] = defaultdict(dict)
-        for failure in self.failures:
+        failing: defaultdict[tuple[str, str], list[Kernel]] = defaultdict(list)
+        cells: defaultdict[tuple[str, str], set[MergedCell]] = defaultdict(set)
+        # Many tests launch the same kernels.
+        for failure in {(each.cell, each.result.kernels): each for each in self.failures}.values():
             for kernel in failure.kernels:
-                key = kernel.name, kernel.file
-                failing[key][config_text(kernel.config)] = kernel.config
-                lines[key][kernel.line] += 1
-                cells[key][failure.cell] = None
-        faults = []
-        for key, configs in failing.items():
-            passing = {text: config for cell in cells[key] for text, config in cell.fitting_configs[key].items()}
-            others = [passing[text] for text in sorted(passing.keys() - configs.keys())]
-            line = min(lines[key], key=lambda line: (-lines[key][line], line))
-            faults.append(KernelFault(*key, line, [configs[text] for text in sorted(configs)], others))
+                failing[kernel.name, kernel.file].append(kernel)
+                cells[kernel.name, kernel.file].add(failure.cell)
+        faults = [_fault(kernels, cells[key]) for key, kernels in failing.items()]
         return sorted(faults, key=lambda fault: (-len(fault.failing), fault.name, fault.file))
 
     @cached_property
     def conditions(self) -> tuple[Condition, ...]:
         """What separates its failing configs from the passing ones, over all its kernels."""
         failing = [config for fault in self.kernels for config in fault.failing]
-        return separation.separate(failing, [config for fault in self.kernels for config in fault.passing])
+        passing = [config for fault in self.kernels if not fault.types for config in fault.passing]
+        return separation.separate(failing, passing)
 
 
 class Causes:
@@ -206,10 +204,25 @@ def _known_text(message: str) -> str:
     return ""
 
 
+def _fault(failing: Sequence[Kernel], cells: Iterable[MergedCell]) -> KernelFault:
+    name, file = failing[0].name, failing[0].file
+    namesakes = (kernel for cell in cells for kernel in cell.kernels_by_name[name])
+    passing = [kernel for kernel in namesakes if kernel.outcome == "ok" and kernel.file == file]
+    bad, good = ({config_text(kernel.config): kernel.config for kernel in group} for group in (failing, passing))
+    return KernelFault(
+        name,
+        file,
+        line=_commonest(kernel.line for kernel in failing),
+        failing=[bad[text] for text in sorted(bad)],
+        passing=[good[text] for text in sorted(good.keys() - bad.keys())],
+        types=separation.separating_types(*({kernel.signature for kernel in group} for group in (failing, passing))),
+    )
+
+
 def _kernel_count(cause: Cause) -> int:
     return sum(len(failure.kernels) for failure in cause.failures)
 
 
-def _commonest(texts: Iterable[str]) -> str:
-    counts = Counter(texts)
-    return min(counts, key=lambda text: (-counts[text], text))
+def _commonest(values: Iterable[_Value]) -> _Value:
+    counts = Counter(values)
+    return min(counts, key=lambda value: (-counts[value], value))

@@ -40,6 +40,10 @@ class Expectation:
     def applies_to(self, cell: Cell) -> bool:
         return cell.evidence in STAGES[self.stage] and self.where.includes(cell)
 
+    def excuses_in(self, cell: Cell) -> bool:
+        """The interpreter runs only the compiler's front end, so a known compile failure may show there or not."""
+        return self.applies_to(cell) or (cell.evidence == "interpreted" and self.where.includes(cell))
+
     def describes(self, failure: Failure) -> bool:
         return failure.kind in self.kind and (
             self.message in failure.message or shape(self.message) in shape(failure.message)
@@ -119,21 +123,22 @@ def judge(cells: Iterable[MergedCell], causes: Causes, entries: Sequence[Expecta
     by_test = _ByTest(entries)
     for cell in cells:
         here = {entry for entry in entries if entry.applies_to(cell.about)}
+        excuses = {entry for entry in entries if entry.excuses_in(cell.about)}
         for result in cell.results.values() if here else cell.failures:
-            listing = [entry for entry in by_test[result.test] if entry in here] if here else []
+            listing = [entry for entry in by_test[result.test] if entry in here]
             if result.status == "pass":
                 judgement.surprises.extend(Surprise(cell, result.test, entry, passed=True) for entry in listing)
             elif result.status == "fail":
-                _judge_failures(causes.failures(cell, result.test), listing, judgement)
+                failures = causes.failures(cell, result.test)
+                _sort(failures, [entry for entry in by_test[result.test] if entry in excuses], judgement)
+                if not any(failure in judgement.known for failure in failures):
+                    judgement.surprises.extend(Surprise(cell, result.test, entry, passed=False) for entry in listing)
     return judgement
 
 
-def _judge_failures(failures: Sequence[Failure], listing: Sequence[Expectation], judgement: Judgement) -> None:
+def _sort(failures: Sequence[Failure], listing: Sequence[Expectation], judgement: Judgement) -> None:
     for failure in failures:
         if entry := next((entry for entry in listing if entry.describes(failure)), None):
             judgement.known[failure] = entry
         else:
             judgement.unexpected.append(failure)
-    if not any(failure in judgement.known for failure in failures):
-        cell, test = failures[0].cell, failures[0].result.test
-        judgement.surprises.extend(Surprise(cell, test, entry, passed=False) for entry in listing)

@@ -1,11 +1,11 @@
 """Brings the list of known failures up to date with a run."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-import tomlkit
+from typing import NamedTuple
 
 from triton_matrix.answers import expectations
 from triton_matrix.answers.causes import UNTELLING_KINDS, Cause, Failure
@@ -16,9 +16,11 @@ from triton_matrix.answers.merging import MergedCell
 from triton_matrix.answers.messages import shape
 from triton_matrix.answers.selectors import CellSelector
 from triton_matrix.cells import TIER_OF
+from triton_matrix.errors import UsageError
 
 HEADER = "# Known failures. `triton-matrix expect` adds and removes entries, and keeps your reasons and comments.\n"
 _MESSAGE_LENGTH = 160
+_HEADING = re.compile(r"^(?: *#.*\n)*[ \t]*\[\[\W*(?P<stage>compile|run)\W*\]\]", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -42,13 +44,28 @@ def update(text: str, findings: Findings, reason: str = "") -> Update:
     stale = list(dict.fromkeys(surprise.entry for surprise in findings.judgement.surprises))
     kept = [entry for entry in findings.expected if entry not in stale]
     unlisted = expectations.judge(findings.matrix.cells, findings.causes, kept).unexpected
-    document = tomlkit.parse(text)
-    for entry in sorted(stale, key=lambda entry: -entry.number):
-        del document[entry.stage][entry.number - 1]
     causes = findings.causes.group(unlisted)
     added = [entry for cause in causes for entry in _entries(cause, findings, reason or _default_reason(cause))]
-    pieces = [tomlkit.dumps(document).rstrip(), *(tomlkit.dumps({stage: [fields]}).strip() for stage, fields in added)]
-    return Update("\n\n".join(filter(None, pieces)) + "\n" if stale or added else text, len(added), stale)
+    if not stale and not added:
+        return Update(text, 0, [])
+    pieces = [_without(text, stale, findings.expected).rstrip(), *added]
+    return Update("\n\n".join(filter(None, pieces)) + "\n", len(added), stale)
+
+
+def _without(text: str, stale: Sequence[Expectation], entries: Sequence[Expectation]) -> str:
+    """Cuts out each stale entry with the comments directly above it, and keeps all else as it was typed."""
+    headings = list(_HEADING.finditer(text))
+    if len(headings) != len(entries) or re.search(rf"^\s*({'|'.join(STAGES)})\s*=", text, re.MULTILINE):
+        raise UsageError("to update it, each entry must stand under a heading of its own, [[compile]] or [[run]]")
+    unwanted = {(entry.stage, entry.number) for entry in stale}
+    numbers: Counter[str] = Counter()
+    starts = [*(heading.start() for heading in headings), len(text)]
+    kept = text[: starts[0]]
+    for heading, end in zip(headings, starts[1:], strict=True):
+        numbers[heading["stage"]] += 1
+        if (heading["stage"], numbers[heading["stage"]]) not in unwanted:
+            kept += text[heading.start() : end]
+    return kept
 
 
 def _default_reason(cause: Cause) -> str:
@@ -56,7 +73,7 @@ def _default_reason(cause: Cause) -> str:
     return f"reported in {known.links[0]}" if known and known.links else "not yet explained"
 
 
-def _entries(cause: Cause, findings: Findings, reason: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def _entries(cause: Cause, findings: Findings, reason: str) -> Iterator[str]:
     """The fewest entries that list these failures and no passing test. They name only what was run."""
     virtually = {failure.result.test for failure in cause.failures if failure.cell.about.evidence == "compiled"}
     cells = defaultdict(list)
@@ -71,11 +88,18 @@ def _entries(cause: Cause, findings: Findings, reason: str) -> Iterator[tuple[st
     for (way, where), names in tests.items():
         every = [cell for cell in findings.matrix.cells if cell.about.evidence in STAGES[way.stage]]
         for selector in _selectors(where, names, every):
-            listing = tomlkit.array().multiline(len(names) > 1)
-            listing.extend(name.replace("*", r"\*") for name in sorted(names))
-            fields: dict[str, Any] = {"tests": listing, **{key: list(value) for key, value in vars(selector).items()}}
-            fields |= {"kind": way.kind, "message": way.message, "reason": way.reason}
-            yield way.stage, {key: value for key, value in fields.items() if value}
+            fields = {"tests": [name.replace("*", r"\*") for name in sorted(names)], **vars(selector)}
+            yield _toml(way.stage, fields | {"kind": way.kind, "message": way.message, "reason": way.reason})
+
+
+def _toml(stage: str, fields: Mapping[str, Sequence[str]]) -> str:
+    """JSON's strings and lists are TOML's too."""
+    lines = [f"[[{stage}]]"]
+    for key, value in fields.items():
+        if value:
+            indent = 4 if key == "tests" and len(value) > 1 else None
+            lines.append(f"{key} = {json.dumps(value, ensure_ascii=False, indent=indent)}")
+    return "\n".join(lines)
 
 
 def _stage(failure: Failure, fails_virtually: bool) -> str:

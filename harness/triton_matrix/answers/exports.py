@@ -3,8 +3,9 @@
 import csv
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
+from functools import cache
 from html import escape
 from typing import Any, TextIO
 
@@ -24,11 +25,9 @@ COLUMNS = (
 def write_csv(findings: Findings, out: TextIO) -> None:
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(COLUMNS)
+    as_text = cache(_spreadsheet_text)
     for cell in findings.matrix.cells:
-        writer.writerows(
-            [_spreadsheet_text(value) if isinstance(value, str) else value for value in row]
-            for row in _rows(cell, findings)
-        )
+        writer.writerows(_rows(cell, findings, as_text))
 
 
 def write_json(findings: Findings, out: TextIO) -> None:
@@ -81,7 +80,7 @@ def cause_fields(cause: Cause) -> dict[str, Any]:
         "only_with": list(map(str, cause.conditions)),
         "kernels": [
             {"name": fault.name, "file": fault.file, "line": fault.line, "only_with": list(map(str, fault.conditions))}
-            | {"failing_configs": fault.failing, "passing_configs": len(fault.passing)}
+            | {"failing_configs": fault.failing, "passing_configs": len(fault.passing), "only_types": fault.types}
             for fault in cause.kernels
         ],
         "threads": known.links if known else [],
@@ -100,17 +99,16 @@ def _cell_fields(cell: MergedCell) -> dict[str, Any]:
     return {**asdict(cell.about), **times, "statuses": dict(sorted((+cell.statuses).items()))}
 
 
-def _rows(cell: MergedCell, findings: Findings) -> Iterator[tuple[object, ...]]:
-    """The values of COLUMNS for each result."""
-    about, unexpected = cell.about, findings.unexpected
+def _rows(cell: MergedCell, findings: Findings, text: Callable[[str], str] = str) -> Iterator[tuple[object, ...]]:
+    """The values of COLUMNS for each result, with all free text passed through `text`."""
+    triton, build, torch, gpu, evidence = map(text, place(cell).values())
     for test, result in cell.results.items():
-        cause = findings.causes.failures(cell, test)[0].cause if result.status == "fail" else ""
-        expected = result.status != "not-run" and (cell, test) not in unexpected
-        yield (
-            *(test, about.triton, about.torch, about.gpu, about.evidence, result.status, result.kind or "", cause),
-            *(result.message, result.location, expected, result.launches, result.flaky, round(result.seconds, 3)),
-            about.triton_build,
-        )
+        status = result.status
+        cause = findings.causes.failures(cell, test)[0].cause if status == "fail" else ""
+        expected = status != "not-run" and (cell, test) not in findings.unexpected
+        verdict = (text(test), triton, torch, gpu, evidence, status, result.kind or "", cause)
+        where = (text(result.message), text(result.location), expected)
+        yield *verdict, *where, result.launches, result.flaky, result.seconds, build
 
 
 def _spreadsheet_text(text: str) -> str:
@@ -148,5 +146,6 @@ def _write_suite(name: str, cases: list[tuple[Result, str, str]], out: TextIO) -
     out.write("</testsuite>\n")
 
 
+@cache
 def _attribute(text: str) -> str:
     return escape(one_line(text))

@@ -17,6 +17,7 @@ from triton_matrix.answers import (
     audit_text,
     cause_text,
     expectations,
+    expecting,
     exports,
     github,
     markdown,
@@ -178,12 +179,12 @@ def _reproduce(arguments: Namespace, settings: Settings) -> Exit:
 
 
 def _expect(arguments: Namespace, settings: Settings) -> Exit:
-    from triton_matrix.answers import expecting  # a machine that only runs and reports need not have tomlkit
-
     path = arguments.write or settings.expectations or settings.root / expectations.DEFAULT_FILE
     matrix = merging.load(arguments.results, any_suite=arguments.any_suite)
     old = read_text(path) if path.exists() else expecting.HEADER
-    update = expecting.update(old, examine(matrix, settings, path if path.exists() else None), arguments.reason)
+    findings = examine(matrix, settings, path if path.exists() else None)
+    with values.about(str(path)):
+        update = expecting.update(old, findings, arguments.reason)
     if update.text != old or not path.exists():
         user_files.replace(path, update.text.encode())
     for entry in update.removed:

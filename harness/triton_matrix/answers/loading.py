@@ -3,6 +3,7 @@
 import dataclasses
 import gzip
 import json
+import marshal
 import os
 import typing
 import zlib
@@ -23,11 +24,17 @@ SUPERSEDED_FOLDER = "earlier"
 STATUSES: tuple[Status, ...] = typing.get_args(Status)
 KINDS: tuple[Kind, ...] = typing.get_args(Kind)
 
-_BATCH_LINES = 2000
-_FIELDS = {
-    kind.__name__.lower(): {"record", *(member.name for member in dataclasses.fields(kind))}
+_BATCH_LINES = 100
+# By its name in a file, each type of record and the fields that it must have.
+_TYPES: dict[str, tuple[type[Record], set[str]]] = {
+    kind.__name__.lower(): (
+        kind,
+        {each.name for each in dataclasses.fields(kind) if each.default is each.default_factory},
+    )
     for kind in typing.get_args(Record)
 }
+
+SharedConfigs = dict[bytes, SharedConfig]
 
 
 @dataclass(eq=False)
@@ -57,7 +64,7 @@ def find_files(places: Iterable[Path]) -> list[Path]:
     return list(found.values())
 
 
-def read_run(path: Path, configs: dict[str, SharedConfig] | None = None) -> Run | None:
+def read_run(path: Path, configs: SharedConfigs | None = None) -> Run | None:
     """The run stored in `path`, or None if the file does not start with a readable cell.
 
     Runs that are read with the same `configs` share their kernels' configs.
@@ -92,7 +99,7 @@ def read_run(path: Path, configs: dict[str, SharedConfig] | None = None) -> Run 
 def is_foreign(path: Path) -> bool:
     """Whether `path` is some other program's JSON Lines, rather than a damaged file of ours."""
     first = next(_parsed_lines(path), None)
-    return first is not None and not (isinstance(first, dict) and str(first.get("record")) in _FIELDS)
+    return first is not None and not (isinstance(first, dict) and str(first.get("record")) in _TYPES)
 
 
 def _files_under(directory: Path) -> Iterator[Path]:
@@ -134,28 +141,39 @@ def _parsed(lines: list[bytes]) -> list[Any]:
         return [None] if len(lines) == 1 else [value for line in lines for value in _parsed([line])]
 
 
-def _record(fields: Any, configs: dict[str, SharedConfig]) -> Record | None:
+def _record(fields: Any, configs: SharedConfigs) -> Record | None:
     try:
-        known = _FIELDS[fields["record"]]
-        if not known.issuperset(fields):  # fields may be added without a new format number
-            fields = {name: value for name, value in fields.items() if name in known}
-        _check_and_share(fields, configs)
-        return records.from_fields(fields)
-    except (KeyError, TypeError, ValueError):
+        kind, required = _TYPES[fields.pop("record")]
+        if not fields.keys() >= required:
+            return None
+        # Most text repeats from record to record, so sharing it halves the memory that a large matrix takes.
+        if kind is Result:
+            _share_result(fields)
+        elif kind is Kernel:
+            _share_kernel(fields, configs)
+        elif kind is Collected:
+            fields["tests"] = list(map(intern, fields["tests"]))
+        else:  # fields may be added without a new format number
+            return kind(**{name: fields[name] for name in fields.keys() & kind.__dataclass_fields__})
+    except (AttributeError, KeyError, TypeError, ValueError):
         return None
+    # A frozen dataclass's `__init__` would take a third of the time of a whole report. The class holds the defaults.
+    record: Record = object.__new__(kind)
+    object.__setattr__(record, "__dict__", fields)
+    return record
 
 
-def _check_and_share(fields: dict[str, Any], configs: dict[str, SharedConfig]) -> None:
-    """Most text repeats from record to record, so sharing it halves the memory that a large matrix takes."""
-    if fields["record"] == "result":
-        if fields["status"] not in STATUSES or (fields["status"] == "fail" and fields["kind"] not in KINDS):
-            raise ValueError
-        fields["test"], fields["status"] = intern(fields["test"]), intern(fields["status"])
-        fields["kernels"] = tuple(map(intern, fields.get("kernels", ())))
-    elif fields["record"] == "kernel":
-        for name in ("id", "name", "file", "signature", "outcome"):
-            fields[name] = intern(fields[name])
-        spelling = repr(fields["config"])
-        fields["config"] = configs.get(spelling) or configs.setdefault(spelling, SharedConfig(fields["config"]))
-    elif fields["record"] == "collected":
-        fields["tests"] = list(map(intern, fields["tests"]))
+def _share_result(fields: dict[str, Any]) -> None:
+    status = fields["status"] = intern(fields["status"])
+    if status not in STATUSES or (status == "fail" and fields["kind"] not in KINDS):
+        raise ValueError(status)
+    fields["test"] = intern(fields["test"])
+    fields["kernels"] = tuple(map(intern, fields.get("kernels", ())))
+
+
+def _share_kernel(fields: dict[str, Any], configs: SharedConfigs) -> None:
+    for name in ("id", "name", "file", "signature", "outcome"):
+        fields[name] = intern(fields[name])
+    config = fields["config"]
+    key = marshal.dumps(config, 2)  # quicker than its text, and unlike its items it tells 1 from True
+    fields["config"] = configs.get(key) or configs.setdefault(key, SharedConfig(config))

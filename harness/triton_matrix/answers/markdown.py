@@ -19,7 +19,8 @@ from triton_matrix.answers.document import (
 )
 
 # An underscore within a word, and a `>` within a line, mean nothing.
-_MARKUP = re.compile(r"[\\`*\[\]<|~$&]|(?<![^\W_])_|_(?![^\W_])|^[-+=#>]")
+_MARKUP = re.compile(r"[\\`*\[\]<|~$&]|(?<![^\W_])_|_(?![^\W_])")
+_BLOCK_MARKUP = re.compile(r"^(\d+(?=[.)] )|(?=[-+=#>]))")
 
 
 def render(blocks: Iterable[Block], top_level: int = 2) -> str:
@@ -48,7 +49,7 @@ def _row(cells: Sequence[str | Toned]) -> str:
 
 
 def _line(line: Line) -> str:
-    return "".join(map(_piece, line))
+    return _BLOCK_MARKUP.sub(r"\1\\", "".join(map(_piece, line)).lstrip())
 
 
 def _piece(piece: str | Toned) -> str:

@@ -8,7 +8,6 @@ from functools import cached_property
 from pathlib import Path
 
 from triton_matrix.answers import loading
-from triton_matrix.answers.configs import Config, SharedConfig, config_text
 from triton_matrix.answers.loading import Run
 from triton_matrix.answers.toolchains import Toolchain, public
 from triton_matrix.errors import UsageError
@@ -53,12 +52,10 @@ class MergedCell:
         return files.union(*map(enclosing, files))
 
     @cached_property
-    def fitting_configs(self) -> defaultdict[tuple[str, str], dict[str, Config]]:
-        """By kernel name and file, the configs that compiled and fit, by their text."""
-        found: defaultdict[tuple[str, str], dict[str, Config]] = defaultdict(dict)
+    def kernels_by_name(self) -> dict[str, list[Kernel]]:
+        found = defaultdict(list)
         for kernel in self.kernels():
-            if kernel.outcome == "ok":
-                found[kernel.name, kernel.file][config_text(kernel.config)] = kernel.config
+            found[kernel.name].append(kernel)
         return found
 
     def speaks_of(self, node: str) -> bool:
@@ -108,7 +105,7 @@ class Matrix:
 def load(places: Iterable[Path], *, any_suite: bool = False, all_shards: bool = True) -> Matrix:
     """The merged results of the files and directories in `places`. One shard's own table lacks `all_shards`."""
     files = loading.find_files(places)
-    configs: dict[str, SharedConfig] = {}
+    configs: loading.SharedConfigs = {}
     runs = {file: loading.read_run(file, configs) for file in files}
     unreadable = sorted(file for file, run in runs.items() if run is None and not loading.is_foreign(file))
     if files and not unreadable and not any(runs.values()):

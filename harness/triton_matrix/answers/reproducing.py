@@ -58,8 +58,7 @@ def upstream_report(cause: Cause, reproducer: Reproducer, script_name: str, matr
 
 def install_command(cell: Cell) -> str:
     where = [word for index in installing.indexes(cell) for word in ("--extra-index-url", index)]
-    # Triton 3.2 and earlier import setuptools without declaring it.
-    return shlex.join(["pip", "install", installing.triton_requirement(cell), "setuptools", *where])
+    return shlex.join(["pip", "install", installing.triton_requirement(cell), *where])
 
 
 def _circumstances(cause: Cause, reproducer: Reproducer, matrix: Matrix) -> Iterator[Line]:

@@ -1,7 +1,10 @@
 """Works out what separates the configs that fail from those that pass."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from triton_matrix.answers.configs import Config
@@ -9,6 +12,8 @@ from triton_matrix.answers.wording import listed
 
 # Among equally good explanations, these come first: a user can change them without touching the kernel.
 _LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "waves_per_eu", "matrix_instr_nonkdim", "kpack")
+_ABSENT = object()
+_POINTER_TYPE = re.compile(r"(?:\w+:)?\*\w+")
 
 
 @dataclass(frozen=True)
@@ -20,9 +25,11 @@ class Condition:
     values: tuple[Any, ...]  # those that fail, sorted
 
     def holds(self, config: Config) -> bool:
-        if self.key not in config:
+        return self.allows(config.get(self.key, _ABSENT))
+
+    def allows(self, value: Any) -> bool:
+        if value is _ABSENT:
             return True
-        value = config[self.key]
         if self.relation == "=" or not _is_number(value):
             return value in self.values
         return bool(value >= self.values[0] if self.relation == ">=" else value <= self.values[-1])
@@ -47,8 +54,20 @@ def separate(failing: Sequence[Config], passing: Sequence[Config]) -> tuple[Cond
     if first is None or len(left) > len(passing) / 2 + 1:
         return ()
     # A second condition that does not finish the job is more likely chance than cause.
-    second, unexplained = _best(candidates, left)
+    second, unexplained = _best(candidates, left) if left else (None, left)
     return (first, second) if second and not unexplained else (first,)
+
+
+def separating_types(failing: Collection[str], passing: Collection[str]) -> list[str]:
+    """The typed pointers in every failing signature and in no passing one.
+
+    >>> separating_types(["a:*bf16:16, out:*fp32"], ["a:*fp16:16, out:*fp32"])
+    ['a:*bf16']
+    """
+    if not failing or not passing:
+        return []
+    always = set.intersection(*(set(_POINTER_TYPE.findall(signature)) for signature in failing))
+    return sorted(always.difference(*map(_POINTER_TYPE.findall, passing)))
 
 
 def describe(conditions: Sequence[Condition]) -> str:
@@ -57,8 +76,8 @@ def describe(conditions: Sequence[Condition]) -> str:
 
 def values_of(key: str, configs: Sequence[Config]) -> tuple[Any, ...]:
     """The distinct values of `key`, with numbers in their order."""
-    distinct = {repr(config[key]): config[key] for config in configs if key in config}
-    return tuple(sorted(distinct.values(), key=lambda value: (0, value) if _is_number(value) else (1, str(value))))
+    distinct = dict.fromkeys(config[key] for config in configs if key in config)
+    return tuple(sorted(distinct, key=lambda value: (0, value) if _is_number(value) else (1, str(value))))
 
 
 def _candidates(failing: Sequence[Config]) -> Iterator[Condition]:
@@ -70,14 +89,24 @@ def _candidates(failing: Sequence[Config]) -> Iterator[Condition]:
 
 
 def _best(candidates: Sequence[Condition], passing: Sequence[Config]) -> tuple[Condition | None, Sequence[Config]]:
-    """The first of the candidates that rule out the most, and the passing configs that it leaves."""
-    best, left = None, passing
+    """The candidate that rules out the most passing configs, and those that it leaves."""
+
+    @cache
+    def tally(key: str) -> Counter[Any]:
+        return Counter([config.get(key, _ABSENT) for config in passing])
+
+    scores = {}
     for candidate in candidates:
-        remaining = [config for config in passing if candidate.holds(config)]
-        if len(remaining) < len(left):
-            best, left = candidate, remaining
-    return best, left
+        scores[candidate] = sum(count for value, count in tally(candidate.key).items() if not candidate.allows(value))
+        if candidate.key in _LAUNCH_OPTIONS and scores[candidate] == len(passing):
+            return candidate, []
+    most = max(scores.values(), default=0)
+    tied = [candidate for candidate, score in scores.items() if score == most]
+    # Constants that change together explain equally well, and naming one of them would be a guess.
+    if not most or (tied[0].key not in _LAUNCH_OPTIONS and tied[0].key != tied[-1].key):
+        return None, passing
+    return tied[0], [config for config in passing if tied[0].holds(config)]
 
 
 def _is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
+    return type(value) in (int, float)

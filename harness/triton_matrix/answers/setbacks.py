@@ -34,7 +34,7 @@ def between(old: MergedCell, new: MergedCell) -> Iterator[Setback]:
         elif after.outcome == "ok":
             for measure, (factor, amount) in GROWTH.items():
                 was, now = getattr(before, measure), getattr(after, measure)
-                if was is not None and now is not None and now >= was + amount and now >= was * factor:
+                if now and was is not None and now >= was + amount and now >= was * factor:
                     yield Setback(measure, new, before, after)
 
 

@@ -44,7 +44,9 @@ def show(blocks: Iterable[Block]) -> None:
                 grid = table.Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
                 for row in rows:
                     grid.add_row(*(_text([cell]) for cell in row))
-                console.print(grid)
+                with console.capture() as drawn:
+                    console.print(grid)
+                print("\n".join(line.rstrip() for line in drawn.get().splitlines()), file=console.file)
 
 
 def _text(line: Line) -> Text:

@@ -30,7 +30,8 @@ def test_the_table_ends_with_causes_kernels_and_configs(ask, results):
         "3.10.0 2.10.0+cu128 - compiles (2)",
     ]
     assert any(line.endswith(f"crash: {MMA_TEXT}") for line in lines)
-    assert "matmul (ops/matmul.py:12): 4 of 8 configs, num_warps >= 8" in lines
+    assert "only with num_warps >= 8 (fails at num_warps 8 and 16; not at 2 and 4)" in lines
+    assert "matmul (ops/matmul.py:12): 4 of 8 configs" in lines
 
 
 def test_junit_is_never_green_for_what_did_not_pass(ask, results):
@@ -63,7 +64,7 @@ def test_awkward_text_stays_text_in_a_terminal(ask, awkward):
     assert "\x1b" not in out and "\x00" not in out
 
 
-@pytest.mark.parametrize("command", [["report"]])
+@pytest.mark.parametrize("command", [["report"], ["advise"], ["audit", "--from", "3.1", "--to", "3.2"]])
 def test_awkward_text_stays_text_in_markdown(ask, awkward, command):
     out = ask(command[0], awkward, *command[1:], "--format", "markdown").out
     blocks = MarkdownIt("commonmark").enable("table").parse(out)

@@ -3,7 +3,7 @@
 import base64
 import json
 import zlib
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -48,8 +48,8 @@ def details(cell: MergedCell) -> str:
     results = list(cell.results.values())
     runs = {run: number for number, run in enumerate(cell.runs)}
     columns = {
-        **{name: _column(results, name) for name in ("launches", "kernels", "seconds", "flaky")},
-        **{name: _coded(_column(results, name)) for name in ("message", "location", "log")},
+        **{name: _column(results, name) for name in ("launches", "seconds", "flaky")},
+        **{name: _coded(_column(results, name)) for name in ("message", "location", "log", "kernels")},
         "run": [runs[cell.origins[test]] for test in cell.results],
     }
     text = json.dumps({"results": columns, "runs": list(map(_kernel_columns, cell.runs))}, separators=(",", ":"))
@@ -69,7 +69,7 @@ def _column(records: Sequence[object], name: str) -> list[Any]:
     return list(map(attrgetter(name), records))
 
 
-def _coded(texts: Sequence[str]) -> dict[str, Any]:
-    """Each distinct text once, and its number for each row."""
-    numbers = {text: number for number, text in enumerate(dict.fromkeys(texts))}
-    return {"texts": list(numbers), "rows": list(map(numbers.__getitem__, texts))}
+def _coded(values: Sequence[Hashable]) -> dict[str, Any]:
+    """Each distinct value once, and its number for each row."""
+    numbers = {value: number for number, value in enumerate(dict.fromkeys(values))}
+    return {"distinct": list(numbers), "rows": list(map(numbers.__getitem__, values))}

@@ -44,7 +44,7 @@ const unpacked = new Map();
 function detailsOf(cell) {
   const expand = (columns) => {
     for (const [name, column] of Object.entries(columns)) {
-      if (column.texts) columns[name] = column.rows.map((row) => column.texts[row]);
+      if (column.distinct) columns[name] = column.rows.map((row) => column.distinct[row]);
     }
   };
   const unpack = async () => {

@@ -57,7 +57,7 @@ function showResults(state) {
   byId("tests").replaceChildren();
   waiting = rows;
   showMore();
-  if (rows.length === 1) byId("tests").firstChild.open = true;
+  if (byId("tests").children.length === 1) byId("tests").firstChild.open = true;
 }
 
 function matching(cells, wanted, onlyTest) {

@@ -1,0 +1,189 @@
+import pytest
+from stored_runs import MMA_TEXT, cell, crashed, failed, passed, undecided, write
+
+from triton_matrix_probe.records import WHOLE_SUITE
+
+A, B, C = (f"test_ops.py::test_{name}" for name in "abc")
+ROCM = {"torch": "2.6.0+rocm6.2.4", "triton_distribution": "pytorch-triton-rocm"}
+
+
+@pytest.fixture
+def verdicts(ask, results):
+    def on(gpu="h100"):
+        found = ask("advise", results, "--format", "json").json["gpus"][gpu]
+        return {key: [each["triton"] for each in found[key]] for key in ("use", "avoid", "unproven")}
+
+    return on
+
+
+@pytest.fixture
+def pinned(ask, results):
+    def lines(*flags):
+        out = ask("advise", results, "--format", "constraints", *flags).out
+        return [line for line in out.splitlines() if not line.startswith("#")]
+
+    return lines
+
+
+@pytest.fixture
+def regression(results):
+    for triton in ("3.0.0", "3.1.0", "3.2.0", "3.3.0", "3.3.1"):
+        broken = triton in ("3.1.0", "3.2.0", "3.3.1")
+        write(results, cell(triton, declared_triton="triton>=3.2"), crashed(A) if broken else passed(A), passed(B))
+        write(results, cell(triton, "rtx4090"), passed(A), passed(B))
+
+
+def test_exactly_what_failed_is_avoided_and_one_pin_serves_all(ask, results, regression, verdicts, pinned):
+    assert verdicts() == {"use": ["3.0.0", "3.3.0"], "avoid": ["3.1.0", "3.2.0", "3.3.1"], "unproven": []}
+    assert pinned() == ["triton==3.3.0", "torch==2.7.0"]
+    assert pinned("--gpu", "RTX 4090") == ["triton==3.3.1", "torch==2.7.1"]
+    faq = ask("advise", results).out
+    assert f"### `{MMA_TEXT}`\n\nOn Hopper (h100), avoid Triton 3.1.0, 3.2.0 and 3.3.1" in faq
+    assert "num_warps 8 and 16" in faq and "pip install torch==2.7.0 triton==3.3.0\n" in faq
+    assert "declares `triton>=3.2`, which allows the failing 3.2.0 and 3.3.1" in faq
+    assert "works" not in faq
+
+
+@pytest.mark.parametrize(
+    "doubtful",
+    [
+        [undecided(WHOLE_SUITE, "not-run")],
+        [passed(A), passed(B), undecided(C, "not-run")],
+        [undecided(A, "skip"), passed(B), passed(C)],
+        [undecided(A, "inconclusive"), passed(B), passed(C)],
+        [passed(A, launches=0), passed(B), passed(C)],
+        [passed(B), passed(C)],
+        [passed(A), undecided(B, "skip"), undecided(C, "skip")],
+        [undecided(test, "unsupported") for test in (A, B, C)],
+    ],
+)
+def test_a_version_that_was_not_shown_to_pass_is_never_recommended(results, verdicts, pinned, doubtful):
+    write(results, cell("3.0.0"), passed(A), passed(B), passed(C))
+    write(results, cell("3.1.0"), crashed(A), passed(B), passed(C))
+    write(results, cell("3.2.0"), *doubtful)
+    assert verdicts() == {"use": ["3.0.0"], "avoid": ["3.1.0"], "unproven": ["3.2.0"]}
+    assert pinned()[0] == "triton==3.0.0"
+
+
+def test_a_failure_on_hardware_outranks_a_virtual_pass_with_any_torch(results, verdicts):
+    write(results, cell("3.1.0"), passed(A))
+    write(results, cell("3.2.0"), passed(A))
+    write(results, cell("3.2.0", evidence="hardware", torch="2.11.0", off_pin=True), failed(A))
+    assert verdicts() == {"use": ["3.1.0"], "avoid": ["3.2.0", "3.2.0"], "unproven": []}
+
+
+def test_what_works_is_preferred_to_what_only_compiles(ask, results, pinned):
+    write(results, cell("3.1.0", evidence="hardware"), passed(A))
+    write(results, cell("3.2.0"), passed(A))
+    assert pinned()[0] == "triton==3.1.0"
+    assert "3.1.0 (works); 3.2.0 (compiles)" in ask("advise", results).out
+
+
+@pytest.mark.parametrize(
+    ("other", "failure", "culprit"),
+    [
+        (cell("3.1.0"), crashed(A), "triton"),
+        (cell("3.1.0"), failed(A, "error", "TypeError"), "either"),
+        (cell("3.1.0", torch="2.6.0+cu124"), failed(A, "error", "TypeError"), "triton"),
+        (cell("3.2.0", torch="2.7.0"), failed(A, "error", "TypeError"), "torch"),
+    ],
+)
+def test_triton_is_blamed_only_for_compiling_or_with_torch_held_equal(ask, results, other, failure, culprit):
+    write(results, other, passed(A))
+    write(results, cell("3.2.0"), failure)
+    (avoided,) = ask("advise", results, "--format", "json").json["gpus"]["h100"]["avoid"]
+    assert avoided["causes"][0]["blame"] == culprit
+
+
+def test_a_pair_off_torchs_pin_comes_with_its_override(ask, results, pinned):
+    write(results, cell("3.2.0", torch="2.10.0+cu128", off_pin=True), passed(A))
+    write(results, cell("3.2.0"), failed(A, "error", "TypeError"))
+    assert "pip install torch==2.10.0\npip install --no-deps triton==3.2.0\n" in ask("advise", results).out
+    assert pinned() == ["triton==3.2.0", "torch!=2.6.0"]
+
+
+def test_a_vendors_build_comes_with_its_index(ask, results, pinned):
+    index = "https://download.pytorch.org/whl/rocm6.2.4"
+    write(results, cell("3.2.0", "mi300x", torch_index=index, triton_source=index, **ROCM), passed(A))
+    write(results, cell("3.2.0"), passed(A))
+    assert pinned("--gpu", "amd") == [
+        f"--extra-index-url {index}",
+        "pytorch-triton-rocm==3.2.0",
+        "torch==2.6.0+rocm6.2.4",
+    ]
+    assert pinned() == ["triton==3.2.0", "pytorch-triton-rocm==3.2.0", "torch==2.6.0"]
+    assert f"torch==2.6.0+rocm6.2.4 pytorch-triton-rocm==3.2.0 --extra-index-url {index}" in ask("advise", results).out
+
+
+def test_a_torch_that_stood_in_yields_no_unqualified_rocm_pin(ask, results, pinned):
+    write(results, cell("3.2.0", "mi300x", torch_stand_in=True), passed(A))
+    assert pinned() == ["triton==3.2.0"]
+    assert "stood in" in ask("advise", results, "--format", "constraints").out
+    assert "this is not a tested ROCm pin" in ask("advise", results).out
+    assert ask("advise", results, "--format", "json").json["gpus"]["mi300x"]["best"]["install"] == []
+
+
+def test_a_test_that_fails_everywhere_chooses_nothing_and_leaves_nothing_clean(ask, results, verdicts, pinned):
+    always = failed(C, "error", "KeyError: 'x'")
+    write(results, cell("3.1.0"), passed(A), passed(B), always)
+    write(results, cell("3.2.0"), crashed(A), passed(B), always)
+    assert verdicts() == {"use": [], "avoid": ["3.2.0"], "unproven": []}
+    assert pinned()[0] == "triton==3.1.0"
+    faq = ask("advise", results).out
+    assert "No version is clean on h100" in faq
+    assert faq.index("What fails with every version") < faq.index("KeyError")
+
+
+def test_where_all_fail_the_least_bad_is_named_and_pinned_only_on_request(ask, results, pinned):
+    write(results, cell("3.1.0"), crashed(A), passed(B), passed(C))
+    write(results, cell("3.2.0"), passed(A), failed(B), failed(C))
+    faq = ask("advise", results).out
+    assert f"The least bad is Triton 3.1.0 with torch 2.5.1, in which this is broken:\n\n- `{MMA_TEXT}`" in faq
+    assert (pinned(), ask("advise", results, "--format", "constraints").code) == (["triton<0"], 1)
+    assert pinned("--least-bad") == ["triton==3.1.0", "torch==2.5.1"]
+
+
+def test_gpus_that_need_different_versions_each_get_their_own(ask, results, pinned):
+    for gpu, bad in (("h100", "3.1.0"), ("t4", "3.2.0")):
+        for triton in ("3.1.0", "3.2.0"):
+            write(results, cell(triton, gpu), crashed(A) if triton == bad else passed(A), passed(B))
+    faq = ask("advise", results).out
+    assert "On t4, use Triton 3.1.0" in faq and "On h100, use Triton 3.2.0" in faq
+    assert pinned() == ["triton<0"]
+    assert "these results have no b200" in ask("advise", results, "--gpu", "b200").err
+
+
+def test_only_the_marked_block_of_a_faq_is_replaced(ask, results, regression, tmp_path):
+    page, link = tmp_path / "page.md", tmp_path / "FAQ.md"
+    before, after = b"\xef\xbb\xbf# FAQ \xe9\r\n\r\nOurs.", b"\r\n## More\nwithout an end of line"
+    page.write_bytes(before)
+    page.chmod(0o640)
+    link.symlink_to(page)
+    assert ask("advise", results, "--write", link, "--check").code == 1
+    assert page.read_bytes() == before
+    assert ask("advise", results, "--write", link).code == 0
+    page.write_bytes(page.read_bytes() + after)
+    assert ask("advise", results, "--write", link, "--check").code == 0
+
+    write(results, cell("3.6.0"), passed(A), passed(B))
+    assert ask("advise", results, "--write", link, "--check").code == 1
+    ask("advise", results, "--write", link)
+    content = page.read_bytes()
+    assert content.startswith(before) and content.endswith(after) and b"3.6.0" in content
+    assert content.count(b"Which Triton") == 1
+    assert link.is_symlink() and page.stat().st_mode & 0o777 == 0o640
+
+
+@pytest.mark.parametrize(
+    ("content", "flags"),
+    [
+        (b"<!-- triton-matrix: begin -->\nours\n", []),
+        (b"<!-- triton-matrix: end -->\n<!-- triton-matrix: begin -->\n", []),
+        ("# FAQ".encode("utf-16"), []),
+        (b"numpy<2\n", ["--format", "constraints"]),
+    ],
+)
+def test_a_file_that_cannot_be_updated_safely_is_left_alone(ask, results, regression, tmp_path, content, flags):
+    (tmp_path / "file").write_bytes(content)
+    assert ask("advise", results, "--write", "file", *flags).code == 2
+    assert (tmp_path / "file").read_bytes() == content

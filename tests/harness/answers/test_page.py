@@ -1,0 +1,131 @@
+"""The HTML report in a real browser."""
+
+import contextlib
+import re
+import shutil
+
+import pytest
+from selenium import webdriver
+from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.support.wait import WebDriverWait
+from stored_runs import MMA_TEXT, cell, crashed, failed, kernel, passed, write
+
+from triton_matrix import cli
+
+A, B = "test_ops.py::test_a", "test_ops.py::test_b"
+AWKWARD = "x.py::</script><script>document.title='broken'</script><img src=x> <!-- `|` &lt;"
+
+
+@pytest.fixture(scope="module")
+def page(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("page")
+    small, large = kernel(shared_bytes=16384), kernel("dropped", config={"num_warps": 32}, shared_bytes=300_000)
+    awkward = kernel("compile", AWKWARD, name=AWKWARD, file=AWKWARD, config={AWKWARD: AWKWARD}, shared_bytes=0)
+    write(folder, cell("3.1.0"), crashed(A), passed(B, small), passed(AWKWARD))
+    write(
+        folder,
+        cell("3.2.0"),
+        passed(A),
+        passed(B, small, large),
+        failed(AWKWARD, "compile", AWKWARD, awkward, log=AWKWARD),
+    )
+    write(folder, cell("3.2.0", "a100", "hardware"), passed(A), passed(B, small))
+    path = folder / "report.html"
+    with contextlib.chdir(folder), path.open("w") as file, contextlib.redirect_stdout(file):
+        cli.main(["report", str(folder), "--format", "html"])
+    return path
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    if not shutil.which("chromedriver"):
+        pytest.skip("needs Chromium and its driver (Debian: chromium chromium-driver)")
+    options = webdriver.ChromeOptions()
+    for flag in ("--headless", "--no-sandbox", "--disable-background-networking", "--window-size=1300,900"):
+        options.add_argument(flag)
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
+        yield browser
+
+
+class Visitor:
+    def __init__(self, browser, page):
+        self.browser, self.page = browser, page
+
+    def open(self, address):
+        self.browser.get("about:blank")
+        self.browser.get(address if "://" in address else f"{self.page.as_uri()}#{address}")
+
+    def find(self, selector):
+        return self.browser.find_element("css selector", selector)
+
+    def texts(self, selector):
+        shown = "[...document.querySelectorAll(arguments[0])].filter((node) => node.checkVisibility())"
+        return self.browser.execute_script(f"return {shown}.map((node) => node.textContent)", selector)
+
+    def sees(self, selector, texts):
+        WebDriverWait(self.browser, 20, 0.05).until(lambda _: self.texts(selector) == texts, selector)
+
+    def press(self, *keys):
+        ActionChains(self.browser).send_keys(*keys).perform()
+
+
+@pytest.fixture
+def visitor(chromium, page):
+    yield Visitor(chromium, page)
+    assert chromium.get_log("browser") == []
+    assert chromium.title == "triton-matrix report"
+
+
+def test_the_page_loads_nothing_from_elsewhere(page):
+    assert not re.search(r"<link|<img|<iframe|<script[^>]* src|url\(|@import", page.read_text())
+
+
+def test_from_a_square_to_its_cause_test_and_configs_by_keyboard(visitor):
+    visitor.open("")
+    visitor.press(*[Keys.TAB] * 6, Keys.ARROW_DOWN, Keys.ARROW_UP, Keys.ENTER)
+    visitor.sees("article h3 code", [MMA_TEXT])
+    visitor.press("/", "TEST_A")
+    visitor.sees("#tests summary code", [A])
+    visitor.sees("#tests td:first-child", ["crash"] * 4 + ["ok"] * 4)
+
+    visitor.open(visitor.browser.current_url)
+    visitor.sees("#tests summary code", [A])
+    assert visitor.find("[name=gpu]").get_attribute("value") == "h100"
+
+
+def test_evidence_differs_in_words_and_outline(visitor):
+    visitor.open("")
+    squares = [visitor.find(f"[data-triton='3.2.0'][data-gpu={gpu}]") for gpu in ("a100", "h100")]
+    assert [square.text.split()[-1] for square in squares] == ["hardware", "compiled"]
+    assert [square.value_of_css_property("border-top-style") for square in squares] == ["solid", "dashed"]
+
+
+def test_awkward_text_stays_text(visitor):
+    visitor.open("status=fail&triton=3.2.0")
+    for selector in ("#tests summary code", "#tests pre", "article h3 code"):
+        visitor.sees(selector, [AWKWARD])
+    assert not visitor.browser.find_elements("css selector", "img")
+
+
+def test_the_audit_the_advice_and_the_chart(visitor):
+    visitor.open("view=audit")
+    assert visitor.texts("h2")[:3] == ["From 3.1.0 to 3.2.0", "Regressed", "Fixed"]
+    visitor.find("[data-tab=advice]").click()
+    visitor.sees("h2", ["Which Triton version should I install?"])
+    visitor.open("view=memory&kernel=matmul")
+    visitor.sees("figcaption", ["a100 KiB; limit 163", "h100 KiB; limit 227"])
+    assert visitor.texts("svg .over") == ["3.2.0: 300,000 bytes"]
+
+
+def test_the_page_follows_the_systems_theme_unless_told_otherwise(visitor):
+    def is_dark():
+        return int(re.findall(r"\d+", visitor.find("body").value_of_css_property("background-color"))[0]) < 100
+
+    visitor.open("")
+    assert not is_dark()
+    media = {"features": [{"name": "prefers-color-scheme", "value": "dark"}]}
+    visitor.browser.execute_cdp_cmd("Emulation.setEmulatedMedia", media)
+    assert is_dark()
+    visitor.find("#theme").send_keys("light")
+    assert not is_dark()
