@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import json
 import os
-import shutil
 import tempfile
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -153,7 +152,7 @@ class PendingKernel:
             files = {name: os.path.join(directory, name) for name in ("kernel.json", f"kernel.{extension}")}
             with open(files["kernel.json"], "w") as file:
                 json.dump(metadata, file, default=vars)
-            shutil.copyfile(built["binary"], files[f"kernel.{extension}"])
+            os.symlink(built["binary"], files[f"kernel.{extension}"])  # read by this name, it is no input of the suite
             return compiler.CompiledKernel(self.src, files, self.key)
 
 
