@@ -47,7 +47,8 @@ def run(plan: Plan, settings: Settings, prepare: matrix.Prepare) -> list[Path]:
         raise UsageError("--executor slurm needs sbatch on the PATH; run it on the cluster's login node")
     if plan.shard and settings.shards > 1:
         raise UsageError("--shard picks one part of the tests, and --shards submits them all; give one of the two")
-    cluster = _Cluster(settings, plan.out / "slurm-logs")
+    # Hidden, or each new log would count as a change to the project, and no job could resume.
+    cluster = _Cluster(settings, plan.out / ".slurm")
     try:
         for job in jobs.split(plan, settings.shards):
             try:
