@@ -1,5 +1,6 @@
 """Torch must behave here as it does with a real GPU. Every test passes on the virtual and interpreter tiers."""
 
+import contextlib
 import copy
 import io
 import threading
@@ -34,6 +35,7 @@ ON_GPU = {
     "new_tensor": lambda: torch.ones(3).cuda().new_tensor([1]),
     "new": lambda: torch.ones(3).cuda().new(2, 2),
     "cast": lambda: torch.ones(3).cuda().half().to(torch.int8).to(dtype=torch.float32),
+    "already there": lambda: torch.ones(3).cuda().to("cuda", torch.half),
     "view": lambda: torch.ones(3, 2).cuda().T[1:].reshape(-1),
     "with a host scalar": lambda: torch.tensor(2.0) * torch.ones(3).cuda(),
     "host index": lambda: torch.ones(3).cuda()[torch.tensor([0, 1])],
@@ -59,8 +61,10 @@ ON_HOST = {
 
 
 @pytest.mark.parametrize("make", ON_GPU.values(), ids=ON_GPU)
-def test_on_the_gpu(make):
-    x = make()
+@pytest.mark.parametrize("context", [contextlib.nullcontext(), torch.device("cpu")], ids=["", "default device"])
+def test_on_the_gpu(make, context):
+    with context:
+        x = make()
     assert (type(x), x.device, x.is_cuda, x.is_cpu, x.get_device()) == (torch.Tensor, GPU, True, False, 0)
 
 
@@ -70,11 +74,51 @@ def test_on_the_host(make):
     assert (x.device, x.is_cuda, x.is_cpu, x.get_device()) == (torch.device("cpu"), False, True, -1)
 
 
+def test_subclass():
+    class Tagged(torch.Tensor):
+        pass
+
+    x = torch.ones(3).as_subclass(Tagged).cuda().to("cuda", torch.half) * 2
+    assert (type(x), x.device, x.type()) == (Tagged, GPU, "torch.cuda.HalfTensor")
+
+
+def test_addresses_are_aligned_as_by_cuda():
+    tensors = [torch.ones(n, device="cuda") for n in range(2, 20)]
+    assert {(x.data_ptr() % 16, x[1:].data_ptr() - x.untyped_storage().data_ptr()) for x in tensors} == {(0, 4)}
+
+
 def test_default_device():
     with torch.device("cuda"):
         assert torch.ones(1).is_cuda and torch.tensor([1]).is_cuda and torch.nn.Linear(1, 1).weight.is_cuda
         assert not torch.ones(1, device="cpu").is_cuda
     assert not torch.ones(1).is_cuda
+
+
+def test_default_tensor_type():
+    torch.set_default_tensor_type(torch.cuda.HalfTensor)
+    try:
+        assert torch.tensor([1.0]).type() == "torch.cuda.HalfTensor"
+    finally:
+        torch.set_default_tensor_type(torch.FloatTensor)
+    assert torch.ones(1).type() == "torch.FloatTensor"
+
+
+@pytest.mark.parametrize("n", [3, 100])
+def test_layers(n):
+    x = torch.randn(n, 4, 64, device="cuda", requires_grad=True)
+    norm = torch.nn.BatchNorm1d(4)
+    layers = [torch.nn.Conv1d(4, 4, 3, padding=1, groups=4), norm, torch.nn.LayerNorm(64), torch.nn.Dropout()]
+    layers += [torch.nn.TransformerEncoderLayer(64, 2, 16), torch.nn.LSTM(64, 8)]
+    y, _ = torch.nn.Sequential(*layers).cuda()(x)
+    F.cross_entropy(y.flatten(0, 1), torch.zeros(n * 4, dtype=torch.long, device="cuda")).backward()
+    assert (x.grad.device, x.grad.shape) == (GPU, x.shape)
+    assert norm.running_mean.any()
+
+
+def test_flex_attention():
+    flex_attention = pytest.importorskip("torch.nn.attention.flex_attention").flex_attention
+    q = torch.ones(1, 2, 128, 16, device="cuda")
+    assert torch.compile(flex_attention)(q, q, q, lambda score, *_: score * 2).device == GPU
 
 
 def test_meta_tensors_stay_meta():
@@ -191,6 +235,7 @@ def test_what_the_cpu_lacks():
             assert F.scaled_dot_product_attention(q, q, q).device == GPU
     if "dtype" in torch.ops.aten.mm.overloads():
         assert torch.mm(q[0, 0], q[0, 0].T, out_dtype=torch.float32).dtype == torch.float32
+    assert torch.histc(torch.tensor([0, 2, 2], device="cuda"), 3, 0, 2).tolist() == [1, 0, 2]
     assert torch.fft.rfft(q.float()).shape == (1, 2, 8, 9)
 
 

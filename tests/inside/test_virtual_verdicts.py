@@ -59,7 +59,7 @@ def check_with_report(got, want):
     places, total = wrong.nonzero(), wrong.sum().item()
     if got.dtype != want.dtype:
         raise AssertionError("dtypes differ")
-    if not total == 0 and total >= 1:  # noqa: SIM201
+    if not total == 0 and total >= 1:
         raise AssertionError([f"{got[tuple(place)]}" for place in places[:3]])
 
 
@@ -72,7 +72,7 @@ def are_close(got, want):
 
 def check_plain_number(got):
     mean = float(got.mean())
-    assert 0.4 < mean < 0.6, "not about a half"
+    assert abs(mean - 0.5) < 0.1, "not about a half"
 
 
 CHECKS = {
@@ -125,6 +125,12 @@ class TestPasses:
         else:
             pytest.fail("not finite")
 
+    def test_check_that_is_sometimes_left_out(self, x, out, request):
+        assert not hasattr(request.node, "has_run")  # there is no need to try the other side
+        request.node.has_run = True
+        if out.norm() > 0.01:
+            torch.testing.assert_close(out, x)
+
     def test_failures_collected_in_a_list(self, x, out):
         failures = []
         if not torch.allclose(out, x):
@@ -156,6 +162,22 @@ class TestPasses:
     def test_known_values_steer_a_launch(self, x, out):
         lengths = (torch.rand(3000, 3000, device="cuda") < 2).sum(1)
         through_kernel(x, block=32 if lengths.max().item() == 3000 else 8)
+
+    def test_helper_that_launches_is_no_checker(self, x):
+        def run_case():
+            longest = (torch.rand(4, device="cuda") + 32).int().max().item()
+            assert through_kernel(x, block=longest).shape == x.shape
+
+        run_case()
+
+    def test_deferred_values_are_those_of_their_time(self, x, out):
+        base = torch.arange(3_000_000, device="cuda")
+        small = torch.ones(1, dtype=torch.long, device="cuda")
+        early = base + small
+        small += 5
+        base[1::2] *= 2
+        late = torch.empty_like(base).copy_(base + small)
+        through_kernel(x, block=32 if (early[:3].tolist(), late[:3].tolist()) == ([1, 2, 3], [6, 8, 8]) else 8)
 
     def test_overwritten_output_is_known_again(self, x, out):
         through_kernel(x, block=32 if out.fill_(3).long().sum() == 51 else 8)
@@ -220,6 +242,12 @@ class TestInconclusive:
     @pytest.mark.parametrize("side", [False, True])
     def test_kernel_on_one_side_of_a_branch(self, x, out, side):
         if bool(out.sum() > 0) == side:
+            fail_to_compile(x)
+
+    @pytest.mark.parametrize("side", [False, True])
+    def test_kernel_on_one_side_of_a_plain_number(self, x, out, side):
+        peak = float(out.max())
+        if (peak > 100) == side:
             fail_to_compile(x)
 
     def test_unknown_constexpr(self, x, count):

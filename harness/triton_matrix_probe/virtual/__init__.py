@@ -1,10 +1,11 @@
 """The torch side of the virtual GPU: CPU tensors that say `cuda:0`, and whose values are computed only if needed.
 
-tensors, cuda, streams, autocast, eager    what the suite sees
+tensors, factories, autocast, eager        what the suite sees of tensors
+cuda, streams                              what it sees of the GPU
 dispatch, operators, calls, evaluation     what happens to each operator
 marks, shapes, recipes, arithmetic         what is known of a storage, and how its values are laid out or computed
 reading, unknown, arrays                   values on their way to Python
-guesses, source, exploration               answers about unknown values, and what they mean for the verdict
+guesses, source, dataflow, exploration     answers about unknown values, and what they mean for the verdict
 """
 
 from __future__ import annotations
@@ -17,7 +18,18 @@ from typing import Any
 
 import torch
 
-from triton_matrix_probe.virtual import autocast, cuda, dispatch, eager, guesses, internals, reading, recipes, tensors
+from triton_matrix_probe.virtual import (
+    autocast,
+    cuda,
+    dispatch,
+    eager,
+    factories,
+    guesses,
+    internals,
+    reading,
+    recipes,
+    tensors,
+)
 from triton_matrix_probe.virtual.calls import on_gpu
 from triton_matrix_probe.virtual.exploration import Exploration
 from triton_matrix_probe.virtual.marks import mark_of, state
@@ -49,7 +61,7 @@ def preload() -> None:
 def install(executes: bool) -> None:
     """Gives this process a GPU, for good. If kernels are executed, every value is computed and none is guessed."""
     guesses.executes = executes
-    for part in (tensors, reading, cuda, autocast, eager):
+    for part in (tensors, factories, reading, cuda, autocast, eager):
         part.install()
     # Filling uninitialised memory would touch it.
     torch.utils.deterministic.fill_uninitialized_memory = False
@@ -97,7 +109,7 @@ def kernel_argument(value: Any, constexpr: bool) -> Any:
     """What to compile a kernel for, given this argument."""
     if not isinstance(value, Unknown):
         if constexpr and guesses.attempt.guesses and isinstance(value, (int, float)):
-            guesses.attempt.constexprs.add(repr(value))
+            guesses.attempt.arguments.append(repr(value))
         return value
     if isinstance(value, UnknownBool):
         return bool(value) if constexpr else value.hint

@@ -59,7 +59,11 @@ def _is_narrow(tensor: Any) -> bool:
 
 def _in_float32(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     prediction = shapes.predict(op, args, kwargs)
-    wide_args, wide_kwargs = replaced((args, kwargs), internals.Plain, lambda x: x.float() if _is_narrow(x) else x)
+
+    def widened(tensor: Any) -> Any:
+        return tensor.float() if _is_narrow(tensor) or op.name == "histc" else tensor
+
+    wide_args, wide_kwargs = replaced((args, kwargs), internals.Plain, widened)
     formula: Any = _scaled_mm if op.name == "_scaled_mm" else op.call
     results = iter(tensors_in([formula(*wide_args, **wide_kwargs)]))
     inputs = tensors_in([args, list(kwargs.values())])

@@ -83,6 +83,8 @@ def _teach_numpy_testing() -> None:
         x, y = (each.__array__() if isinstance(each, internals.Plain) else each for each in (x, y))
         if not any(isinstance(each, Uncomputed) for each in (x, y)):
             return compare(comparison, x, y, *args, **kwargs)
+        if numpy.shape(x) == numpy.shape(y) and not kwargs.get("strict"):
+            return None
         x, y = (numpy.zeros_like(numpy.asarray(each)) for each in (x, y))
         try:
             return compare(numpy.equal, x, y, *args, **kwargs)

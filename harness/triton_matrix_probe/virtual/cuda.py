@@ -13,7 +13,7 @@ import torch
 
 from triton_matrix_probe.device import fact
 from triton_matrix_probe.virtual import arithmetic, guesses, internals, streams
-from triton_matrix_probe.virtual.marks import GPU, names_gpu
+from triton_matrix_probe.virtual.marks import GPU, names_gpu, state
 from triton_matrix_probe.virtual.unknown import UnknownInt
 
 # For a build of torch that stands in for the vendor's.
@@ -133,7 +133,7 @@ def _answers() -> dict[str, Any]:
         "graph": streams.graph,
         "graph_pool_handle": lambda: (0, 0),
         "make_graphed_callables": lambda callables, *args, **kwargs: callables,
-        "is_current_stream_capturing": lambda: streams.state.captured is not None,
+        "is_current_stream_capturing": lambda: state.captured is not None,
     }
 
 
@@ -165,4 +165,5 @@ def install() -> None:
     setattr(torch.version, platform, getattr(torch.version, platform) or _STAND_IN_VERSIONS[platform])
     setattr(torch.version, other, None)
     torch.backends.cuda.is_built = lambda: True
+    torch.backends.cudnn.is_acceptable = lambda tensor: False
     torch.Generator = streams.Generator

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 import triton
 
-from triton_matrix_probe.virtual import arithmetic, guesses, internals, marks, source
+from triton_matrix_probe.virtual import arithmetic, dataflow, guesses, internals, marks, source
 from triton_matrix_probe.virtual.guesses import Attempt, Path, Site
 
 MAX_ATTEMPTS = 8
@@ -22,7 +22,8 @@ MAX_ATTEMPTS = 8
 # What torch, and extensions built for it, say when they find out that the GPU is not there.
 _NEEDS_HARDWARE = re.compile(
     r"not linked with support for cuda|CUDA_ERROR_(NO_DEVICE|NOT_INIT)|Cannot access accelerator|without ATen_cuda"
-    r"|attribute '_cuda_\w+|dummy base class|must be (on CUDA|a CUDA tensor)|\.is_cuda\(\) to be true"
+    r"|attribute '_cuda_\w+|dummy base class|Unsupported dtype Half"
+    r"|must be (on CUDA|a CUDA tensor)|\.is_cuda\(\) to be true"
 )
 _MISSING_EXCEPTION = re.compile(r"^DID NOT (RAISE|WARN)|^\w+ not (raised|triggered)")
 _DEVICE_ERRORS = re.compile(r"\b(RuntimeError|AcceleratorError|(Base)?Exception)\b")
@@ -89,13 +90,16 @@ class Exploration:
         for each in self._outcomes:
             if each.failure is None:
                 branches = frozenset(site for site in each.attempt.choices if site[2] is bool)
-                if by_branches.setdefault(branches, each.attempt.constexprs) != each.attempt.constexprs:
+                first, other = by_branches.setdefault(branches, each.attempt.constexprs), each.attempt.constexprs
+                if first - other and other - first:  # otherwise one merely launched more
                     return "a kernel's constexpr depends on values that no kernel computed"
         return ""
 
     def _failure_is_certain(self) -> bool:
         """Whether every attempt failed in the same way, and every guess that steers has been changed in one."""
-        changed = {site for each in self._outcomes for site in each.attempt.choices}
+        changed = {
+            site for each in self._outcomes for site in each.attempt.choices.keys() & each.attempt.guesses.keys()
+        }
         guessed = [pair for each in self._outcomes for pair in each.attempt.guesses.items()]
         steering = {site for site, guess in guessed if guess.steers and guess.options > 1}
         return len({each.failure for each in self._outcomes}) == 1 and steering <= changed
@@ -132,9 +136,14 @@ def _other_paths(passed: list[_Outcome]) -> Iterator[Choices]:
         choices = outcome.attempt.choices
         new = {site: guess for site, guess in outcome.attempt.guesses.items() if guess.steers and site not in seen}
         seen |= new.keys()
-        sizes = {site: 1 for site, guess in new.items() if site[2] is int and guess.launch_follows}
-        yield {**choices, **sizes}
-        yield from ({**choices, site: 1} for site in new if site[2] is bool)
+        numbers = [
+            site for site, guess in new.items() if guess.branched_on or (site[2] is int and guess.launch_follows)
+        ]
+        branches = [
+            site for site, guess in new.items() if site[2] is bool and (guess.launch_follows or not guess.optional)
+        ]
+        yield {**choices, **dict.fromkeys(numbers, 1)}
+        yield from ({**choices, site: 1} for site in branches)
 
 
 def _ways_out(failed: list[_Outcome]) -> Iterator[Choices]:
@@ -166,12 +175,13 @@ def _outcome(attempt: Attempt, error: BaseException | None) -> _Outcome:
         return _Outcome(attempt, failure)  # the compiler's verdict, which values do not change
     launching = [source.line_at(*each) for each in attempt.launching_lines]
     # A kernel that runs can raise too: it may fail a device assertion, or touch memory that is not its own.
-    by_kernel = _DEVICE_ERRORS.search(str(error)) and source.asks_itself(_path(error)[-1], launching)
+    by_kernel = _DEVICE_ERRORS.search(str(error)) and dataflow.asks_itself(_path(error)[-1], launching)
     return _Outcome(attempt, failure, awaited_exception=bool(culprits or (by_kernel and not guesses.executes)))
 
 
 def _names_under(kind: type) -> list[str]:
-    return [kind.__name__, *(name for each in kind.__subclasses__() for name in _names_under(each))]
+    below: list[type] = kind.__subclasses__()
+    return [kind.__name__, *(name for each in below for name in _names_under(each))]
 
 
 def _modules(error: BaseException) -> list[str]:
@@ -188,7 +198,9 @@ def _rests_on(error: BaseException, asked: set[Path]) -> bool:
     failing = _path(error)
     for depth, line in enumerate(failing):
         asking = {path[depth] for path in asked if len(path) > depth and path[:depth] == failing[:depth]}
-        if asking and (source.uses_answers(line, asking) or (line is failing[-1] and source.asks_itself(line, asking))):
+        if asking and (
+            dataflow.uses_answers(line, asking) or (line is failing[-1] and dataflow.asks_itself(line, asking))
+        ):
             return True
     return False
 
@@ -203,6 +215,6 @@ def _lack(attempt: Attempt, error: BaseException | None) -> str:
         return attempt.undecidable
     if not isinstance(error, AssertionError) and _NEEDS_HARDWARE.search(str(error)):
         return f"it needs a real GPU: {str(error).strip().splitlines()[0]}"
-    if any(module.startswith(internals.TRACERS) for module in _modules(error)):
+    if any(map(internals.TRACERS.match, _modules(error))):
         return f"{type(error).__name__} while torch traced the program, which a virtual GPU does not support"
     return attempt.unreliable if _is_failed_check(error) else ""

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
-from typing import Any, NoReturn, TypeVar
+from typing import NoReturn, TypeVar
 
-from triton_matrix_probe.virtual import internals, source
+from triton_matrix_probe.virtual import dataflow, internals, source
 
 T = TypeVar("T")
 # The instruction that asks, and the type of answer that it wants.
@@ -33,8 +33,9 @@ class Asker:
 
     frames: list[FrameType]  # innermost first, up to the test
     lines: list[source.Line]
-    # The functions from the innermost to the one that makes the answer part of a check. Empty if none does.
-    checking: list[CodeType]
+    checking: bool = False  # the answer only decides whether a check passes
+    # The functions that were taken to be part of that check. If one of them launches a kernel, it was not.
+    helpers: Sequence[CodeType] = ()
 
     @property
     def path(self) -> Path:
@@ -44,15 +45,13 @@ class Asker:
 @dataclass
 class Guess:
     options: int
-    checking: list[CodeType]
-    is_the_check: bool  # asked by the very line that asserts
+    helpers: Sequence[CodeType]
+    steers: bool = False
     paths: set[Path] = field(default_factory=set)
     rounds: int = 0
     launch_follows: bool = False
-
-    @property
-    def steers(self) -> bool:
-        return not self.checking
+    optional: bool = False  # see `source.Line`
+    branched_on: bool = False  # a number that has lost its class, and that decides an `if`
 
 
 @dataclass
@@ -64,7 +63,8 @@ class Attempt:
     estimates: set[Path] = field(default_factory=set)  # what got the CPU's version of a GPU's values
     launchers: set[CodeType] = field(default_factory=set)
     launching_lines: set[tuple[CodeType, int]] = field(default_factory=set)
-    constexprs: set[Any] = field(default_factory=set)
+    arguments: list[str] = field(default_factory=list)  # the constexprs of the launch being made
+    constexprs: set[tuple[str, ...]] = field(default_factory=set)  # those of each launch since the first guess
     undecidable: str = ""
     unreliable: str = ""  # why a failure would prove nothing
 
@@ -104,28 +104,28 @@ def asker() -> Asker:
         # The outermost function is the test, which returns nothing and asserts, but is no mere checker.
         launches = frame.f_code in attempt.launchers or line.function is lines[-1].function
         if line.checks or (line.in_checker and not launches):
-            return Asker(frames, lines, [each.f_code for each in frames[: depth + 1]])
+            return Asker(frames, lines, True, [each.f_code for each in frames[: depth + (not line.checks)]])
         if launches and not frame.f_code.co_name.startswith("<"):
             break
-    return Asker(frames, lines, [])
+    return Asker(frames, lines)
 
 
 def _record(who: Asker, kind: type, options: int) -> tuple[Guess, int]:
     frame = who.frames[0] if who.frames else sys._getframe()
     site = (frame.f_code, frame.f_lasti, kind)
-    is_the_check = bool(who.lines) and who.lines[0].checks
     # Most recent last: after a failure it is the first to be changed.
-    guess = attempt.guesses[site] = attempt.guesses.pop(site, None) or Guess(options, who.checking, is_the_check)
-    if not who.checking:
-        guess.checking = []
+    guess = attempt.guesses.pop(site, Guess(options, who.helpers))
+    attempt.guesses[site] = guess
+    guess.steers |= not who.checking
     guess.paths.add(who.path)
     guess.rounds += 1
     return guess, attempt.choices.get(site, 0)
 
 
-def choose(options: Sequence[T], who: Asker) -> T:
+def choose(options: Sequence[T], who: Asker, plain: bool = False) -> T:
     """One of some numbers, the first unless an earlier attempt showed that another should be tried."""
-    _, choice = _record(who, type(options[0]), len(options))
+    guess, choice = _record(who, type(options[0]), len(options))
+    guess.branched_on |= plain and not who.checking and any(map(dataflow.feeds_a_branch, who.lines))
     return options[choice % len(options)]
 
 
@@ -133,8 +133,9 @@ def decide(hint: bool, who: Asker) -> bool:
     """The outcome of a truth test: what lets a check pass, or else the hint."""
     guess, choice = _record(who, bool, 2)
     line = who.lines[0] if who.lines else source.Line()
+    guess.optional = line.optional
     answer = (hint if line.wanted is None else line.wanted) != bool(choice)
-    if line.checks or not any(each.in_while for each in who.lines[: len(who.checking) or None]):
+    if line.checks or not any(each.in_while for each in who.lines[: len(who.helpers) or None]):
         return answer
     if guess.rounds > _ROUNDS_BEFORE_GIVING_UP:
         give_up("a loop waits for values that no kernel computed")
@@ -146,11 +147,11 @@ def note_launch() -> None:
     running = {code for code, _ in lines}
     attempt.launching_lines |= lines
     attempt.launchers |= running
+    attempt.constexprs.add(tuple(dict.fromkeys(attempt.arguments)))
+    attempt.arguments.clear()
     for guess in attempt.guesses.values():
         guess.launch_follows = True
-        # What looked like part of a check went on to launch, so the answer may have chosen the launch.
-        if guess.checking and guess.checking[0] in running and not guess.is_the_check:
-            guess.checking = []
+        guess.steers |= not running.isdisjoint(guess.helpers)
 
 
 def retract(kind: type) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -25,9 +26,11 @@ without_overrides = _C.DisableTorchFunction
 modes_below = _C._len_torch_dispatch_stack  # inside a handler, which has taken its own mode off the stack
 parse_to = _C._nn._parse_to
 
-# Packages that trace or transform a program. They see through the virtual GPU, so their errors prove nothing.
-TRACERS = ("torch._dynamo", "torch._inductor", "torch._subclasses", "torch._export", "torch.export", "torch.fx")
-TRACERS += ("torch._higher_order_ops", "torch.testing._internal.optests", "torch.jit", "torch.profiler")  # type: ignore[assignment]
+# Modules that trace or transform a program. They see through the virtual GPU, so their errors prove nothing.
+TRACERS = re.compile(
+    r"torch\.(_dynamo\.(?!eval_frame|external_utils)|_inductor|_subclasses|_?export|fx|_higher_order_ops|profiler"
+    r"|_functorch\._?aot|testing\._internal\.optests)"
+)
 # Modules that only pass a call on.
 FORWARDERS = frozenset({"torch._ops", "torch._tensor", "torch.overrides", "torch.utils._device"})
 
@@ -153,9 +156,10 @@ def default_device() -> Any:
     return next((mode.device for mode in modes if isinstance(mode, torch.utils._device.DeviceContext)), None)
 
 
-def remember_factories() -> None:
-    """Makes the default device know torch's factory functions before any is replaced."""
-    torch.utils._device._device_constructors()
+def factories() -> list[str]:
+    """The names in `torch` that take the default device. Call it before replacing any, since torch remembers them."""
+    found = torch.utils._device._device_constructors()
+    return sorted(each.__name__ for each in found if getattr(torch, each.__name__, None) is each)
 
 
 def disable_torchscript() -> None:

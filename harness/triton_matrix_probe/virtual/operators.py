@@ -74,6 +74,8 @@ def _describe(func: Any) -> Operator:
     schema = internals.schema(func)
     name = schema.name.rpartition("::")[2]
     written = [(at, each) for at, each in enumerate(schema.arguments) if each.alias_info and each.alias_info.is_write]
+    if name == "native_batch_norm":  # whose schema does not own up to changing the running statistics
+        written += [(at, each) for at, each in enumerate(schema.arguments) if each.name.startswith("running_")]
     widens = name in MATMULS and "dtype" in schema.overload_name
     return Operator(
         func=func,
@@ -128,7 +130,7 @@ def tensors_in(values: Any) -> list[Any]:
     return found
 
 
-def replaced(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+def replaced(value: Any, kind: type | tuple[type, ...], change: Callable[[Any], Any]) -> Any:
     """A copy of an operator's arguments or results, with `change` applied to everything of one kind."""
     if isinstance(value, kind):
         return change(value)

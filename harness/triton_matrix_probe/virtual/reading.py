@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
-from triton_matrix_probe.virtual import guesses, internals, recipes, shapes, source, unknown
+from triton_matrix_probe.virtual import dataflow, guesses, internals, recipes, shapes, unknown
 from triton_matrix_probe.virtual.internals import Plain
 from triton_matrix_probe.virtual.marks import HOST, mark_of, state
 
 # Elements of work that may be spent on deferred values: a check can do without them, a launch may not.
 CHECK_BUDGET = 1 << 22
-STEERING_BUDGET = 1 << 28
+STEERING_BUDGET = 1 << 27
 
 # Two is neither empty, broadcast nor folded into the kernel; 48 is specialised differently in every way.
 _SIZES = (2, 48, 0)
@@ -42,22 +42,27 @@ def available(tensors: list[Any], sizes: bool = False) -> bool:
     return True
 
 
-def _unknown_element(tensor: Any) -> Any:
+def _unknown_element(tensor: Any, plain: bool = False) -> Any:
     if tensor.dtype == torch.bool:
         return unknown.unknown_truth(mark_of(tensor).hint)
     who = guesses.asker()
-    bounds = list(source.bounds(who.lines[0], who.frames[0])) if who.frames else []
-    likely = [sum(bounds) / len(bounds), 2 * max(bounds) + 1] if bounds else []
+    bounds = list(dataflow.bounds(who.lines[0], who.frames[0])) if plain and who.frames else []
+    within, above = ([sum(bounds) / len(bounds)], [2 * max(bounds) + 1]) if bounds else ([], [])
     if shapes.is_floating(tensor):
-        return unknown.UnknownFloat(guesses.choose((0.0, 1.0, *likely), who))
-    return unknown.UnknownInt(guesses.choose((*map(int, likely), 0, 1) if who.checking else _SIZES, who))
+        return unknown.UnknownFloat(guesses.choose((0.0, *above, *within, 1.0), who, plain))
+    options = (*within, *above, 0, 1) if who.checking else (_SIZES[0], *above, *within, *_SIZES[1:])
+    return unknown.UnknownInt(guesses.choose([int(each) for each in options], who, plain))
+
+
+def _is_integer(tensor: Any) -> bool:
+    return tensor.dtype != torch.bool and not shapes.is_floating(tensor)
 
 
 def scalar_for_torch(tensor: Any) -> Any:
     """The value of a one-element tensor for C++ code, and for `int()` and `float()`, which take only plain numbers."""
-    if available([tensor]):
+    if available([tensor], sizes=_is_integer(tensor)):
         return Plain.item(tensor)
-    element = _unknown_element(tensor)
+    element = _unknown_element(tensor, plain=True)
     return bool(element) if tensor.dtype == torch.bool else unknown.guessed(element)
 
 
@@ -101,7 +106,8 @@ def _comparing(compare: Callable[..., Any]) -> Callable[..., Any]:
 def _item(self: Any) -> Any:
     if self.numel() != 1 or mark_of(self).unusual:
         return Plain.item(self)
-    if not available([self]):
+    # Before the first launch, what looks like a checking function may yet turn out to launch.
+    if not available([self], sizes=_is_integer(self) and not guesses.attempt.launchers):
         return _unknown_element(self)
     with internals.without_dispatch():
         return Plain.item(self)

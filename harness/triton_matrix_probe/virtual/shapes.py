@@ -113,7 +113,7 @@ def _predict(op: Operator, args: Any, kwargs: dict[str, Any]) -> Prediction:
         results=replaced(results, internals.Plain, lambda each: layouts[id(each)]),
         layouts=[layouts[id(each)] for each in outputs],
         work=work,
-        floating=any(map(is_floating, outputs)),
+        floating=any(map(is_floating, outputs or inputs)),
         integers_only=not any(map(is_floating, inputs + outputs)),
     )
 

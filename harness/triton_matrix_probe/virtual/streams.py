@@ -69,7 +69,7 @@ class Stream(_Finished, _StreamBase):  # type: ignore[misc, valid-type]
 
 
 default_stream = Stream()
-_entered = [default_stream]
+_entered: list[Stream] = [default_stream]
 
 
 def current_stream(device: Any = None) -> Stream:

@@ -92,7 +92,8 @@ def _arithmetic(function: Callable[..., Any], reflected: bool = False) -> Callab
 
 def _comparison(hint: bool) -> Callable[..., Any]:
     def method(self: Unknown, other: Any) -> Any:
-        if other is None or isinstance(other, (str, list, tuple, internals.Plain)) or getattr(other, "ndim", 0):
+        is_array = hasattr(other, "ndim") and other.ndim > 0
+        if other is None or is_array or isinstance(other, (str, list, tuple, internals.Plain)):
             return NotImplemented
         if isinstance(self, UnknownBool) and isinstance(other, bool):
             return bool(self) == (other == hint)
