@@ -98,7 +98,7 @@ def blame(failures: Iterable[Failure], options: Sequence[Option]) -> Blame:
     """Whose fault the failures of one cause are, going by the other pairs on their GPU."""
     found: Blame = "either"
     for failure in failures:
-        if failure.kernels or failure.kind in ("compile", "resources"):
+        if failure.before_running:
             return "triton"
         failing = failure.cell.toolchain
         for option in options:
@@ -128,7 +128,7 @@ def _for_gpu(gpu: str, findings: Findings) -> GpuAdvice:
     telling = [failure for failure in failures if failure.result.test not in shared_tests]
     examples = {failure.result.test: failure for failure in failures}
     on_hardware = {
-        each.result.test: each for each in telling if each.cell.about.evidence == "hardware" and not each.kernels
+        each.result.test: each for each in telling if each.cell.about.evidence == "hardware" and not each.before_running
     }
     most_passes = max(len(square.verdicts - square.failed) for square in squares)
     options = [
@@ -154,7 +154,7 @@ def _failing_everywhere(failures: Sequence[Failure], squares: Sequence[Square]) 
     for (test, _), seen in sightings.items():
         toolchains = {failure.cell.toolchain for failure in seen}
         if len({toolchain.triton for toolchain in toolchains}) > 1:
-            hidden = all(failure.cell.about.evidence == "hardware" and not failure.kernels for failure in seen)
+            hidden = all(failure.cell.about.evidence == "hardware" and not failure.before_running for failure in seen)
             others = (square for square in squares if square.toolchain not in toolchains)
             if not any(test in square.failed or _passes(square, seen[0], on_hardware=hidden) for square in others):
                 yield test
@@ -169,7 +169,7 @@ def _counts_against(failure: Failure, square: Square) -> bool:
         return False
     one, other = failure.cell.about, square.cells[-1].about
     another_build = (one.triton_distribution, one.triton_source) != (other.triton_distribution, other.triton_source)
-    could_differ = another_build or (failing.torch != own.torch and not failure.kernels)
+    could_differ = another_build or (failing.torch != own.torch and not failure.before_running)
     return not (could_differ and _passes(square, failure, on_hardware=one.evidence == "hardware"))
 
 

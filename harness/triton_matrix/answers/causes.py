@@ -39,7 +39,12 @@ class Failure:
     result: Result
     kind: str
     message: str
-    kernels: Sequence[Kernel]  # those that failed so; none if the test failed elsewhere than in compiling or loading
+    kernels: Sequence[Kernel]  # those that failed so, where that is known
+
+    @property
+    def before_running(self) -> bool:
+        """Whether a kernel failed to compile or to load."""
+        return self.kind in ("compile", "resources") or (bool(self.kernels) and self.kind in COMPILER_KINDS)
 
 
 @dataclass(frozen=True)
@@ -193,7 +198,8 @@ def _cause_id(kind: str, message: str, suspects: str) -> str:
         root = known
     else:
         root = shape(message) + (f"\n{suspects}" if _UNTELLING.search(headline(message)) else "")
-    return hashlib.sha256(f"{family}\n{root}".encode(errors="replace")).hexdigest()[:8]
+    # The letter keeps a spreadsheet from reading it as a number.
+    return "c" + hashlib.sha256(f"{family}\n{root}".encode(errors="replace")).hexdigest()[:7]
 
 
 def _known_text(message: str) -> str:

@@ -104,7 +104,7 @@ def _toml(stage: str, fields: Mapping[str, Sequence[str]]) -> str:
 
 def _stage(failure: Failure, fails_virtually: bool) -> str:
     evidence = failure.cell.about.evidence
-    return "compile" if evidence != "interpreted" and (failure.kernels or fails_virtually) else "run"
+    return "compile" if evidence != "interpreted" and (failure.before_running or fails_virtually) else "run"
 
 
 def _message(failure: Failure) -> str:

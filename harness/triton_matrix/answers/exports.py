@@ -62,7 +62,7 @@ def write_junit(findings: Findings, out: TextIO) -> None:
         cases = [(result, *_junit_outcome(cell, result, findings)) for result in cell.results.values()]
         _write_suite(name, cases, out)
     problems = [f"{file} is empty or damaged" for file in findings.matrix.unreadable]
-    problems += ["no test reached a verdict"] * (not findings.has_verdict)
+    problems += ["no test reached a verdict"] * findings.lacks_verdict
     if problems:
         _write_suite("triton-matrix", [(Result(text, "not-run"), "error", text) for text in problems], out)
     out.write("</testsuites>\n")

@@ -40,14 +40,20 @@ class Findings:
         return bool(failures) and self.unexpected.isdisjoint(failures)
 
     @property
-    def has_verdict(self) -> bool:
-        return any(cell.verdicts for cell in self.matrix.cells)
+    def nothing_to_run(self) -> bool:
+        """Whether `--shard` or `--changed-since` left no test to any cell that could have run one."""
+        able = [cell for cell in self.matrix.cells if set(+cell.statuses) != {"unsupported"}]
+        return bool(able) and all(cell.nothing_selected for cell in able)
+
+    @property
+    def lacks_verdict(self) -> bool:
+        return not self.nothing_to_run and not any(cell.verdicts for cell in self.matrix.cells)
 
     @property
     def exit(self) -> Exit:
         if not self.judgement.as_expected:
             return Exit.UNEXPECTED
-        return Exit.INCOMPLETE if self.matrix.incomplete or not self.has_verdict else Exit.AS_EXPECTED
+        return Exit.INCOMPLETE if self.matrix.incomplete or self.lacks_verdict else Exit.AS_EXPECTED
 
 
 def examine(matrix: Matrix, settings: Settings, expectations_file: Path | None = None) -> Findings:

@@ -1,6 +1,7 @@
 """What each command does: load, work out the answer, print it, and give the exit code."""
 
 import gc
+import io
 import json
 import shlex
 import sys
@@ -45,6 +46,7 @@ from triton_matrix.text import read_text
 def conclude(files: Sequence[Path], settings: Settings) -> Exit:
     matrix = merging.load(files, any_suite=True, all_shards=False)
     findings = examine(matrix, settings, expectations_in(settings))
+    _prepare_output("table")
     terminal.show(summary.blocks(findings))
     return findings.exit
 
@@ -57,6 +59,7 @@ def check_inputs(settings: Settings, gpu_ids: Sequence[str]) -> None:
 
 def handle(command: str, arguments: Namespace) -> Exit:
     handlers = {"report": _report, "audit": _audit, "advise": _advise, "reproduce": _reproduce, "expect": _expect}
+    _prepare_output(getattr(arguments, "format", "table"))
     # Nearly all that is loaded lives until the command ends, and looking through it for garbage doubles the time.
     gc.disable()
     try:
@@ -214,6 +217,12 @@ def _releases(settings: Settings) -> releases.Releases:
 def _complain(message: str) -> Exit:
     print(f"triton-matrix: {message}", file=sys.stderr)
     return Exit.UNEXPECTED
+
+
+def _prepare_output(style: str) -> None:
+    """A terminal gets its own encoding. Every other format is UTF-8 in any locale, as HTML and XML declare."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding=None if style == "table" else "utf-8", errors="backslashreplace")
 
 
 def _show(blocks: Iterable[Block], style: str) -> None:

@@ -45,6 +45,11 @@ class MergedCell:
     def statuses(self) -> Counter[str]:
         return Counter(result.status for result in self.results.values())
 
+    @property
+    def nothing_selected(self) -> bool:
+        """Whether `--shard` or `--changed-since` left it no test."""
+        return not self.results and all(run.end and run.end.notes.get("nothing_selected") for run in self.runs)
+
     @cached_property
     def nodes(self) -> set[str]:
         """The files and folders whose tests were listed, and the suite if any was."""

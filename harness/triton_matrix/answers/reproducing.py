@@ -26,7 +26,7 @@ def find(cause: Cause) -> Reproducer | None:
     """The shortest script for the newest Triton that has one."""
     found = [
         Reproducer(cell, kernel)
-        for cell in dict.fromkeys(failure.cell for failure in cause.failures if failure.kernels)
+        for cell in dict.fromkeys(failure.cell for failure in cause.failures if failure.before_running)
         for kernel in cell.kernels()
         if kernel.reproducer and kernel_cause(kernel) == cause.id
     ]

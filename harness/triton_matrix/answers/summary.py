@@ -111,7 +111,9 @@ def conclusion(findings: Findings) -> str:
     parts += [counted(failures - unexpected, "known failure")] * (failures > unexpected)
     if unfinished := sum(bool(cell.statuses["not-run"]) for cell in cells) + len(findings.matrix.unreadable):
         parts.append(f"{counted(unfinished, 'cell')} not run in full")
-    if not findings.has_verdict:
+    if findings.nothing_to_run:
+        parts.append("--shard or --changed-since left no test to run")
+    if findings.lacks_verdict:
         parts.append("no test reached a verdict")
     verdicts = sum(len(cell.verdicts) for cell in cells)
     opening = {Exit.AS_EXPECTED: "As expected", Exit.UNEXPECTED: "Not as expected"}.get(findings.exit, "Incomplete")

@@ -99,7 +99,7 @@ def test_users_add_signatures_in_their_settings(ask, results, tmp_path):
 def test_one_cause_can_be_shown_whole(ask, results):
     write(results, cell(), crashed(A))
     name = causes(ask, results)[0]["id"]
-    out = ask("report", results, "--cause", name[:4]).out
+    out = ask("report", results, "--cause", name[:5]).out
     assert MMA in out and "BLOCK=64, num_warps=16" in out and "num_warps=4" not in out
     assert f"did you mean '{name}'" in ask("report", results, "--cause", "nothing").err
 

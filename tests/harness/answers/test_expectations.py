@@ -150,3 +150,11 @@ def test_a_file_of_inline_tables_is_left_alone(ask, results, tmp_path):
     write(results, cell("3.1.0"), crashed(A))
     assert "under a heading of its own" in ask("expect", results).err
     assert (tmp_path / "expectations.toml").read_text() == inline
+
+
+def test_a_config_with_wrong_values_is_a_failure_of_running(ask, results, tmp_path):
+    wrong = kernel("mismatch", "off by 1", config={"num_warps": 8})
+    write(results, cell(evidence="hardware"), failed(A, "mismatch", "off by 1", kernel(), wrong))
+    ask("expect", results)
+    assert list(tomllib.loads((tmp_path / "expectations.toml").read_text())) == ["run"]
+    assert "only with num_warps >= 8" in ask("report", results).out

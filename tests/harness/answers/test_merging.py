@@ -6,7 +6,7 @@ from stored_runs import cell, crashed, failed, passed, undecided, write
 
 from triton_matrix import settings
 from triton_matrix.answers.commands import conclude
-from triton_matrix_probe.records import WHOLE_SUITE, to_line
+from triton_matrix_probe.records import WHOLE_SUITE, End, to_line
 
 A, B, C = (f"test_ops.py::test_{name}" for name in "abc")
 
@@ -136,6 +136,14 @@ def test_bad_places_get_one_line(ask, results):
 def test_squares_and_exit_codes(ask, results, stored, text, code):
     write(results, cell(), *stored)
     assert (squares(ask, results), ask("report", results).code) == ({("3.2.0", "h100"): text}, code)
+
+
+def test_a_change_that_affects_no_test_is_as_expected_unless_a_shard_is_missing(ask, results):
+    for shard, code in (("1/2", 3), ("2/2", 0)):
+        with write(results, cell(shard=shard), end=False).open("a") as file:
+            file.write(to_line(End(notes={"nothing_selected": True})))
+        assert ask("report", results).code == code
+    assert "left no test to run" in ask("report", results).out
 
 
 def test_an_unsupported_cell_among_good_ones_is_as_expected(ask, results):
