@@ -1,0 +1,290 @@
+"""`--changed-since`, `--shard` and the order of tests, in real git repositories."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from triton_matrix import gpus
+from triton_matrix.answers import merging
+from triton_matrix.cells import EnvironmentSpec, Plan, PlannedCell
+from triton_matrix.errors import UsageError
+from triton_matrix.running.selection import Selector
+from triton_matrix_probe.records import Cell, Kernel, Result, to_line
+
+KERNELS = """\
+import triton
+import triton.language as tl
+
+@triton.jit
+def scale(x):
+    return x * 2
+
+@triton.jit
+def forward(x):
+    tl.store(x, scale(tl.load(x)))
+
+@triton.jit
+def backward(x):
+    tl.store(x, tl.load(x) + 1)
+
+def run(x, back):
+    backward[(1,)](x) if back else forward[(1,)](x)
+"""
+LAUNCHES = """\
+import torch
+from lib.ops import run
+
+def test_forward():
+    run(torch.ones(1, device="cuda"), False)
+
+def test_backward():
+    run(torch.ones(1, device="cuda"), True)
+"""
+SOURCES = {
+    "src/lib/__init__.py": "",
+    "src/lib/ops/__init__.py": "from .kernels import run",
+    "src/lib/ops/kernels.py": KERNELS,
+    "src/lib/norm.py": "def norm():\n    from . import maths",
+    "src/lib/maths.py": "",
+    "src/lib/unused.py": "",
+    "tests/test_ops.py": LAUNCHES,
+    "tests/test_norm.py": "import lib.norm\ndef test_norm(): pass",
+    "tests/deep/conftest.py": "import fixtures",
+    "tests/deep/fixtures.py": "",
+    "tests/deep/test_deep.py": "def test_deep(): pass",
+    "scripts/plot.py": "import lib.ops",
+    "README.md": "",
+}
+FILES = {"forward": "tests/test_ops.py", "backward": "tests/test_ops.py"}
+FILES |= {"norm": "tests/test_norm.py", "deep": "tests/deep/test_deep.py"}
+IDS = {name: f"{file}::test_{name}" for name, file in FILES.items()}
+ALL = list(FILES)
+CELL = PlannedCell(
+    environment=EnvironmentSpec(name="pair", triton="3.6.0", torch="2.10.0"),
+    gpu=gpus.find("h100", ()),
+    evidence="compiled",
+)
+
+
+class Repository:
+    def __init__(self, root):
+        self.root = root
+        where = {"root": root, "out": root / "results", "cache": root.parent / "cache"}
+        self.plan = Plan(paths=(), pytest_args=(), requirements=(), cells=(CELL,), jobs=1, **where)
+        self.write(SOURCES)
+        self.git("init", "--initial-branch=main")
+        self.commit()
+
+    def git(self, *arguments):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"]
+        return subprocess.check_output(["git", *identity, *arguments], cwd=self.root, text=True).strip()
+
+    def commit(self):
+        self.git("add", "--all", "--", ".", ":!results")
+        self.git("commit", "--quiet", "--message=change")
+
+    def write(self, sources):
+        for name, text in sources.items():
+            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.root / name).write_text(text)
+
+    def edit_kernels(self, old, new):
+        file = self.root / "src/lib/ops/kernels.py"
+        assert old in file.read_text()
+        file.write_text(file.read_text().replace(old, new))
+
+    def record(self, folder="results", results={}, **about):  # noqa: B006
+        """Results as a run at HEAD would leave them, a minute ago."""
+        cell = Cell("3.6.0", "2.10.0+cu128", "h100", "compiled", suite=self.git("rev-parse", "--short=12", "HEAD"))
+        records = [replace(cell, **about)]
+        for name, test in IDS.items():
+            kernels = [name] if name in ("forward", "backward") else []
+            records += [Kernel(name, name, "src/lib/ops/kernels.py", 1, {}, "", "ok") for name in kernels]
+            result = Result(test, "pass", launches=len(kernels), kernels=kernels, seconds=1)
+            records.append(replace(result, **results.get(name, {})))
+        self.write({f"{folder}/triton-cell.jsonl": "".join(map(to_line, records))})
+        file = self.root / folder / "triton-cell.jsonl"
+        os.utime(file, (0, file.stat().st_mtime - 60))
+
+    def choose(self, selector=None, **flags):
+        selector = selector or Selector(replace(self.plan, **flags))
+        chosen = selector.choose(CELL, {IDS[name]: str(self.root / file) for name, file in FILES.items()})
+        return [test.rpartition("::test_")[2] for test in chosen]
+
+    def changed(self, ref="main"):
+        return self.choose(changed_since=ref)
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return Repository(tmp_path / "my project")
+
+
+@pytest.mark.parametrize(
+    ("file", "expected", "reason"),
+    [
+        ("tests/test_norm.py", ["norm"], "tests/test_norm.py: it changed"),
+        ("src/lib/maths.py", ["norm"], "tests/test_norm.py: it imports src/lib/maths.py"),
+        ("src/lib/ops/kernels.py", ["forward", "backward"], "it imports src/lib/ops/kernels.py"),
+        ("src/lib/__init__.py", ["forward", "backward", "norm"], "it imports src/lib/__init__.py"),
+        ("tests/deep/fixtures.py", ["deep"], "it imports tests/deep/fixtures.py"),
+        ("src/lib/unused.py", [], "changed since main: 1 file"),
+        ("scripts/plot.py", [], "changed since main: 1 file"),
+        ("README.md", [], "changed since main: 1 file"),
+        ("tests/deep/conftest.py", ALL, "every test, because tests/deep/conftest.py concerns them all"),
+        ("tests/new shapes é.json", ALL, "new shapes é.json is not Python"),
+        ("pyproject.toml", ALL, "pyproject.toml is not Python"),
+        ("renamed/__init__.py", ALL, "in a package that no test imports by its name"),
+    ],
+)
+def test_a_change_selects_the_tests_that_reach_it_and_says_why_once(repo, capsys, file, expected, reason):
+    repo.write({file: SOURCES.get(file, "") + "\n# changed"})
+    selector = Selector(replace(repo.plan, changed_since="main"))
+    assert repo.choose(selector) == repo.choose(selector) == expected
+    said = capsys.readouterr().err
+    assert reason in said
+    assert len(said.splitlines()) == len(set(said.splitlines()))
+
+
+@pytest.mark.parametrize(
+    "loading",
+    [
+        "importlib.import_module('lib.unused')",
+        "importlib.import_module(f'lib.{name}')",
+        "monkeypatch.setattr('lib.unused.LIMIT', 1)",
+        "subprocess.run([sys.executable, script])",
+        "run('src/lib/unused.py')",
+        "from lib import (\n    maths,  # (not norm)\n    unused as u,\n)",
+        "from lib import maths; import os, \\\r\n    lib.unused",
+        "if True: from ...src.lib.unused import*",
+    ],
+)
+def test_every_way_of_loading_code_counts(repo, loading):
+    repo.write({"tests/deep/test_deep.py": loading})
+    repo.commit()
+    repo.write({"src/lib/unused.py": "LIMIT = 2"})
+    assert repo.changed() == ["deep"]
+
+
+def test_a_plugin_and_a_deleted_file_select_everything(repo):
+    repo.write({"pytest.ini": "[pytest]\naddopts = -p lib.unused"})
+    repo.commit()
+    repo.write({"src/lib/unused.py": "LIMIT = 2"})
+    assert repo.changed() == ALL
+    repo.commit()
+    repo.git("mv", "src/lib/maths.py", "src/lib/sums.py")
+    assert repo.changed() == ALL
+
+
+def test_a_file_that_does_not_load_is_always_reported(repo):
+    selector = Selector(replace(repo.plan, changed_since="main"))
+    assert selector.choose(CELL, {"tests/test_ops.py": ""}) == ["tests/test_ops.py"]
+
+
+def test_changes_count_from_where_the_branch_parted(repo):
+    repo.git("branch", "topic")
+    repo.write({"tests/deep/fixtures.py": "on_main = 1"})
+    repo.commit()
+    repo.git("switch", "--quiet", "topic")
+    repo.write({"src/lib/maths.py": "on_topic = 1"})
+    repo.commit()
+    assert repo.changed() == ["norm"]
+    repo.git("checkout", "--quiet", "--orphan", "unrelated")
+    repo.commit()
+    assert repo.changed() == ALL
+
+
+def test_a_bad_ref_is_refused_with_the_nearest(repo, tmp_path):
+    for ref in ("mian", "--output=x"):
+        with pytest.raises(UsageError, match=r"unknown git ref.*did you mean"):
+            repo.changed(ref)
+    with pytest.raises(UsageError, match="needs git and a repository"):
+        repo.choose(changed_since="main", root=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("+ 1", "+ 2", ["backward"]),
+        ("x * 2", "x * 3", ["forward"]),  # through its caller
+        ("def backward(x)", "def backward(x, y=1)", ["forward", "backward"]),
+        ("if back", "if not back", ["forward", "backward"]),
+    ],
+)
+def test_an_edit_inside_a_kernel_selects_the_tests_seen_to_launch_it(repo, old, new, expected):
+    repo.record()
+    repo.edit_kernels(old, new)
+    assert repo.changed() == expected
+
+
+@pytest.mark.parametrize(
+    "history",
+    [
+        {"gpu": "a100"},
+        {"triton": "3.2.0"},
+        {"suite": "0123456789ab"},
+        {"suite": "HEAD+edited"},
+        {"results": {"forward": {"status": "fail", "kind": "error"}}},
+        {"results": {"forward": {"kernels": []}}},
+    ],
+)
+def test_a_history_that_may_not_hold_narrows_nothing(repo, history):
+    repo.record(**history)
+    repo.edit_kernels("+ 1", "+ 2")
+    assert sorted(repo.changed()) == ["backward", "forward"]
+
+
+def test_a_history_from_before_the_host_code_changed_narrows_nothing(repo):
+    repo.record()
+    repo.edit_kernels("if back", "if not back")
+    repo.commit()
+    repo.edit_kernels("+ 1", "+ 2")
+    assert repo.changed() == ["forward", "backward"]
+
+
+@pytest.mark.parametrize("use", ["from lib.ops.kernels import scale as other", "launch(ACTIVATION=kernels.scale)"])
+def test_a_kernel_that_is_passed_around_may_be_in_any_launch(repo, use):
+    repo.write({"src/lib/unused.py": use})
+    repo.commit()
+    repo.record()
+    repo.edit_kernels("x * 2", "x * 3")
+    assert repo.changed() == ["forward", "backward"]
+
+
+def test_failures_go_first_and_then_what_was_edited_in_whole_files(repo):
+    assert repo.choose() == ALL
+    repo.record(results={"deep": {"status": "fail", "kind": "error"}})
+    repo.write({"src/lib/maths.py": "edited = 1"})
+    assert repo.choose() == ["deep", "norm", "forward", "backward"]
+    repo.record(results={"backward": {"status": "fail", "kind": "error"}})
+    assert repo.choose() == ["forward", "backward", "norm", "deep"]
+
+
+def test_shards_follow_the_recorded_costs_and_not_local_results(repo):
+    repo.record("costs", results={"deep": {"seconds": 3}})
+    repo.record(results={"norm": {"seconds": 100}})
+    costs = (repo.root / "costs", repo.root / "scripts")
+    assert [repo.choose(shard=(index, 2), costs=costs) for index in (1, 2)] == [["deep"], ALL[:3]]
+    repo.write({"src/lib/maths.py": "edited = 1"})
+    assert [repo.choose(shard=(index, 2), costs=costs, changed_since="main") for index in (1, 2)] == [[], ["norm"]]
+    with pytest.raises(UsageError, match="--out lies in --costs"):
+        repo.choose(shard=(1, 2), costs=(repo.plan.out,))
+
+
+def test_a_real_run_leaves_the_history_that_narrows_the_next(repo, environment):
+    def run(*flags):
+        where = ["--python", environment(), "--gpu", "h100", "--on", "virtual", "--out", "results"]
+        variables = {**os.environ, "PYTHONPATH": "src", "TRITON_MATRIX_CACHE": str(repo.plan.cache)}
+        command = [sys.executable, "-m", "triton_matrix", "run", "tests/test_ops.py", *where, *flags]
+        done = subprocess.run(command, cwd=repo.root, env=variables, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stderr
+
+    run()
+    repo.edit_kernels("x * 2", "x * 3")
+    assert "tests/test_ops.py: it launches forward" in run("--changed-since", "HEAD")
+    [cell] = merging.load([repo.plan.out]).cells
+    assert list(cell.results) == [IDS["forward"]]
