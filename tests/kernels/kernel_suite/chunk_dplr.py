@@ -21,10 +21,16 @@ import triton.language as tl
 from kernel_suite.sequences import load_steps, store_steps, unwritten
 
 
+def with_enough_warps(configs, arguments, CHUNK, **others):
+    """A warp for every 16 steps. With fewer, a GPU without tensor cores needs minutes and gigabytes to compile."""
+    return [config for config in configs if config.num_warps * 16 >= CHUNK]
+
+
 def autotuned(function):
     configs = [triton.Config({}, num_warps=warps, num_stages=1) for warps in (2, 4, 8, 16)]
     kernel = triton.jit(function, do_not_specialize=["length"])
-    return triton.autotune(configs, key=["CHUNK", "KEY", "VALUE"])(kernel)
+    pruning = {"early_config_prune": with_enough_warps}
+    return triton.autotune(configs, key=["CHUNK", "KEY", "VALUE"], prune_configs_by=pruning)(kernel)
 
 
 @triton.jit
