@@ -49,7 +49,9 @@ def apply(rules: Sequence[Rule], cell: PlannedCell, settings: Settings) -> Plann
             variables = {**variables, **rule.variables}
             if (rule.selector.gpu or rule.selector.on) and (rule.requirements or rule.python_version):
                 name += f"-cells{number}"  # one pair now has two environments, and each needs its own lock file
-    if not spec.existing_python:
+    if spec.existing_python:
+        spec = replace(spec, requirements=requirements(settings.requirements, settings))
+    else:
         spec = replace(spec, name=name, requirements=wanted, python=python)
     return replace(cell, environment=spec, variables=variables)
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from triton_matrix import commands, suggest
+from triton_matrix import __version__, commands, suggest
 from triton_matrix.answers import commands as answers
 from triton_matrix.errors import Exit, NotRunError, UsageError
 
@@ -47,6 +47,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + signal.SIGPIPE
     except (NotRunError, OSError) as error:
         return _fail(str(error), Exit.INCOMPLETE)
+    except ModuleNotFoundError as error:
+        # A copy on an offline machine has only what `run --python` and `report` need.
+        return _fail(f"this needs {error.name}, which is not installed beside triton-matrix", Exit.INCOMPLETE)
     except KeyboardInterrupt:
         return _fail("interrupted", 128 + signal.SIGINT)
 
@@ -78,20 +81,12 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
         description="Find which Triton versions break which GPUs for your pytest suite, why, and what to pin.",
         epilog=_EXIT_CODES,
     )
-    top.add_argument("--version", action=_PrintVersion, nargs=0, help="show the version and exit")
+    top.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     subparsers = top.add_subparsers(dest="command", metavar="COMMAND")
     commands.add_matrix_commands(subparsers)
     answers.add_commands(subparsers)
     commands.add_upkeep_commands(subparsers)
     return top, dict(subparsers.choices)
-
-
-class _PrintVersion(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
-        from importlib.metadata import version  # too slow to import for every command
-
-        print(parser.prog, version("triton-matrix"))
-        parser.exit()
 
 
 def _fail(message: str, code: int) -> int:

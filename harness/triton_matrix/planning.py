@@ -20,6 +20,9 @@ DEFAULT_MINORS = 3
 _INTERPRETER_GPUS = {"nvidia": "h100", "amd": "mi300x", "intel": "max1550"}
 _BUILD_WORDS = {"amd": "+rocm", "intel": "+xpu"}
 
+# Each GPU of the matrix by its id, with the devices that are one.
+Targets = dict[str, tuple[Gpu, tuple[Device, ...]]]
+
 
 def plan(settings: Settings, present: Sequence[Device] = (), *, add_present: bool = True) -> Plan:
     """`add_present` is false where the user named the GPUs for this run, and so wants no others."""
@@ -30,6 +33,8 @@ def plan(settings: Settings, present: Sequence[Device] = (), *, add_present: boo
         cell_rules.apply(rules, cell, settings)
         for builds in _builds_by_triton(_environments(settings, targets))
         for cell in _cells(builds, targets, settings)
+        # Nobody asked for the default GPUs, so they are not missed on a machine that has another.
+        if cell.evidence != "hardware" or cell.devices or settings.gpu or not present
     ]
     unserved = [gpu_id for gpu_id in targets if all(cell.gpu_id != gpu_id for cell in cells)]
     if not cells or (unserved and not add_present and settings.on != ("interpreter",)):
@@ -41,7 +46,7 @@ def plan(settings: Settings, present: Sequence[Device] = (), *, add_present: boo
         root=settings.root,
         paths=paths,
         pytest_args=settings.pytest_args,
-        requirements=() if settings.python else cell_rules.requirements(settings.requirements, settings),
+        requirements=cell_rules.requirements(settings.requirements, settings),
         cells=tuple(replace(cell, variables={**tiles, **cell.variables}) for cell in cells),
         out=settings.out,
         cache=cache.directory(),
@@ -81,24 +86,20 @@ def vendor_of(spec: EnvironmentSpec) -> str | None:
     return "amd" if build.startswith("rocm") else "intel" if build.startswith("xpu") else "nvidia"
 
 
-Targets = dict[str, tuple[Gpu, tuple[Device, ...]]]
-
-
 def _targets(settings: Settings, present: Sequence[Device], add_present: bool) -> Targets:
-    """Each GPU of the matrix by its id, with the devices that are one."""
-    asked_for_hardware = "hardware" in settings.on
-    joining = [
-        device for device in present if add_present and (asked_for_hardware or detection.used_by_default(device))
-    ]
-    only_present = joining and asked_for_hardware and not {"auto", "virtual"} & set(settings.on)
+    joining = [device for device in present if add_present and _wanted(device, settings)]
     targets: Targets = {}
-    for word in settings.gpu or (() if only_present else DEFAULT_GPUS):
+    for word in settings.gpu or DEFAULT_GPUS:
         gpu = _find(word, settings, present)
         targets[gpu.id] = gpu, _devices_of(gpu, present)
     for device in joining:
         if not any(device in devices for _, devices in targets.values()):
             targets[device.gpu.id] = device.gpu, _devices_of(device.gpu, present)
     return targets
+
+
+def _wanted(device: Device, settings: Settings) -> bool:
+    return "hardware" in settings.on or detection.used_by_default(device)
 
 
 def _find(word: str, settings: Settings, present: Sequence[Device]) -> Gpu:
@@ -138,7 +139,8 @@ def _names_releases(torch: Sequence[str]) -> bool:
 
 def _default_torch(settings: Settings, targets: Targets) -> list[str]:
     """Each Triton's own torch, also in the builds without which the hardware cannot be driven."""
-    vendors = {gpu.vendor for gpu, devices in targets.values() if _on_hardware(settings, devices)}
+    wanted = [gpu for gpu, devices in targets.values() if _on_hardware(settings, devices) and (devices or settings.gpu)]
+    vendors = {gpu.vendor for gpu in wanted}
     return ["own", *(word for vendor, word in _BUILD_WORDS.items() if vendor in vendors)]
 
 

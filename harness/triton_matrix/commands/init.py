@@ -101,7 +101,8 @@ def _write_workflows(templates: Path, target: Path, branch: str) -> None:
 
 def _installed_from() -> str:
     """This very installation as a requirement for a CI runner, or "" if it came from this machine's disk."""
-    origin = json.loads(metadata.distribution("triton-matrix").read_text("direct_url.json") or "{}")
+    records = (found.read_text("direct_url.json") for found in metadata.distributions(name="triton-matrix"))
+    origin = json.loads(next(records, None) or "{}")
     url, repository = redact(origin.get("url", "")), origin.get("vcs_info")
     if not url.startswith("https://"):
         return ""

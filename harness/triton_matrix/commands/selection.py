@@ -23,6 +23,8 @@ def select(arguments: Namespace, *, detect: bool = True) -> tuple[Settings, Plan
     chosen = settings.override(settings.override(chosen, phase), flags)
     if {"triton", "torch"} & flags.keys():
         chosen = replace(chosen, python="")
+    if chosen.python:  # nothing is installed there, so `--with` only asks that something be present
+        chosen = replace(chosen, requirements=flags.get("with", ()))
     compile_only = getattr(arguments, "compile_only", False)
     if compile_only:
         if "on" in flags and "hardware" not in chosen.on:
@@ -65,7 +67,7 @@ def _flags(arguments: Namespace) -> dict[str, Any]:
     }
     flags["pytest-args"] = tuple(arguments.pytest_args)
     if "python" in flags:
-        if clash := [key for key in ("triton", "torch", "with") if key in flags]:
+        if clash := [key for key in ("triton", "torch") if key in flags]:
             raise UsageError(f"--python uses an environment as it is, so it cannot be combined with --{clash[0]}")
         flags["python"] = suite_paths.anchored(flags["python"], here)
     if "paths" in flags:

@@ -1,3 +1,4 @@
+import sys
 from dataclasses import replace
 
 import pytest
@@ -75,6 +76,14 @@ def test_hardware_with_no_gpu_named_is_what_is_here_and_like_cards_share_a_cell(
     assert cell.devices == tuple(present)
 
 
+def test_default_gpus_that_are_absent_are_missed_only_if_none_is_here(planned, present):
+    assert len(planned("--triton", "3.2", "--on", "hardware")) == 5
+    present.append(card("l4"))
+    cells = planned("--triton", "3.2", "--on", "virtual,hardware")
+    assert [cell["gpu"] for cell in cells if cell["on"] == "hardware"] == ["l4"]
+    assert {cell["torch"] for cell in cells} == {"2.6.0"}
+
+
 def test_a_card_that_the_catalogue_lacks_is_planned_and_can_be_named(planned, present):
     present.append(Device(gpu=identify("NVIDIA RTX 4070 Ti", "sm_89"), driver="580", visibility={}))
     assert ("rtx4070ti", "hardware") in tiers(planned())
@@ -141,3 +150,9 @@ def test_a_containers_quota_limits_the_default_jobs(tmp_path):
     assert machine.cores(tmp_path) == machine.cores(tmp_path / "absent")
     (tmp_path / "cpu.max").write_text("50000 100000\n")
     assert machine.cores(tmp_path) == 1
+
+
+def test_an_existing_environment_replaces_what_the_settings_would_build(configure, select):
+    configure('triton = [3.1, 3.2]\ngpu = "h100"\nwith = "numpy<2"')
+    (cell,) = select("--python", sys.executable, "--with", "einops").cells
+    assert (str(cell.environment.existing_python), cell.environment.requirements) == (sys.executable, ("einops",))
