@@ -49,10 +49,9 @@ def place(cell: MergedCell) -> str:
 def separating(cause: Cause) -> str:
     """Such as "only with num_warps >= 8 (fails at num_warps 8 and 16; not at 2 and 4)"."""
     first = cause.conditions[0]
-    passing = [config for fault in cause.kernels for config in fault.passing if not first.holds(config)]
-    fails, passes = (
-        listed(list(map(str, values)), most=6) for values in (first.values, separation.values_of(first.key, passing))
-    )
+    tried = separation.values_of(first.key, [config for fault in cause.kernels for config in fault.passing])
+    passing = [value for value in tried if not first.allows(value)]
+    fails, passes = (listed(list(map(str, values)), most=6) for values in (first.values, passing))
     return f"{separation.describe(cause.conditions)} (fails at {first.key} {fails}; not at {passes})"
 
 

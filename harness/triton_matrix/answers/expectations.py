@@ -87,6 +87,8 @@ class _ByTest:
                     self._patterns.append((re.compile(".*".join(map(re.escape, pieces)), re.DOTALL), entry))
 
     def __getitem__(self, test: str) -> list[Expectation]:
+        if not self._nodes and not self._patterns:
+            return []
         if test not in self._found:
             nodes = [test, *(node for node in enclosing(test) if node != WHOLE_SUITE)]
             found = [entry for node in nodes for entry in self._nodes.get(node, ())]

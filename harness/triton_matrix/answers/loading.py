@@ -7,8 +7,10 @@ import marshal
 import os
 import typing
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 from sys import intern
 from typing import Any
@@ -24,17 +26,21 @@ SUPERSEDED_FOLDER = "earlier"
 STATUSES: tuple[Status, ...] = typing.get_args(Status)
 KINDS: tuple[Kind, ...] = typing.get_args(Kind)
 
-_BATCH_LINES = 100
-# By its name in a file, each type of record and the fields that it must have.
-_TYPES: dict[str, tuple[type[Record], set[str]]] = {
-    kind.__name__.lower(): (
-        kind,
-        {each.name for each in dataclasses.fields(kind) if each.default is each.default_factory},
-    )
-    for kind in typing.get_args(Record)
-}
+_BATCH_LINES = 100  # more is slower, since what is parsed then leaves the processor's cache
+_blank, _set = object.__new__, object.__setattr__
 
-SharedConfigs = dict[bytes, SharedConfig]
+Shared = dict[str | bytes, Any]  # the configs and lists of kernels that have been seen
+
+
+def _required(kind: type[Record]) -> Callable[[dict[str, Any]], object]:
+    """Raises KeyError for a record that lacks a field with no default."""
+    names = [each.name for each in dataclasses.fields(kind) if each.default is each.default_factory]
+    return itemgetter(*names) if names else len
+
+
+_TYPES: dict[str, tuple[type[Record], Callable[[dict[str, Any]], object]]] = {
+    kind.__name__.lower(): (kind, _required(kind)) for kind in typing.get_args(Record)
+}
 
 
 @dataclass(eq=False)
@@ -64,28 +70,28 @@ def find_files(places: Iterable[Path]) -> list[Path]:
     return list(found.values())
 
 
-def read_run(path: Path, configs: SharedConfigs | None = None) -> Run | None:
+def read_run(path: Path, shared: Shared | None = None) -> Run | None:
     """The run stored in `path`, or None if the file does not start with a readable cell.
 
-    Runs that are read with the same `configs` share their kernels' configs.
+    Runs that are read with the same `shared` hold equal values once.
     """
     lines = _parsed_lines(path)
     first = next(lines, None)
     if isinstance(first, dict) and first.get("record") == "cell":
         _check_format(path, first.get("format", records.FORMAT))
-    configs = {} if configs is None else configs
-    cell = _record(first, configs)
+    shared = {} if shared is None else shared
+    cell = _record(first, shared)
     if not isinstance(cell, Cell):
         return None
     run = Run(path, cell)
-    unreadable = False
+    record: Record | None = cell
     for fields in lines:
-        run.damaged |= unreadable
-        record = _record(fields, configs)
-        unreadable = record is None
-        if isinstance(record, Result):
+        if record is None:
+            run.damaged = True
+        record = _record(fields, shared)
+        if type(record) is Result:
             run.results.append(record)
-        elif isinstance(record, Kernel):
+        elif type(record) is Kernel:
             run.kernels[record.id] = record
         elif isinstance(record, Collected):
             run.collected = [*(run.collected or ()), *record.tests]
@@ -117,20 +123,23 @@ def _check_format(path: Path, version: object) -> None:
 
 def _parsed_lines(path: Path) -> Iterator[Any]:
     """Each line as JSON, or None where it is not."""
+    return chain.from_iterable(map(_parsed, _batches(path)))
+
+
+def _batches(path: Path) -> Iterator[list[bytes]]:
     batch: list[bytes] = []
     try:
-        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb", buffering=2**20) as file:
             for line in file:
-                if not line.isspace():
-                    batch.append(line)
+                batch.append(line)
                 if len(batch) == _BATCH_LINES:
-                    yield from _parsed(batch)
+                    yield batch
                     batch = []
     except (EOFError, zlib.error, gzip.BadGzipFile):
         pass  # a cut-off archive is an interrupted run: the tests that it lost become not-run
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    yield from _parsed(batch)
+    yield batch
 
 
 def _parsed(lines: list[bytes]) -> list[Any]:
@@ -138,19 +147,29 @@ def _parsed(lines: list[bytes]) -> list[Any]:
     try:
         return [json.loads(lines[0])] if len(lines) == 1 else list(json.loads(b"[" + b",".join(lines) + b"]"))
     except ValueError:
-        return [None] if len(lines) == 1 else [value for line in lines for value in _parsed([line])]
+        if len(lines) > 1:
+            return [value for line in lines for value in _parsed([line])]
+        return [] if lines[0].isspace() else [None]
 
 
-def _record(fields: Any, configs: SharedConfigs) -> Record | None:
+def _record(fields: Any, shared: Shared) -> Record | None:
     try:
         kind, required = _TYPES[fields.pop("record")]
-        if not fields.keys() >= required:
-            return None
+        required(fields)
         # Most text repeats from record to record, so sharing it halves the memory that a large matrix takes.
         if kind is Result:
-            _share_result(fields)
+            status = fields["status"] = intern(fields["status"])
+            if status not in STATUSES or (status == "fail" and fields["kind"] not in KINDS):
+                return None
+            fields["test"] = intern(fields["test"])
+            ids = fields.get("kernels", ())
+            key: str | bytes = " ".join(ids)
+            fields["kernels"] = shared.get(key) or shared.setdefault(key, tuple(map(intern, ids)))
         elif kind is Kernel:
-            _share_kernel(fields, configs)
+            name, file, signature = fields["name"], fields["file"], fields["signature"]
+            fields["name"], fields["file"], fields["signature"] = intern(name), intern(file), intern(signature)
+            key = marshal.dumps(fields["config"], 2)  # quicker than its text, and unlike its items it tells 1 from True
+            fields["config"] = shared.get(key) or shared.setdefault(key, SharedConfig(fields["config"]))
         elif kind is Collected:
             fields["tests"] = list(map(intern, fields["tests"]))
         else:  # fields may be added without a new format number
@@ -158,22 +177,6 @@ def _record(fields: Any, configs: SharedConfigs) -> Record | None:
     except (AttributeError, KeyError, TypeError, ValueError):
         return None
     # A frozen dataclass's `__init__` would take a third of the time of a whole report. The class holds the defaults.
-    record: Record = object.__new__(kind)
-    object.__setattr__(record, "__dict__", fields)
+    record: Record = _blank(kind)
+    _set(record, "__dict__", fields)
     return record
-
-
-def _share_result(fields: dict[str, Any]) -> None:
-    status = fields["status"] = intern(fields["status"])
-    if status not in STATUSES or (status == "fail" and fields["kind"] not in KINDS):
-        raise ValueError(status)
-    fields["test"] = intern(fields["test"])
-    fields["kernels"] = tuple(map(intern, fields.get("kernels", ())))
-
-
-def _share_kernel(fields: dict[str, Any], configs: SharedConfigs) -> None:
-    for name in ("id", "name", "file", "signature", "outcome"):
-        fields[name] = intern(fields[name])
-    config = fields["config"]
-    key = marshal.dumps(config, 2)  # quicker than its text, and unlike its items it tells 1 from True
-    fields["config"] = configs.get(key) or configs.setdefault(key, SharedConfig(config))

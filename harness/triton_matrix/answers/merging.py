@@ -110,8 +110,8 @@ class Matrix:
 def load(places: Iterable[Path], *, any_suite: bool = False, all_shards: bool = True) -> Matrix:
     """The merged results of the files and directories in `places`. One shard's own table lacks `all_shards`."""
     files = loading.find_files(places)
-    configs: loading.SharedConfigs = {}
-    runs = {file: loading.read_run(file, configs) for file in files}
+    shared: loading.Shared = {}
+    runs = {file: loading.read_run(file, shared) for file in files}
     unreadable = sorted(file for file, run in runs.items() if run is None and not loading.is_foreign(file))
     if files and not unreadable and not any(runs.values()):
         raise UsageError(f"{files[0]} is not a triton-matrix results file")

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from random import Random
 from typing import Any
 
 from triton_matrix.answers.configs import Config
@@ -12,6 +13,7 @@ from triton_matrix.answers.wording import listed
 
 # Among equally good explanations, these come first: a user can change them without touching the kernel.
 _LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "waves_per_eu", "matrix_instr_nonkdim", "kpack")
+_MOST_COMPARED = 500
 _ABSENT = object()
 _POINTER_TYPE = re.compile(r"(?:\w+:)?\*\w+")
 
@@ -50,6 +52,8 @@ def separate(failing: Sequence[Config], passing: Sequence[Config]) -> tuple[Cond
     if not failing or not passing:
         return ()
     candidates = list(_candidates(failing))
+    if len(passing) > _MOST_COMPARED:  # every candidate is true, and a sample is enough to choose among them
+        passing = Random(0).sample(passing, _MOST_COMPARED)
     first, left = _best(candidates, passing)
     if first is None or len(left) > len(passing) / 2 + 1:
         return ()
