@@ -103,6 +103,8 @@ class TestPasses:
         assert pytest.approx(out.tolist()) == [1.0] * 17
         assert math.isclose(out[0].item(), 3.0) and not math.isnan(out[0].item())
         assert numpy.allclose(out.cpu().numpy(), 1) and (out.cpu().numpy() > 3).all()
+        assert count.item() == torch.tensor(5)
+        assert out.unique().numel() == 17
         assert are_close(out, x)
 
     def test_comparison_with_a_bool(self, x, out):

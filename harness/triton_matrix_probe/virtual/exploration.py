@@ -66,7 +66,7 @@ class Exploration:
         if reason := _lack(latest.attempt, error):
             return reason
         if self._next is not None:
-            return "values that no kernel computed steer this test"
+            return _blame_guess(error) if error else "values that no kernel computed steer this test"
         if any(each.awaited_exception for each in self._outcomes):
             return "whether the expected exception is raised depends on values that no kernel computed"
         if error is not None:
@@ -76,11 +76,10 @@ class Exploration:
         return self._doubt_about_pass()
 
     def _doubt_about_failure(self, latest: _Outcome, error: BaseException) -> str:
-        name = type(error).__name__
         if latest.culprits or not self._failure_is_certain():
-            return f"{name} may be caused by a guess at values that no kernel computed"
+            return _blame_guess(error)
         if _is_failed_check(error) and _rests_on(error, latest.attempt.estimates):
-            return f"{name} on values that a GPU would compute differently"
+            return f"{type(error).__name__} on values that a GPU would compute differently"
         return ""
 
     def _doubt_about_pass(self) -> str:
@@ -127,6 +126,10 @@ class Exploration:
             self._confirming = True
             return passed[0].attempt.choices
         return None
+
+
+def _blame_guess(error: BaseException) -> str:
+    return f"{type(error).__name__} may be caused by a guess at values that no kernel computed"
 
 
 def _other_paths(passed: list[_Outcome]) -> Iterator[Choices]:

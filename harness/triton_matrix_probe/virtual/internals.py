@@ -159,7 +159,7 @@ def default_device() -> Any:
 def factories() -> list[str]:
     """The names in `torch` that take the default device. Call it before replacing any, since torch remembers them."""
     found = torch.utils._device._device_constructors()
-    return sorted(each.__name__ for each in found if getattr(torch, each.__name__, None) is each)
+    return sorted(each.__name__ for each in found if each is vars(torch).get(str(each.__name__), False))
 
 
 def disable_torchscript() -> None:

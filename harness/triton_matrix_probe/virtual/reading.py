@@ -78,7 +78,8 @@ def stand_in(tensor: Any) -> Any:
         return tensor
     if tensor.numel() > STEERING_BUDGET:
         guesses.give_up("a size depends on values that no kernel computed")
-    return torch.full(tensor.shape, guesses.choose((1, 0), guesses.asker()), dtype=tensor.dtype, device=HOST)
+    first, step = guesses.choose([(1, 0), (0, 0), (0, 1)], guesses.asker())  # ones, zeros, or all different
+    return Plain.to(first + step * torch.arange(tensor.numel(), device=HOST), tensor.dtype).view(tensor.shape)
 
 
 def agree(compare: Callable[..., Any], first: Any, second: Any, *args: Any, **kwargs: Any) -> Any:

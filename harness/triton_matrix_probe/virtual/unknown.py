@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from triton_matrix_probe.virtual import guesses, internals
+from triton_matrix_probe.virtual import guesses
 
 # What a comparison likely gives if the kernels are right: results are equal, and errors are small.
 COMPARISON_HINTS = {"eq": True, "le": True, "lt": True, "ne": False, "ge": False, "gt": False}
@@ -92,8 +92,7 @@ def _arithmetic(function: Callable[..., Any], reflected: bool = False) -> Callab
 
 def _comparison(hint: bool) -> Callable[..., Any]:
     def method(self: Unknown, other: Any) -> Any:
-        is_array = hasattr(other, "ndim") and other.ndim > 0
-        if other is None or is_array or isinstance(other, (str, list, tuple, internals.Plain)):
+        if other is None or isinstance(other, (str, list, tuple)) or math.prod(getattr(other, "shape", ())) != 1:
             return NotImplemented
         if isinstance(self, UnknownBool) and isinstance(other, bool):
             return bool(self) == (other == hint)

@@ -1,0 +1,128 @@
+"""Says how faithful virtual runs were to hardware runs of the same tests, from their stored results.
+
+python downstream/compare.py DIR...
+
+Each DIR holds both kinds of result for one library. Exits 1 if a target is missed.
+"""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from triton_matrix.answers import loading
+from triton_matrix.errors import UsageError
+from triton_matrix_probe.records import Result
+
+LEAST_DECIDED = 0.95
+LEAST_COMPILED = 0.98
+
+
+@dataclass
+class Side:
+    """One cell's results, which may come from several files."""
+
+    results: dict[str, Result] = field(default_factory=dict)
+    specialisations: dict[str, set[str]] = field(default_factory=dict)  # by test
+
+    def add(self, run: loading.Run) -> None:
+        names = {
+            id: f"{kernel.name} {json.dumps(dict(kernel.config), sort_keys=True)} {kernel.signature}"
+            for id, kernel in run.kernels.items()
+        }
+        for result in run.results:
+            self.results[result.test] = result
+            self.specialisations[result.test] = {names[id] for id in result.kernels}
+
+    def compiled(self, tests: Iterable[str]) -> set[str]:
+        return {each for test in tests for each in self.specialisations.get(test, ())}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    title: str
+    tests: int
+    false_failures: list[str]
+    launching: int
+    undecided: list[str]
+    specialisations: int
+    missed: list[str]
+
+    @property
+    def meets_targets(self) -> bool:
+        return (
+            not self.false_failures
+            and self.launching - len(self.undecided) >= LEAST_DECIDED * self.launching > 0
+            and self.specialisations - len(self.missed) >= LEAST_COMPILED * self.specialisations
+        )
+
+
+def compare(title: str, virtual: Side, hardware: Side) -> Comparison:
+    """Over the tests that the hardware ran. One that the virtual run lacks counts against it."""
+    real = {test: result for test, result in hardware.results.items() if result.status != "not-run"}
+    launching = [test for test, result in real.items() if result.launches]
+    decided = {test for test, result in virtual.results.items() if result.counts}
+    failed = {test for test, result in virtual.results.items() if result.status == "fail"}
+    specialisations = hardware.compiled(real)
+    return Comparison(
+        title=title,
+        tests=len(real),
+        false_failures=[test for test, result in real.items() if test in failed and result.status != "fail"],
+        launching=len(launching),
+        undecided=[test for test in launching if test not in decided],
+        specialisations=len(specialisations),
+        missed=sorted(specialisations - virtual.compiled(real)),
+    )
+
+
+def comparisons(folder: Path) -> list[Comparison]:
+    sides: dict[tuple[str, str, str], dict[str, Side]] = {}
+    for run in filter(None, map(loading.read_run, loading.find_files([folder]))):
+        pair = sides.setdefault((run.cell.triton, run.cell.torch, run.cell.gpu), {})
+        pair.setdefault(run.cell.evidence, Side()).add(run)
+    found = [
+        compare(f"{folder.name}, Triton {triton}, {gpu}", pair["compiled"], pair["hardware"])
+        for (triton, _, gpu), pair in sorted(sides.items())
+        if {"compiled", "hardware"} <= pair.keys()
+    ]
+    if not found:
+        raise UsageError(f"{folder} has no virtual and hardware results for the same Triton, torch and GPU")
+    return found
+
+
+def _share(lacking: list[str], total: int) -> str:
+    return f"{total - len(lacking)} of {total} ({1 - len(lacking) / total:.1%})" if total else "none"
+
+
+def markdown(found: Sequence[Comparison]) -> str:
+    lines = [
+        "| Suite | Tests | False failures | Launching tests with a verdict | Specialisations compiled |",
+        "|---" * 5 + "|",
+    ]
+    lines += [
+        f"| {each.title} | {each.tests} | {len(each.false_failures)} | {_share(each.undecided, each.launching)}"
+        f" | {_share(each.missed, each.specialisations)} |"
+        for each in found
+    ]
+    for each in found:
+        lists = {"false failures": each.false_failures, "no verdict": each.undecided, "not compiled": each.missed}
+        for heading, items in lists.items():
+            lines += ["", f"{each.title}: {heading}", "", *(f"    {item}" for item in items)] if items else []
+    return "\n".join(lines)
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folders", nargs="+", type=Path, metavar="DIR")
+    try:
+        found = [each for folder in parser.parse_args(argv).folders for each in comparisons(folder)]
+    except UsageError as error:
+        parser.exit(2, f"error: {error}\n")
+    print(markdown(found))
+    return 0 if all(each.meets_targets for each in found) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
