@@ -23,7 +23,7 @@ _TELLING = [
         r"^(.+)\nUNREACHABLE executed",
         r"(LLVM ERROR: .+)",
         r"^(ptxas) .*?((?:error|fatal) +: .+)",
-        r"^(?:loc\(.*?\)|\S+:\d+:\d+): (error: .+)",
+        r"^(?:loc\(.*?\)|\S+:\d+): (error: .+)",
         r"^(error: .+)",
         r"^(terminate called .*)\n\s*(what\(\): .*)",
     )
