@@ -1,9 +1,9 @@
 """Times `report`, `audit` and `advise` on a generated matrix of 200,000 results, and the opening of its page.
 
-usage: python benchmarks/answers.py [--tests N] [--keep DIR]
+usage: python benchmarks/answers.py [--tests N] [--kernels N] [--keep DIR]
 
-The matrix is 4 Tritons by 5 GPUs. Each cell has as many kernel records as tests, from autotuned kernels of 12 configs,
-and each test names 12 of them. One result in 20 fails, with a log of 2 KB.
+The matrix is 4 Tritons by 5 GPUs. Its kernels are autotuned over 12 configs, and each test names 12 kernel records.
+One result in 20 fails, with a log of 2 KB.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
@@ -31,19 +32,20 @@ COMMANDS = [
 ]
 
 
-def records(triton: str, gpu_id: str, count: int) -> Iterator[Record]:
+def records(triton: str, gpu_id: str, count: int, kernel_count: int) -> Iterator[Record]:
     chance, gpu = random.Random(triton + gpu_id), gpus.find(gpu_id)
     tests = [f"tests/ops/test_op{n // 200}.py::test_chunk[B4-T{n}-H16-D128-torch.bfloat16]" for n in range(count)]
-    facts = {"vendor": gpu.vendor, "arch": gpu.arch, "shared_bytes": gpu.shared_bytes}
-    yield Cell(triton, PAIRS[triton], gpu_id, "compiled", triton_build=triton, suite="generated", **facts)  # type: ignore[arg-type]
+    cell = Cell(triton, PAIRS[triton], gpu_id, "compiled", triton_build=triton, suite="generated")
+    yield replace(cell, vendor=gpu.vendor, arch=gpu.arch, shared_bytes=gpu.shared_bytes)
     yield Collected(tests)
-    for start in range(0, count, len(CONFIGS)):
+    sharing = max(1, count * len(CONFIGS) // kernel_count)  # tests to a kernel
+    for start in range(0, count, sharing):
         broken = chance.random() < 0.05
         fault = f"python: /project/lib/Pass.cpp:47: lower(): Assertion `layout{chance.randrange(20)}.valid()' failed."
         kernels = list(autotuned(start, fault * broken, chance))
         yield from kernels
         ids = [kernel.id for kernel in kernels]
-        for test in tests[start : start + len(CONFIGS)]:
+        for test in tests[start : start + sharing]:
             seconds = round(chance.random(), 3)
             if broken:
                 log = "\n".join(f"{test}: frame {chance.getrandbits(64):x}" for _ in range(20))
@@ -105,6 +107,7 @@ def opening_seconds(page: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tests", type=int, default=10_000, help="in each of the 20 cells")
+    parser.add_argument("--kernels", type=int, default=10_000, help="kernel records in each cell")
     parser.add_argument("--keep", type=Path, help="leave the results and the reports here")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -112,7 +115,7 @@ def main() -> None:
         results.mkdir(parents=True, exist_ok=True)
         for triton, gpu in product(PAIRS, GPUS):
             with (results / f"{triton}-{gpu}.jsonl").open("w") as file:
-                file.writelines(map(to_line, records(triton, gpu, arguments.tests)))
+                file.writelines(map(to_line, records(triton, gpu, arguments.tests, arguments.kernels)))
         size = sum(file.stat().st_size for file in results.glob("*.jsonl"))
         print(f"{arguments.tests * len(PAIRS) * len(GPUS):,} results in {size / 1e6:.0f} MB\n")
         print("| Command | Seconds | CPU seconds | Peak MB |\n|---|---|---|---|")

@@ -20,7 +20,7 @@ from triton_matrix_probe.records import Kernel, Result
 _Value = TypeVar("_Value", str, int)
 
 COMPILER_KINDS = ("crash", "compile", "resources", "timeout")
-# The text of these is the suite's or the driver's, and the same for any fault.
+# The text of these is the suite's or the driver's, and says little of the root.
 UNTELLING_KINDS = ("mismatch", "timeout", "device-fault")
 
 # These say that something broke and nothing of why, so two kernels that share one need not share a root.
@@ -192,8 +192,10 @@ def _broken_kernels(kind: str, launched: Sequence[Kernel]) -> Iterator[Kernel]:
 def _cause_id(kind: str, message: str, suspects: str) -> str:
     # One assertion aborts one build of the compiler and is an exception in another.
     family = "compiler" if kind in ("crash", "compile", "resources", "dropped") else kind
-    if kind in UNTELLING_KINDS:
+    if kind == "mismatch":
         root = suspects
+    elif kind in UNTELLING_KINDS:
+        root = f"{shape(message)}\n{suspects}"
     elif known := _known_text(message):
         root = known
     else:

@@ -28,7 +28,6 @@ from triton_matrix.answers import (
     selectors,
     signatures,
     summary,
-    terminal,
     user_files,
 )
 from triton_matrix.answers.causes import Causes
@@ -47,7 +46,7 @@ def conclude(files: Sequence[Path], settings: Settings) -> Exit:
     matrix = merging.load(files, any_suite=True, all_shards=False)
     findings = examine(matrix, settings, expectations_in(settings))
     _prepare_output("table")
-    terminal.show(summary.blocks(findings))
+    _show(summary.blocks(findings), "table")
     return findings.exit
 
 
@@ -227,6 +226,8 @@ def _prepare_output(style: str) -> None:
 
 def _show(blocks: Iterable[Block], style: str) -> None:
     if style == "table":
+        from triton_matrix.answers import terminal  # rich is slow to import
+
         terminal.show(blocks)
     elif style == "markdown":
         sys.stdout.write(markdown.render(blocks))

@@ -58,6 +58,12 @@ def test_wrong_values_are_grouped_by_kernel_and_the_largest_cause_comes_first(as
     assert [cause["tests"] for cause in causes(ask, results)] == [[B, C], [A]]
 
 
+def test_two_device_faults_in_one_kernel_are_two_causes(ask, results):
+    messages = {A: "illegal memory access at byte 12", B: "illegal memory access at byte 40", C: "assert triggered"}
+    write(results, cell(gpu="cpu"), *(failed(test, "device-fault", text, kernel()) for test, text in messages.items()))
+    assert [cause["tests"] for cause in causes(ask, results)] == [[A, B], [C]]
+
+
 def test_a_test_that_hits_two_faults_is_in_both_causes(ask, results):
     write(results, cell(), failed(A, "crash", MMA, kernel("compile", "bad layout", name="x"), kernel("crash", MMA)))
     found = {cause["headline"]: cause for cause in causes(ask, results)}
