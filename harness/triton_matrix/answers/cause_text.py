@@ -9,6 +9,7 @@ from triton_matrix.answers.configs import config_text
 from triton_matrix.answers.document import Code, Line, Link, joined
 from triton_matrix.answers.merging import Matrix, MergedCell
 from triton_matrix.answers.separation import Condition
+from triton_matrix.answers.toolchains import Toolchain
 from triton_matrix.answers.wording import clipped, counted, listed
 
 _MOST_KERNELS = 8
@@ -31,13 +32,14 @@ def details(cause: Cause, matrix: Matrix, *, whole: bool = False) -> list[Line]:
 
 def places(cells: Iterable[MergedCell], matrix: Matrix) -> str:
     """Such as "3.1.0 and 3.2.0 on a100 and h100; 3.6.0 on h100 (hardware)"."""
-    gpus_by_toolchain = defaultdict(list)
+    gpus_by_toolchain: defaultdict[Toolchain, dict[str, str]] = defaultdict(dict)
     present = set(cells)
     for cell in (cell for cell in matrix.cells if cell in present):
-        gpus_by_toolchain[cell.toolchain].append(place(cell))
+        seen, gpu = gpus_by_toolchain[cell.toolchain], cell.about.gpu
+        seen[gpu] = f"{gpu} (virtual and hardware)" if gpu in seen else place(cell)
     names_by_gpus = defaultdict(list)
     for toolchain, gpus in gpus_by_toolchain.items():
-        names_by_gpus[listed(gpus)].append(matrix.name(toolchain))
+        names_by_gpus[listed(list(gpus.values()))].append(matrix.name(toolchain))
     return "; ".join(f"{listed(names)} on {gpus}" for gpus, names in names_by_gpus.items())
 
 
@@ -66,7 +68,10 @@ def kernels(cause: Cause, *, whole: bool = False) -> Iterator[Line]:
             yield from (["  ", Code(config_text(config))] for config in fault.failing if config)
     if len(shown) < len(cause.kernels):
         yield [f"and {counted(len(cause.kernels) - len(shown), 'more kernel')}"]
-    if not cause.kernels:
+    if cause.suspects:
+        names = [f"{kernel.name} ({kernel.file}:{kernel.line})" for kernel in cause.suspects]
+        yield [f"in one of {listed(names, most=_MOST_KERNELS)}"]
+    if not any(failure.before_running and failure.kernels for failure in cause.failures):
         locations = sorted({failure.result.location for failure in cause.failures} - {""})
         if locations:
             yield [f"raised at {listed(locations, most=2)}"]

@@ -12,7 +12,7 @@ from triton_matrix import suggest
 from triton_matrix.answers import separation, signatures
 from triton_matrix.answers.configs import Config, config_text
 from triton_matrix.answers.merging import MergedCell
-from triton_matrix.answers.messages import headline, shape
+from triton_matrix.answers.messages import headline, portable, shape
 from triton_matrix.answers.separation import Condition
 from triton_matrix.answers.signatures import Signature
 from triton_matrix_probe.records import Kernel, Result
@@ -20,6 +20,7 @@ from triton_matrix_probe.records import Kernel, Result
 _Value = TypeVar("_Value", str, int)
 
 COMPILER_KINDS = ("crash", "compile", "resources", "timeout")
+RUN_KINDS = ("mismatch", "device-fault")
 # The text of these is the suite's or the driver's, and says little of the root.
 UNTELLING_KINDS = ("mismatch", "timeout", "device-fault")
 
@@ -79,7 +80,7 @@ class Cause:
 
     @property
     def headline(self) -> str:
-        return headline(self.message) or f"{self.kind} without a message"
+        return portable(headline(self.message)) or f"{self.kind} without a message"
 
     @cached_property
     def tests(self) -> list[str]:
@@ -88,6 +89,13 @@ class Cause:
     @cached_property
     def cells(self) -> list[MergedCell]:
         return list(dict.fromkeys(failure.cell for failure in self.failures))
+
+    @cached_property
+    def suspects(self) -> list[Kernel]:
+        """Where one of several kernels went wrong while running, one record of each."""
+        failure = self.failures[0]
+        launched = failure.cell.kernels_of(failure.result) if failure.kind in RUN_KINDS and not self.kernels else []
+        return list({kernel.name: kernel for kernel in launched}.values())
 
     @cached_property
     def signature(self) -> Signature | None:
@@ -172,8 +180,11 @@ def _failures_in(cell: MergedCell, result: Result) -> Iterator[Failure]:
         found.append(Failure(cause, cell, result, outcome, first.message, [kernel for _, kernel in members]))
     found.sort(key=lambda failure: (shape(failure.message) not in shape(result.message), failure.kind != kind))
     if not found or (found[0].kind != kind and shape(found[0].message) not in shape(result.message)):
-        suspects = " ".join(sorted({kernel.name for kernel in launched})) or result.test.partition("[")[0]
-        yield Failure(_cause_id(kind, result.message, suspects), cell, result, kind, result.message, ())
+        names = sorted({kernel.name for kernel in launched})
+        cause = _cause_id(kind, result.message, " ".join(names) or result.test.partition("[")[0])
+        only_suspect = kind in RUN_KINDS and len(names) == 1
+        blamed = [kernel for kernel in launched if only_suspect and kernel.outcome == "ok"]
+        yield Failure(cause, cell, result, kind, result.message, blamed)
     yield from found
 
 
@@ -215,7 +226,8 @@ def _known_text(message: str) -> str:
 def _fault(failing: Sequence[Kernel], cells: Iterable[MergedCell]) -> KernelFault:
     name, file = failing[0].name, failing[0].file
     namesakes = (kernel for cell in cells for kernel in cell.kernels_by_name[name])
-    passing = [kernel for kernel in namesakes if kernel.outcome == "ok" and kernel.file == file]
+    blamed = set(map(id, failing))
+    passing = [each for each in namesakes if each.outcome == "ok" and each.file == file and id(each) not in blamed]
     bad, good = ({config_text(kernel.config): kernel.config for kernel in group} for group in (failing, passing))
     return KernelFault(
         name,

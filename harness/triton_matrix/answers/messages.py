@@ -6,10 +6,12 @@ from functools import cache
 _ASSERTION = re.compile(r"Assertion [`'](?P<condition>.*)' failed")
 _ASSERTION_TEXT = re.compile(r'&& "(?P<text>[^"]+)"\)*$')
 _SOURCE_PREFIX = re.compile(r"^(loc\(.*?\)+|\S+:\d+:\d+): (?=error: )")
+_PATH = re.compile(r"(?<![\w.>:/])(?:~|\.{0,2})(?:/[\w.+@~-]+){2,}/?")
+_ADDRESS = re.compile(r"\b0x[0-9a-f]{8,}\b")
 
 _VARYING = [
     (re.compile(r"\b0x[0-9a-fA-F]+\b|\b(?=[a-f]*\d)[0-9a-f]{12,}\b"), "N"),
-    (re.compile(r"(?<![\w.>])(?:~|\.{0,2})(?:/[\w.+@~-]+){2,}/?"), "PATH"),
+    (_PATH, "PATH"),
     (re.compile(r"(?<![\w.])-?\d+(?:\.\d+)*(?:e[-+]?\d+)?(?![\w])"), "N"),
     (re.compile(r"\b(?:\d+x)+(?=\w)"), "Nx"),  # the shapes in MLIR's types
     (re.compile(r"\bN(?:, ?N)+\b"), "N"),
@@ -30,6 +32,16 @@ def headline(message: str) -> str:
         text = _ASSERTION_TEXT.search(assertion["condition"])
         return text["text"] if text else assertion[0]
     return _SOURCE_PREFIX.sub("", " ".join(message.split()))
+
+
+def portable(text: str) -> str:
+    """`text` without the addresses and folders of one run on one machine.
+
+    >>> portable("<function f at 0x7f29afac1ee0> in /home/me/ops/k.py:3 and /tmp/tmpx1.ptx")
+    '<function f at 0x...> in k.py:3 and ...'
+    """
+    text = _ADDRESS.sub("0x...", text)
+    return _PATH.sub(lambda path: path[0].rpartition("/")[2] if path[0].endswith(".py") else "...", text)
 
 
 @cache

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from triton_matrix.answers.causes import RUN_KINDS
 from triton_matrix.answers.merging import Matrix, MergedCell
 from triton_matrix.answers.toolchains import Toolchain
 from triton_matrix_probe.records import Evidence, Result
 
 State = Literal["fails", "works", "compiles", "interprets", "incomplete", "not run", "unsupported", "no verdict"]
-PASSING_STATES = ("works", "compiles", "interprets")
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +114,7 @@ def disagreements(matrix: Matrix) -> Iterator[Disagreement]:
                 yield from _failing_only(other, real)
             elif other.about.evidence == "interpreted":
                 both_ways = (*_failing_only(real, other), *_failing_only(other, real))
-                yield from (found for found in both_ways if found.result.kind in ("mismatch", "device-fault"))
+                yield from (found for found in both_ways if found.result.kind in RUN_KINDS)
 
 
 def _failing_only(failing: MergedCell, passing: MergedCell) -> Iterator[Disagreement]:

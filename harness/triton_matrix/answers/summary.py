@@ -47,8 +47,9 @@ def table(findings: Findings) -> Iterator[Block]:
         names = [toolchain.triton_name(matrix.toolchains), torch_name(toolchain, matrix)]
         rows.append([*names, *(_square(square, findings) if square else "-" for square in row)])
     yield Table(["Triton", "torch", *matrix.gpus], rows)
-    if lines := legend(findings):
+    if any(square.verdicts for square in findings.squares.values()):
         yield Paragraph(["Counts are of tests that launched a kernel or failed."])
+    if lines := legend(findings):
         yield Bullets([[line] for line in lines])
 
 
@@ -59,8 +60,10 @@ def torch_name(toolchain: Toolchain, matrix: Matrix) -> str:
 
 def legend(findings: Findings) -> list[str]:
     cells = findings.matrix.cells
-    shown = {square.if_passing for square in findings.squares.values() if square.verdicts}
+    shown = {square.state for square in findings.squares.values()}
     lines = [meaning for state, meaning in _MEANINGS.items() if state in shown]
+    if "compiles" not in shown and any("compiled" in square.tiers for square in findings.squares.values()):
+        lines.append("Unless a square says hardware, its GPU was virtual, and no value was checked there.")
     if any(cell.about.off_pin for cell in cells):
         lines.append("off pin: that torch pins another Triton.")
     stood_in = {cell.about.gpu for cell in cells if cell.about.torch_stand_in and cell.about.gpu != "cpu"}

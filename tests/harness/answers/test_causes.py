@@ -58,6 +58,14 @@ def test_wrong_values_are_grouped_by_kernel_and_the_largest_cause_comes_first(as
     assert [cause["tests"] for cause in causes(ask, results)] == [[B, C], [A]]
 
 
+def test_wrong_values_are_traced_to_the_configs_of_a_tests_only_kernel(ask, results):
+    narrow, wide = (kernel(config={"BLOCK_K": size, "num_warps": 4}) for size in (16, 32))
+    several = failed(C, "mismatch", "off", kernel(name="x"), kernel(name="y"))
+    write(results, cell(evidence="hardware"), failed(A, "mismatch", "off", narrow), passed(B, wide), several)
+    out = ask("report", results).out
+    assert "only with BLOCK_K <= 16" in out and "in one of x (ops/matmul.py:12) and y" in out
+
+
 def test_two_device_faults_in_one_kernel_are_two_causes(ask, results):
     messages = {A: "illegal memory access at byte 12", B: "illegal memory access at byte 40", C: "assert triggered"}
     write(results, cell(gpu="cpu"), *(failed(test, "device-fault", text, kernel()) for test, text in messages.items()))
