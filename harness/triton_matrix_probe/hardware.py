@@ -69,17 +69,17 @@ def _filled_by_others() -> bool:
 def try_each_config(attempt: Callable[[dict[Any, Any]], Attempt]) -> list[Attempt]:
     """Runs a test as it is, and then with every config of its autotuned kernels, all kernels moving together."""
     first = attempt({})
-    tuners = list(dict.fromkeys(step.tuner for step in first.trace.steps.values() if step.tuner is not None))
+    counts = {step.tuned: len(step.tuner.configs) for step in first.trace.steps.values() if step.tuner is not None}
     attempts = [first]
     if first.result.status not in ("pass", "fail") or first.result.kind not in (None, "mismatch"):
         return attempts
-    for index in range(max((len(tuner.configs) for tuner in tuners), default=0)):
-        forced = {tuner: tuner.configs[index] for tuner in tuners if index < len(tuner.configs)}
+    for index in range(max(counts.values(), default=0)):
+        forced = {kernel: index for kernel, count in counts.items() if index < count}
         together = attempt(forced)
         alone = []
         if together.result.status == "fail" and len(forced) > 1 and not together.poisoned:
-            for tuner, config in forced.items():
-                alone.append(attempt({tuner: config}))
+            for kernel in forced:
+                alone.append(attempt({kernel: index}))
                 if alone[-1].poisoned:
                     break
         attempts += [_blame(each) for each in alone if each.result.status == "fail"] or [_blame(together)]
@@ -90,7 +90,7 @@ def try_each_config(attempt: Callable[[dict[Any, Any]], Attempt]) -> list[Attemp
 
 def _blame(attempt: Attempt) -> Attempt:
     forced = attempt.trace.forced
-    chosen = [step.chosen for step in attempt.trace.steps.values() if step.tuner in forced and step.chosen]
+    chosen = [step.chosen for step in attempt.trace.steps.values() if step.tuned in forced and step.chosen]
     return replace(attempt, wrong=chosen) if attempt.result.status == "fail" else attempt
 
 

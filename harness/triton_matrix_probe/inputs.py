@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import multiprocessing.process
 import os
 import re
 import shutil
 import sys
+import threading
 from typing import Any
 
 from triton_matrix_probe import device
@@ -14,6 +16,9 @@ from triton_matrix_probe import device
 # "python" if the present test started Python, and "script" if it started something that might.
 children: set[str] = set()
 
+OWN_THREADS = "triton-matrix"  # what threads of this name do is not the suite's doing
+
+_EVENTS = frozenset(["open", "os.fork", "os.forkpty", "os.system", "subprocess.Popen", "os.posix_spawn"])
 _PYTHON = re.compile(r"(^|[\s/])(python[\d.]*|pytest|torchrun)(\s|$)|\.py(\s|$)")
 _SHELL = re.compile(r"(ba|da|z)?sh|env|make|uvx?|mpirun|srun")
 
@@ -24,14 +29,16 @@ _modules_seen = 0
 _ignored: tuple[str, ...] = ("/proc/", "/sys/", "/dev/")
 
 
-def watch(ignoring: str) -> None:
+def watch(ignoring: str, real_gpu: bool) -> None:
     global _ignored
-    _ignored += (ignoring, os.environ.get("TRITON_CACHE_DIR", ignoring))
+    _ignored += (ignoring, os.environ.get("TRITON_CACHE_DIR", ignoring), sys.pycache_prefix or ignoring)
     sys.addaudithook(_audit)
     start = multiprocessing.process.BaseProcess.start
 
     def start_and_note(process: Any) -> None:  # its way of spawning raises no audit event
         children.add("python")
+        if not real_gpu and (process._start_method or multiprocessing.get_start_method()) != "fork":
+            raise RuntimeError("a spawned process has no virtual GPU")  # each would first spend seconds on imports
         start(process)
 
     multiprocessing.process.BaseProcess.start = start_and_note  # type: ignore[method-assign,assignment]
@@ -51,6 +58,8 @@ def news() -> dict[str, Any]:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in _EVENTS or threading.current_thread().name.startswith(OWN_THREADS):
+        return
     if event == "open":
         path, _, flags = arguments
         if not isinstance(path, int) and "__pycache__" not in (path := os.fsdecode(path)) and not os.path.isdir(path):
@@ -59,7 +68,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         children.add("python")
     elif event == "os.system":
         _started(["sh", arguments[0]])
-    elif event in ("subprocess.Popen", "os.posix_spawn"):
+    else:
         _started(arguments[1])
 
 

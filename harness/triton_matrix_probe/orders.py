@@ -19,6 +19,7 @@ class Orders:
     backlog: int  # how many compiles it may leave unfinished before it starts another test
     each_config: bool
     careful: bool = False  # wait for each launch's compile, so that its error is raised where the suite can catch it
+    builds_launchers: bool = False  # for a run on this machine's real GPU that is to follow
     scratch: str = ""  # a directory of its own
     broken_files: Sequence[str] = ()  # their failure to load is already recorded
     only_files: Sequence[str] | None = None  # if not all are needed

@@ -45,12 +45,13 @@ def main(channel: Channel, output: str) -> None:
     faulthandler.register(signal.SIGUSR1, chain=True)  # the host asks where a test hangs, and that ends it
     if not _prepare_gpu(host):
         return
-    inputs.watch(ignoring=orders.scratch)
+    inputs.watch(ignoring=orders.scratch, real_gpu=orders.evidence == "hardware")
     trace.begin(trace.Trace())
     os.truncate(output, 0)
     own_options = ["--capture=no", "--tb=short", "--color=no", "-qq", "--continue-on-collection-errors"]
     own_options += ["--basetemp", os.path.join(orders.scratch, "tmp"), "-o", f"cache_dir={orders.scratch}/cache"]
     status = pytest.main([*orders.pytest_args, *own_options], plugins=[Takeover(), Collection(host), Session(host)])
+    driver.launcher_builders.shutdown()
     host.tell("ended", status=int(status))
 
 
@@ -69,7 +70,7 @@ def _prepare_gpu(host: Host) -> bool:
             if not real and orders.gpu.vendor != "intel":
                 virtual.install(executes=orders.evidence == "interpreted")
                 with contextlib.suppress(KeyError):  # no back end for this vendor, which is being reported
-                    driver.install()
+                    driver.install(host.orders.builds_launchers)
         launches.install(host)
         autotune.install(orders.evidence)
         support.check_compiler(orders.gpu, hardware.run_canary if real else _launch_canary)

@@ -46,6 +46,11 @@ class Step:
     location: str = ""
     raised: bool = False
 
+    @property
+    def tuned(self) -> Any:
+        """Stands for the autotuned kernel, even if a test makes its autotuner anew each time."""
+        return self.tuner and self.tuner.base_fn.__code__
+
     def blame(self) -> Failure | None:
         """What a real GPU would have raised here, or died of. It waits for the compiles."""
         failures = [use.failure() for use in self.uses]
@@ -65,7 +70,7 @@ class Step:
 class Trace:
     careful: bool = True
     survives_crashes: bool = False  # carry on after one, to find the other kernels that abort
-    forced: dict[Any, Any] = field(default_factory=dict)  # the config that each of these autotuners must pick
+    forced: dict[Any, int] = field(default_factory=dict)  # by `Step.tuned`, the index of the config to pick
     steps: dict[tuple[Any, ...], Step] = field(default_factory=dict)
     launches: int = 0
     tuning: Step | None = None
@@ -77,6 +82,10 @@ class Trace:
         if self.trying is None:
             step.chosen = use
         return step if self.tuning else self.keep(step)
+
+    @property
+    def choice_is_forced(self) -> bool:
+        return self.tuning is not None and self.tuning.tuned in self.forced
 
     def keep(self, step: Step) -> Step:
         """A loop of equal launches is one step."""

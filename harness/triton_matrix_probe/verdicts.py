@@ -26,8 +26,10 @@ from triton_matrix_probe.toolchain.launches import interpreter_is_on
 
 _NEEDS_A_GPU = re.compile(
     r"Found no NVIDIA driver|No (CUDA|HIP) GPUs are available|not compiled with CUDA|no CUDA-capable device"
-    r"|CUDA driver version is insufficient|cudaErrorInsufficientDriver|libcuda\.so|libamdhip64|libnvidia-ml|NVMLError"
+    r"|CUDA driver version is insufficient|cudaErrorInsufficientDriver"
+    r"|libcu(da|blas|dart|dnn)\w*\.so|libamdhip64|libnvidia-ml|NVMLError"
     r"|nvidia-smi|rocm-smi|amd-smi|rocminfo|CUDA_HOME|ProcessGroupNCCL|NeedsRealDriver"
+    r"|has no virtual GPU"
 )
 _ABOUT_LAYOUT = re.compile(r"torch\.Size|(shape|dtype|device|stride|layout)s?\b'? (do not match|mismatch|==|!=)")
 _ABOUT_VALUES = re.compile(
@@ -97,7 +99,7 @@ def of_failure(failure: Failure) -> Result:
 
 def _of_error(error: BaseException, launches: int, host: Host) -> Result:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not places.is_machinery(frame.filename)]
-    frames = [frame for frame in frames if not re.search(r"/_pytest/|/pluggy/|^<", frame.filename)]
+    frames = [frame for frame in frames if not re.search(r"/_pytest/|/pluggy/|/ast\.py$|^<", frame.filename)]
     location = f"{places.short(frames[-1].filename)}:{frames[-1].lineno}" if frames else ""
     failure = tagged_failure(error) or next(filter(None, map(errors.failure_of, chain(error))), None)
     if fault := host_fault(describe(error)):

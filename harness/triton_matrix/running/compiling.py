@@ -81,7 +81,7 @@ class Compiler:
     async def _try(self, this: _Try, zygote: Zygote, job: Message, fresh: bool) -> None:
         worker, fresh = await self._worker(zygote, job, fresh)
         try:
-            async with asyncio.timeout(self._timeout):
+            async with worker.within(self._timeout):
                 worker.send(**job)
                 while (message := await worker.receive()) and message["subject"] != "finished":
                     self._answer(this, worker, message)

@@ -57,8 +57,10 @@ class Ledger:
         for test in list(self.owed):
             self._write_result(Result(test, "not-run", message=reason, log=log))
 
-    def finish(self, seconds: float, gpu_seconds: float) -> None:
-        notes = {"nothing_selected": True} if self.files and not self.chosen else {}
+    def finish(self, seconds: float, gpu_seconds: float, whole_shard: bool) -> None:
+        notes: dict[str, object] = {"nothing_selected": True} if self.files and not self.chosen else {}
+        if whole_shard and self.files:
+            notes["tests_in_all_shards"] = len(self.files)
         self._write([End(round(seconds, 3), round(gpu_seconds, 3), notes)])
 
     def _start(self, files: Mapping[str, str]) -> None:

@@ -113,7 +113,7 @@ class _Run:
             for cell in cells:
                 self._not_run(cell, None, str(error))
             return
-        given = variables.of_zygote(environment, cells[0].variables, self._caches / "triton")
+        given = variables.of_zygote(environment, cells[0].variables, self._caches / "triton", plan.cache)
         workplace = Workplace(environment, given, self._scratch, self._capacity, rank)
         self._workplaces.append(workplace)
         await asyncio.gather(*(self._cell(cell, workplace) for cell in cells))
@@ -132,7 +132,7 @@ class _Run:
             await self._measure(cell, workplace, linker, self._open(cell, environment))
         else:
             file = None if self._plan.compile_only else self._open(cell, environment)
-            await self._measure(replace(cell, evidence="compiled", devices=()), workplace, linker, None)
+            await self._measure(replace(cell, evidence="compiled"), workplace, linker, None)
             if file:
                 await self._measure(cell, workplace, linker, file)
         self._cells_done += 1
@@ -166,7 +166,9 @@ class _Run:
                 ledger.give_up(str(error))
             finally:
                 journal.close()
-            ledger.finish(time.monotonic() - began, held)
+            ledger.finish(
+                time.monotonic() - began, held, whole_shard=bool(self._plan.shard and not self._plan.changed_since)
+            )
             journal.close(keep=cell.evidence != "hardware")  # what hardware did is only good for resuming
             if file and time.monotonic() - began > 1:
                 self._progress.say(f"{planning.name_of(cell)}: {ledger.chosen} tests, {ledger.failed} failed")
@@ -181,6 +183,7 @@ class _Run:
             triton_build=digest(environment.triton_build, self._worker_code),
             backlog=_BACKLOG_PER_CORE * self._plan.jobs,
             each_config=self._plan.each_config and cell.evidence == "hardware",
+            builds_launchers=bool(cell.devices),
         )
 
     def _journal_key(self, cell: PlannedCell, orders: Orders, workplace: Workplace) -> str:
@@ -191,7 +194,7 @@ class _Run:
             steady_variables(workplace.variables),
             (orders.evidence, orders.root, orders.pytest_args, orders.variables, orders.each_config),
             (cell.gpu.vendor, cell.gpu.arch, cell.gpu.warp_size),
-            [(device.gpu, device.driver) for device in cell.devices[:1]],
+            [(device.gpu, device.driver) for device in cell.devices[:1] if cell.evidence == "hardware"],
             (self._plan.compile_timeout, self._plan.test_timeout),
         )
 

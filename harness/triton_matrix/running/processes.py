@@ -9,7 +9,7 @@ import signal
 import socket
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +55,32 @@ class Child:
         except (asyncio.IncompleteReadError, ConnectionError):
             return None
         return message
+
+    @contextlib.asynccontextmanager
+    async def within(self, seconds: float) -> AsyncIterator[None]:
+        """Like `asyncio.timeout`, but time that it spends queueing for a core on a busy machine does not count."""
+
+        async def watch() -> None:
+            left, queued = seconds, self._seconds_queued()
+            while left > 0:
+                await asyncio.sleep(max(left, 0.1))
+                before, queued = queued, self._seconds_queued()
+                left = min(queued - before, left * 0.95) if left > 0.1 else 0
+            deadline.reschedule(0)
+
+        async with asyncio.timeout(None) as deadline:
+            watcher = asyncio.create_task(watch())
+            try:
+                yield
+            finally:
+                watcher.cancel()
+
+    def _seconds_queued(self) -> float:
+        """As the kernel's scheduler has counted them."""
+        try:
+            return int(Path(f"/proc/{self.pid}/schedstat").read_text().split()[1]) / 1e9
+        except (OSError, IndexError):
+            return 0.0
 
     def signal(self, number: int) -> None:
         if self.pid is not None and not self.ended.done():

@@ -17,14 +17,14 @@ _ROCM_LINKER = Path("/opt/rocm/llvm/bin/ld.lld")
 _LINKER = "TRITON_HIP_LLD_PATH"
 
 
-def of_zygote(environment: Environment, asked: Mapping[str, str], triton_cache: Path) -> dict[str, str]:
+def of_zygote(environment: Environment, asked: Mapping[str, str], triton_cache: Path, cache: Path) -> dict[str, str]:
     variables = {**_DEFAULTS, **os.environ, **asked}
     variables |= {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(triton_cache), "PYTHONUNBUFFERED": "1"}
     variables["PATH"] = os.pathsep.join([str(environment.python.parent), variables.get("PATH", os.defpath)])
-    for name in ("PYTEST_CURRENT_TEST", "PYTEST_XDIST_WORKER"):
+    for name in ("PYTEST_CURRENT_TEST", "PYTEST_XDIST_WORKER", "PYTHONDONTWRITEBYTECODE"):
         variables.pop(name, None)
     if environment.borrowed:
-        variables["PYTHONDONTWRITEBYTECODE"] = "1"
+        variables |= {"PYTHONDONTWRITEBYTECODE": "1", "TRITON_MATRIX_BYTECODE": str(cache / "triton" / "bytecode")}
     if entries := variables.pop("PYTHONPATH", ""):
         # Nothing may come before the Triton and torch that were installed to be tested.
         kept = [entry for entry in entries.split(os.pathsep) if environment.borrowed or not _shadows(Path(entry))]
@@ -46,7 +46,7 @@ def of_linker(cell: PlannedCell, environment: Environment, cache: Path) -> dict[
         return {}
     from triton_matrix.environments.linker import linker
 
-    return {_LINKER: str(linker(cache))}
+    return {_LINKER: str(linker(cache, cell.environment.indexes))}
 
 
 def _shadows(directory: Path) -> bool:

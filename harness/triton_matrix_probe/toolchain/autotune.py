@@ -31,18 +31,21 @@ _tritons_own_prune = Autotuner.prune_configs
 def install(evidence: Evidence) -> None:
     def measure(launch: Callable[[], None], quantiles: Any = None, **_: Any) -> Any:
         now = trace.current
-        if evidence == "hardware" and not (now.tuning and now.tuning.tuner in now.forced):
+        if evidence == "hardware" and not now.choice_is_forced:
             return triton.testing.do_bench(launch, warmup=_WARM_UP, rep=_REPEAT, quantiles=quantiles)
         launch()
-        return _BEST if now.tuning and now.forced.get(now.tuning.tuner, now.trying) is now.trying else _WORSE
+        if now.tuning and now.choice_is_forced:
+            index = now.forced[now.tuning.tuned]
+            return _BEST if now.trying in now.tuning.tuner.configs[index : index + 1] else _WORSE
+        return _BEST
 
     def run(self: Any, *args: Any, **kwargs: Any) -> Any:
         now = trace.current
         self.do_bench, self.use_cuda_graph, self.cache_results = measure, False, False
         if len(self.configs) == 1 or now.tuning:
             return _tritons_own_run(self, *args, **kwargs)
-        afresh = evidence == "compiled" or self in now.forced
         step = now.tuning = Step(tuner=self)
+        afresh = evidence == "compiled" or now.choice_is_forced
         vars(self).update(_step=None, _found_one=False)
         try:
             with _choices_hidden(self) if afresh else contextlib.nullcontext():
@@ -73,6 +76,11 @@ def install(evidence: Evidence) -> None:
         Autotuner.best_config = property(_best_config, lambda self, config: vars(self).update(best_config=config))
     if evidence == "hardware":
         Autotuner.prune_configs = _prune_and_start_compiling
+
+
+def shows_errors_to_the_suite(tuner: Any) -> bool:
+    """A hook of the suite's own is given each config's exception."""
+    return getattr(tuner.post_hook, "__module__", None) != autotuner.__name__
 
 
 @contextlib.contextmanager

@@ -69,7 +69,7 @@ def compile_job(
     if not isinstance(module, bytes) or "shared" not in metadata:
         raise CannotDrive("this Triton's last stage does not give a binary and its shared memory")
     registers, spills = binaries.registers_and_spills(target.backend, module, last_input)
-    return Built(_written(metadata, initial), module, registers, spills, _cpu_seconds() - started)
+    return Built(_written(metadata, initial), module, registers, spills, round(_cpu_seconds() - started, 3))
 
 
 def _parse(job: Job, context: Any) -> tuple[Any, int]:

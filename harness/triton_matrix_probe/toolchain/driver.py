@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import operator
+import os
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -13,7 +16,7 @@ from triton.backends import backends
 from triton.backends.compiler import GPUTarget
 from triton.compiler import compiler
 
-from triton_matrix_probe import device, virtual
+from triton_matrix_probe import device, inputs, virtual
 from triton_matrix_probe.failures import Failure
 from triton_matrix_probe.toolchain import errors
 
@@ -116,14 +119,31 @@ def _checks_threads_at_load() -> bool:
     return "n_max_threads" in compiler.CompiledKernel._init_handles.__code__.co_names
 
 
-def install() -> None:
+launcher_builders = ThreadPoolExecutor(os.cpu_count(), inputs.OWN_THREADS)
+_launchers_built: set[str] = set()
+
+
+def _build_launcher(module: Any, source: Any, metadata: Any) -> None:
+    """Many Tritons run a C compiler for each signature, and keep the result. Done now, that costs no GPU time."""
+    signature = repr((list(getattr(source, "signature", {}).values()), list(getattr(source, "constants", ()))))
+    if signature not in _launchers_built:
+        _launchers_built.add(signature)
+        launcher_builders.submit(getattr(module, "CudaLauncher", None) or module.HIPLauncher, source, metadata)
+
+
+def install(builds_launchers: bool) -> None:
+    def launcher(source: Any, metadata: Any) -> Callable[..., None]:
+        if builds_launchers:
+            _build_launcher(sys.modules[type(stand_in).__module__], source, metadata)
+        return lambda *_: None
+
     vendor = device.fact("vendor")
     for name, backend in backends.items():
         backend.driver.is_active = staticmethod(lambda active=name == vendor: active)
     stand_in = object.__new__(backends[vendor].driver)  # the real class, without loading the vendor's libraries
     vars(stand_in).update(
         utils=utilities,
-        launcher_cls=lambda *_: lambda *_: None,
+        launcher_cls=launcher,
         get_current_target=target,
         get_current_device=lambda: 0,
         set_current_device=lambda index: None,

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import base64
-import os
 import pickle
+import re
 from collections import deque
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +14,8 @@ from triton.compiler import compiler
 from triton_matrix_probe.digests import digest
 from triton_matrix_probe.toolchain import pipeline
 from triton_matrix_probe.toolchain.writes import Writes, find_writes
+
+_WATCHES_THE_COMPILE = re.compile(r"DUMP|KERNEL_OVERRIDE|REPRODUCER|ALWAYS_COMPILE|REMARK|DIAGNOSTICS|TIMING|_LOC$")
 
 
 @dataclass(frozen=True)
@@ -31,15 +33,16 @@ _recent: deque[_Lowered] = deque(maxlen=64)
 
 
 def needs_tritons_own_compile(source: Any, target: Any, options: dict[str, Any]) -> bool:
-    """Whether the suite has changed the pipeline in a way that a worker would not see."""
-    runtime = getattr(getattr(compiler, "knobs", None), "runtime", None)
+    """Whether the suite changes or watches the pipeline in a way that a worker would not honour."""
+    knobs, variables = getattr(compiler, "knobs", None), pipeline.compiler_variables()
     return bool(
         not isinstance(source, compiler.ASTSource)
         or target.backend not in ("cuda", "hip")
         or options.get("ir_override")
         or options.get("instrumentation_mode")
-        or getattr(runtime, "add_stages_inspection_hook", None)
-        or os.environ.get("TRITON_KERNEL_OVERRIDE", "0") != "0"
+        or getattr(getattr(knobs, "runtime", None), "add_stages_inspection_hook", None)
+        or getattr(getattr(knobs, "compilation", None), "listener", None)
+        or any(_WATCHES_THE_COMPILE.search(name) and value not in ("", "0") for name, value in variables.items())
     )
 
 

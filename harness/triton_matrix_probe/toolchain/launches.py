@@ -15,7 +15,7 @@ from triton.runtime.jit import JITFunction
 
 from triton_matrix_probe import trace, virtual
 from triton_matrix_probe.host import Host
-from triton_matrix_probe.toolchain import driver, errors, sources
+from triton_matrix_probe.toolchain import autotune, driver, errors, sources
 from triton_matrix_probe.toolchain.kernel import PendingKernel, tritons_own_compile
 from triton_matrix_probe.trace import Use
 
@@ -77,6 +77,8 @@ def _launch_virtually(kernel: PendingKernel, grid: Sequence[Any], stream: Any, a
     use = Use(kernel, True, driver.check_launch(grid, tensors), driver.missing_allocator())
     step = now.note(use)
     if now.trying is not None:
+        if autotune.shows_errors_to_the_suite(step.tuner) and (failure := use.failure()) and step.drops(failure):
+            raise errors.exception_for(failure)
         return
     now.launches += 1
     if now.careful or use.refusal:
@@ -115,7 +117,7 @@ def _launch_for_real(kernel: PendingKernel, grid: Sequence[Any], stream: Any, ar
         raise errors.exception_for(failure)
     if now.trying is None:
         now.launches += 1
-    elif now.tuning and now.tuning.tuner in now.forced:
+    elif now.choice_is_forced:
         return  # the choice is made; all that matters is that this config loads
     kernel.real()[grid](*arguments, stream=stream)
 

@@ -83,8 +83,11 @@ def first_metadata(target: Any, options: Any) -> dict[str, Any]:
 
 
 def without_locations(module: Any) -> str:
-    """Locations change no instruction, and would make a kernel differ from itself one line further down."""
-    return _LOCATION.sub(" loc(unknown)", _LOCATION_TABLE.sub("", str(module)))
+    """Locations change no instruction, and would make a kernel differ from itself one line further down.
+
+    All become the same one. Unknown ones would not do: LLVM refuses a call that has none.
+    """
+    return _LOCATION.sub(' loc("kernel":1:1)', _LOCATION_TABLE.sub("", str(module)))
 
 
 def watched(options: Any, on_read: Callable[[str], None]) -> Any:

@@ -1,0 +1,45 @@
+import asyncio
+
+import pytest
+
+from triton_matrix.running.capacity import Capacity, free_memory
+
+GIB = 1 << 30
+
+
+def most_at_once(cores, free, alone=()):
+    running, seen = set(), []
+
+    async def compile_one(capacity, number):
+        async with capacity.compile_slot(alone=number in alone):
+            running.add(number)
+            await asyncio.sleep(0.001)
+            seen.append(set(running))
+            running.remove(number)
+
+    async def main():
+        capacity = Capacity(cores, lambda: free)
+        await asyncio.gather(*(compile_one(capacity, number) for number in range(20)))
+
+    asyncio.run(main())
+    assert len(seen) == 20
+    assert all(len(together) == 1 for together in seen if together & set(alone))
+    return max(map(len, seen))
+
+
+@pytest.mark.parametrize(("cores", "free", "expected"), [(4, 64 * GIB, 4), (16, 3.5 * GIB, 3), (16, 0, 1)])
+def test_compiles_queue_for_cores_and_for_memory(cores, free, expected):
+    assert most_at_once(cores, free) == expected
+
+
+def test_a_compile_that_was_killed_gets_the_machine_to_itself():
+    assert most_at_once(4, 64 * GIB, alone=[2, 11]) == 4
+
+
+def test_a_limit_on_an_enclosing_control_group_counts(tmp_path):
+    (tmp_path / "job/step").mkdir(parents=True)
+    for name, text in {"max": "1000", "current": "900", "stat": "anon 600\ninactive_file 300"}.items():
+        (tmp_path / f"job/memory.{name}").write_text(text)
+    (tmp_path / "job/step/memory.max").write_text("max")
+    (tmp_path / "cgroup").write_text("0::/job/step\n")
+    assert free_memory(tmp_path, tmp_path / "cgroup") == 400

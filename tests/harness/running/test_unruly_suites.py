@@ -1,0 +1,70 @@
+import psutil
+import pytest
+
+GOOD = "from little_kernels import *\ndef test_good():\n    increment[(1,)](ones(64), ones(64), 64)\n"
+
+
+@pytest.fixture(scope="module")
+def project(new_project):
+    project = new_project().copy("sample_unruly.py")
+    project.write("test_a_imports_what_is_gone.py", "import triton.ops")
+    project.write("test_b_exits.py", "import sys; sys.exit(3)")
+    project.write("test_c_aborts.py", "import os; os.abort()")
+    project.write("test_d_skips.py", "import pytest; pytest.importorskip('absent')")
+    project.write("bad/conftest.py", "raise ValueError('no')")
+    project.write("bad/test_unreachable.py", GOOD)
+    project.write("pytest.ini", "[pytest]\naddopts = -n auto -x --reruns 2 --pdb --timeout=1\n")
+    project.run("--test-timeout", "5", TRITON_INTERPRET="1")
+    return project
+
+
+def test_each_costs_only_itself(project):
+    assert {test: result.kind or result.status for test, result in project.results().items()} == {
+        "bad": "import",
+        "test_a_imports_what_is_gone.py": "import",
+        "test_b_exits.py": "import",
+        "test_c_aborts.py": "crash",
+        "test_d_skips.py": "skip",
+        "test_unruly[os._exit]": "crash",
+        "test_unruly[sys.exit]": "error",
+        "test_unruly[pytest.exit]": "crash",
+        "test_unruly[abort]": "crash",
+        "test_unruly[kill]": "not-run",
+        "test_unruly[hang]": "timeout",
+        "test_unruly[flood]": "error",
+        "test_unruly[disk]": "not-run",
+        "test_fork_that_returns_into_pytest": "inconclusive",
+        "test_last": "pass",
+    }
+
+
+def test_an_inherited_interpreter_switch_changes_nothing(project):
+    assert project.kernels("test_last")[0].registers
+
+
+def test_messages_name_the_cause_and_logs_stay_small(project):
+    results = project.results()
+    assert results["test_a_imports_what_is_gone.py"].message == "ModuleNotFoundError: No module named 'triton.ops'"
+    assert "test_unruly.py" in results["test_unruly[hang]"].log
+    assert "No space left" in results["test_unruly[disk]"].message
+    assert len(results["test_unruly[flood]"].log) < 10_000
+
+
+def test_no_process_is_left(project):
+    left = [each for each in psutil.process_iter(["cwd"]) if each.info["cwd"] == str(project.root)]
+    assert not left
+
+
+def test_failures_to_start(new_project):
+    project = new_project().copy()
+    project.write("test_good.py", GOOD)
+    project.write("test_broken.py", "import absent")
+    results = project.run("test_broken.py::test_one", "test_good.py::test_good")
+    assert (results["test_broken.py"].kind, results["test_good"].status) == ("import", "pass")
+
+    (result,) = project.run("--", "--no-such-option").values()
+    assert (result.status, project.code) == ("not-run", 3)
+    assert "--no-such-option" in result.message
+
+    project.write("conftest.py", "from triton import gone")
+    assert {test: result.kind for test, result in project.run().items()} == {"conftest.py": "import"}
