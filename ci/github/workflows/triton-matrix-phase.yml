@@ -45,6 +45,7 @@ jobs:
           overwrite: true
 
   # Runs the virtual and interpreter cells, and compiles for the hardware ones.
+  # Exit 3 is left to `merge`: one shard may reach no verdict, and only the whole can be incomplete.
   cpu:
     name: ${{ matrix.job }}
     needs: plan
@@ -78,7 +79,7 @@ jobs:
         if: ${{ !matrix.hardware }}
         run: >-
           triton-matrix run --phase "$PHASE" --cell "$CELLS" --shard "$SHARD"
-          --costs "$RUNNER_TEMP/costs" --out "matrix-results/$JOB"
+          --costs "$RUNNER_TEMP/costs" --out "matrix-results/$JOB" || test $? = 3
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() && !matrix.hardware }}
         with:
@@ -89,7 +90,7 @@ jobs:
         if: ${{ matrix.hardware }}
         run: |
           triton-matrix run --phase "$PHASE" --cell "$CELLS" --shard "$SHARD" \
-            --costs "$RUNNER_TEMP/costs" --out "matrix-results/$JOB" --compile-only
+            --costs "$RUNNER_TEMP/costs" --out "matrix-results/$JOB" --compile-only || test $? = 3
           mkdir -p "$TRITON_MATRIX_CACHE/store"
           tar -cf "$RUNNER_TEMP/store.tar" -C "$TRITON_MATRIX_CACHE" store
       - uses: actions/upload-artifact@v4
@@ -141,7 +142,7 @@ jobs:
           mkdir -p "$TRITON_MATRIX_CACHE"
           tar -xf "$RUNNER_TEMP/store.tar" -C "$TRITON_MATRIX_CACHE"
           triton-matrix run --phase "$PHASE" --cell "$CELLS" --shard "$SHARD" \
-            --costs "$RUNNER_TEMP/costs" --out "matrix-results/$JOB"
+            --costs "$RUNNER_TEMP/costs" --out "matrix-results/$JOB" || test $? = 3
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:

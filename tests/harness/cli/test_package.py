@@ -12,9 +12,11 @@ import yaml
 from triton_matrix import shipped
 
 
-def test_the_installed_wheel_runs_a_users_suite_and_holds_the_bundled_one(project, environment, tmp_path):
-    def run(*words, **variables):
-        done = subprocess.run(words, env={**os.environ, **variables}, capture_output=True, text=True, check=False)
+def test_the_installed_wheel_runs_a_users_suite_and_holds_the_bundled_one(project, environment, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+
+    def run(*words):
+        done = subprocess.run(words, capture_output=True, text=True, check=False)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 

@@ -69,9 +69,10 @@ def test_a_pull_request_goes_through_its_phases_in_order(repository, environment
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CUDA_VISIBLE_DEVICES", "")  # the GPU runner has lost its GPU, which must not pass for green
         assert github.workflow(PULL_REQUEST) == {"changed": "success", "cpu": "success", "gpu": "failure"}, github.log
-    assert [name for name, _, good in github.ran if not good] == [github.ran[-2][0], "merge"], github.log
+    assert [name for name, _, good in github.ran if not good] == ["merge"], github.log
     assert github.ran[-2][1] == "['self-hosted', 'h100']"
     assert "compiles" in github.summary
+    assert "has no h100" in github.summary
     assert list((tmp_path / "caches").glob("triton-matrix%*/0/*")), "no compiles were carried over"
 
 
