@@ -116,6 +116,7 @@ def id_for(name: str) -> str:
     return re.sub(r"[^a-z0-9]", "", _FILLER.sub("", name.lower().replace("_", " ")))
 
 
+@cache
 def _key(text: str) -> str:
     return re.sub(r"^(rtx|rx)", "", id_for(text))
 

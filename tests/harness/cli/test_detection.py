@@ -1,6 +1,8 @@
 """Against stand-ins for the vendors' tools, which print what the real ones are documented to."""
 
 import json
+import shutil
+import subprocess
 
 import pytest
 
@@ -66,6 +68,18 @@ def test_nvidia_obeys_the_mask(tool, mask, visible):
     found = nvidia.devices(variables | ({} if mask is None else {"CUDA_VISIBLE_DEVICES": mask}))
     assert [device.visibility["CUDA_VISIBLE_DEVICES"] for device in found] == [f"GPU-{end}" for end in visible.split()]
     assert all((device.gpu.id, device.driver) == ("h100", "580.65.06") for device in found)
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler to stand in for libcuda")
+def test_among_unlike_cards_an_index_means_what_cuda_takes_it_to(tool, tmp_path):
+    slow, fast = (f"{digit * 8}-{digit * 4}-{digit * 4}-{digit * 4}-{digit * 12}" for digit in "12")
+    variables = tool("nvidia-smi", f"echo 'Tesla T4, GPU-{slow}, 580.1, 15109 MiB, 7.5'; echo '{H100.format(fast)}'")
+    variables |= {"CUDA_VISIBLE_DEVICES": "0", "LD_LIBRARY_PATH": str(tmp_path)}
+    source = """int cuInit(int flags) { return 0; }
+        int cuDeviceGetUuid(char *uuid, int index) { __builtin_memset(uuid, 0x22, 16); return index; }"""
+    subprocess.run(["cc", "-shared", "-o", tmp_path / "libcuda.so.1", "-xc", "-"], input=source, text=True, check=True)
+    assert [device.gpu.id for device in nvidia.devices(variables)] == ["h100"]
+    assert [device.gpu.id for device in nvidia.devices(variables | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"})] == ["t4"]
 
 
 def test_an_old_driver_leaves_the_architecture_to_the_catalogue(tool):
