@@ -176,7 +176,7 @@ def interleave(even, odd, both, SIZE: tl.constexpr):
 
 
 def test_choice_between_pointers(matrices):
-    """`cast<Ty>() argument of incompatible type!` in TritonAMDGPUCanonicalizePointers: Triton 3.7 on AMD."""
+    """`cast<Ty>() argument of incompatible type!`: Triton 3.7 on AMD. In 3.6 the same pass fails another assertion."""
     even, odd = matrices(2, 16, 16)
     check(interleave, (even, odd), torch.where(torch.arange(16)[:, None] % 2 == 0, even, odd), 16)
 
