@@ -228,6 +228,7 @@ def test_what_the_cpu_lacks():
     x = torch.ones(32, 32, device="cuda").to(torch.float8_e4m3fn)
     one = torch.ones((), device="cuda")
     product = torch.ops.aten._scaled_mm(x, x.T, scale_a=one, scale_b=one, out_dtype=torch.bfloat16)
+    product = product[0] if isinstance(product, tuple) else product
     assert product.dtype == torch.bfloat16 and (product == 32).all()
     q = torch.ones(1, 2, 8, 16, device="cuda", dtype=torch.half)
     for backend in ("FLASH_ATTENTION", "EFFICIENT_ATTENTION"):

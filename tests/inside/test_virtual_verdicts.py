@@ -133,6 +133,14 @@ class TestPasses:
         if out.norm() > 0.01:
             torch.testing.assert_close(out, x)
 
+    def test_check_that_is_meant_to_raise(self, x, out):
+        try:
+            check_with_report(out, x + 1)
+        except AssertionError:
+            pass
+        else:
+            pytest.fail("it did not notice")
+
     def test_failures_collected_in_a_list(self, x, out):
         failures = []
         if not torch.allclose(out, x):
@@ -280,6 +288,11 @@ class TestInconclusive:
     def test_estimate_that_fails_a_check(self, x, out):
         first = x[0].item()
         assert first == 0.1940188854932785
+
+    def test_about_torch_compile(self, out):
+        graphs = []
+        torch.compile(torch.sin, backend=lambda graph, inputs: graphs.append(graph) or graph)(out)
+        assert len(graphs) == 1
 
     def test_needs_the_driver(self, out):
         torch.cuda.current_blas_handle()

@@ -5,7 +5,8 @@ cuda, streams                              what it sees of the GPU
 dispatch, operators, calls, evaluation     what happens to each operator
 marks, shapes, recipes, arithmetic         what is known of a storage, and how its values are laid out or computed
 reading, unknown, arrays                   values on their way to Python
-guesses, source, dataflow, exploration     answers about unknown values, and what they mean for the verdict
+guesses, source, dataflow                  answers about unknown values
+outcomes, exploration                      what those answers mean for the verdict
 """
 
 from __future__ import annotations

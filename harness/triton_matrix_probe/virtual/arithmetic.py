@@ -70,7 +70,7 @@ def _in_float32(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
 
     def narrowed(layout: shapes.Layout) -> Any:
         target = layout.allocate() if layout.argument is None else inputs[layout.argument].resize_(layout.size)
-        return target.copy_(next(results))
+        return target.copy_(next(results, 0))  # the oldest `_scaled_mm` has a second result, which is optional
 
     return replaced(prediction.results, shapes.Layout, narrowed)
 

@@ -7,7 +7,7 @@ import contextlib
 import functools
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from types import FrameType
 
 from triton_matrix_probe.virtual.source import Line, own_nodes, raises, spans
@@ -47,12 +47,24 @@ def _deciding(line: Line) -> list[ast.AST]:
     return [line.statement, *(each for each in around if spans(each, line.statement.lineno))]
 
 
-def asks_itself(line: Line, asking: Iterable[Line]) -> bool:
+def _after_catching(line: Line, asking: Collection[Line]) -> list[ast.AST]:
+    """The statements near `line` that run or not according to whether one of the lines `asking` raised."""
+    assert line.function
+    found: list[ast.AST] = []
+    for block in (each for each in own_nodes(line.function) if isinstance(each, ast.Try) and each.handlers):
+        body = [node for each in block.body for node in ast.walk(each)]
+        if any(each.statement in body for each in asking):
+            found += [node for each in (*block.handlers, *block.orelse) for node in ast.walk(each)]
+            found += [each for each in body if raises([each])]
+    return [each for each in found if isinstance(each, ast.stmt)]
+
+
+def asks_itself(line: Line, asking: Collection[Line]) -> bool:
     """Whether one of the lines `asking` is this one, decides that it runs, or lies in its `with` block."""
     if not line.statement:
         return False
     within = list(ast.walk(line.statement)) if isinstance(line.statement, ast.With) else _deciding(line)
-    return any(each.statement in within for each in asking)
+    return any(each.statement in within for each in asking) or line.statement in _after_catching(line, asking)
 
 
 def _derived(function: ast.AST, origins: Iterable[ast.AST]) -> set[str]:
@@ -63,11 +75,11 @@ def _derived(function: ast.AST, origins: Iterable[ast.AST]) -> set[str]:
     return derived
 
 
-def uses_answers(line: Line, asking: Iterable[Line]) -> bool:
+def uses_answers(line: Line, asking: Collection[Line]) -> bool:
     """Whether this line reads a variable that was computed, in its function, from what the lines `asking` got."""
     if not line.statement or not line.function:
         return False
-    nearby = [each.statement for each in asking if each.function is line.function]
+    nearby = [*(each.statement for each in asking if each.function is line.function), *_after_catching(line, asking)]
     derived = _derived(line.function, [each for each in nearby if each and each is not line.statement])
     return any(_variables(each) & derived for each in _deciding(line))
 

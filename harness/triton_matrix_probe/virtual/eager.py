@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import os
+import sys
 from typing import Any
 
 import torch
@@ -15,8 +17,8 @@ def _unchanged(function: Any = None, *args: Any, **kwargs: Any) -> Any:
 
 
 def _compile(model: Any = None, **options: Any) -> Any:
-    if callable(options.get("backend")):
-        guesses.attempt.unreliable = "torch.compile ran eagerly, so its backend was never called"
+    if sys._getframe(1).f_code.co_flags & inspect.CO_OPTIMIZED:  # called by a function, and not to decorate one
+        guesses.attempt.unreliable = "a check failed, and may be about torch.compile, which runs eagerly here"
     return _unchanged(model)
 
 

@@ -3,40 +3,20 @@
 from __future__ import annotations
 
 import random
-import re
 import sys
-import traceback
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import torch
-import triton
 
-from triton_matrix_probe.virtual import arithmetic, dataflow, guesses, internals, marks, source
-from triton_matrix_probe.virtual.guesses import Attempt, Path, Site
+from triton_matrix_probe.virtual import arithmetic, guesses, marks
+from triton_matrix_probe.virtual.guesses import Attempt, Site
+from triton_matrix_probe.virtual.outcomes import Outcome, is_failed_check, lack, outcome_of, rests_on
 
 MAX_ATTEMPTS = 8
 
-# What torch, and extensions built for it, say when they find out that the GPU is not there.
-_NEEDS_HARDWARE = re.compile(
-    r"not linked with support for cuda|CUDA_ERROR_(NO_DEVICE|NOT_INIT)|Cannot access accelerator|without ATen_cuda"
-    r"|attribute '_cuda_\w+|dummy base class|Unsupported dtype Half"
-    r"|must be (on CUDA|a CUDA tensor)|\.is_cuda\(\) to be true"
-)
-_MISSING_EXCEPTION = re.compile(r"^DID NOT (RAISE|WARN)|^\w+ not (raised|triggered)")
-_DEVICE_ERRORS = re.compile(r"\b(RuntimeError|AcceleratorError|(Base)?Exception)\b")
 Choices = dict[Site, int]
-
-
-@dataclass(frozen=True)
-class _Outcome:
-    attempt: Attempt
-    failure: Any  # what tells one failure from another; None for a pass
-    by_triton: bool = False
-    culprits: tuple[Site, ...] = ()  # guesses whose answers the failing line used
-    awaited_exception: bool = False
 
 
 class Exploration:
@@ -44,7 +24,7 @@ class Exploration:
 
     def __init__(self, test_id: str) -> None:
         self._seed = zlib.crc32(test_id.encode())
-        self._outcomes: list[_Outcome] = []
+        self._outcomes: list[Outcome] = []
         self._next: Choices | None = {}
         self._confirming = False
 
@@ -63,7 +43,7 @@ class Exploration:
 
     def doubt(self, error: BaseException | None, expected_to_fail: bool) -> str:
         latest = self._conclude(error)
-        if reason := _lack(latest.attempt, error):
+        if reason := lack(latest.attempt, error):
             return reason
         if self._next is not None:
             return _blame_guess(error) if error else "values that no kernel computed steer this test"
@@ -75,10 +55,10 @@ class Exploration:
             return "it is expected to fail, and may do so on values that no kernel computed"
         return self._doubt_about_pass()
 
-    def _doubt_about_failure(self, latest: _Outcome, error: BaseException) -> str:
+    def _doubt_about_failure(self, latest: Outcome, error: BaseException) -> str:
         if latest.culprits or not self._failure_is_certain():
             return _blame_guess(error)
-        if _is_failed_check(error) and _rests_on(error, latest.attempt.estimates):
+        if is_failed_check(error) and rests_on(error, latest.attempt.estimates):
             return f"{type(error).__name__} on values that a GPU would compute differently"
         return ""
 
@@ -103,17 +83,17 @@ class Exploration:
         steering = {site for site, guess in guessed if guess.steers and guess.options > 1}
         return len({each.failure for each in self._outcomes}) == 1 and steering <= changed
 
-    def _conclude(self, error: BaseException | None) -> _Outcome:
-        outcome = _outcome(guesses.attempt, error)
+    def _conclude(self, error: BaseException | None) -> Outcome:
+        outcome = outcome_of(guesses.attempt, error)
         if self._outcomes and self._outcomes[-1].attempt is outcome.attempt:
             if self._outcomes[-1].failure == outcome.failure:
                 return outcome
             self._outcomes.pop()
         self._outcomes.append(outcome)
-        self._next = None if self._confirming or _lack(outcome.attempt, error) else self._plan(outcome)
+        self._next = None if self._confirming or lack(outcome.attempt, error) else self._plan(outcome)
         return outcome
 
-    def _plan(self, latest: _Outcome) -> Choices | None:
+    def _plan(self, latest: Outcome) -> Choices | None:
         if latest.awaited_exception or (latest.failure and not latest.culprits and self._failure_is_certain()):
             return None
         passed = [each for each in self._outcomes if each.failure is None]
@@ -132,7 +112,7 @@ def _blame_guess(error: BaseException) -> str:
     return f"{type(error).__name__} may be caused by a guess at values that no kernel computed"
 
 
-def _other_paths(passed: list[_Outcome]) -> Iterator[Choices]:
+def _other_paths(passed: list[Outcome]) -> Iterator[Choices]:
     """Choices that may reach other kernels, or other specialisations of them."""
     seen: set[Site] = set()
     for outcome in passed:
@@ -149,7 +129,7 @@ def _other_paths(passed: list[_Outcome]) -> Iterator[Choices]:
         yield from ({**choices, site: 1} for site in branches)
 
 
-def _ways_out(failed: list[_Outcome]) -> Iterator[Choices]:
+def _ways_out(failed: list[Outcome]) -> Iterator[Choices]:
     """Choices that may get past a failure, the likeliest first."""
     for outcome in reversed(failed):
         attempt = outcome.attempt
@@ -160,64 +140,3 @@ def _ways_out(failed: list[_Outcome]) -> Iterator[Choices]:
             following = attempt.choices.get(site, 0) + 1
             if following < attempt.guesses[site].options:
                 yield {**attempt.choices, site: following}
-
-
-def _outcome(attempt: Attempt, error: BaseException | None) -> _Outcome:
-    if error is None:
-        return _Outcome(attempt, None)
-    modules = [type(error).__module__, *_modules(error)[-1:]]
-    by_triton = any(re.match(r"triton(_matrix_probe(?!\.virtual))?(\.|$)", each) for each in modules)
-    failure = (type(error), re.sub(r"0x[0-9a-f]+", "", str(error)).partition("\n")[0], _path(error))
-    if by_triton:
-        return _Outcome(attempt, failure, by_triton=True)
-    culprits = tuple(site for site, guess in attempt.guesses.items() if _rests_on(error, guess.paths))
-    missing = _MISSING_EXCEPTION.search(str(error))
-    if not missing or not _path(error):
-        return _Outcome(attempt, failure, culprits=culprits)
-    if any(name in str(error) for name in _names_under(triton.TritonError)):
-        return _Outcome(attempt, failure)  # the compiler's verdict, which values do not change
-    launching = [source.line_at(*each) for each in attempt.launching_lines]
-    # A kernel that runs can raise too: it may fail a device assertion, or touch memory that is not its own.
-    by_kernel = _DEVICE_ERRORS.search(str(error)) and dataflow.asks_itself(_path(error)[-1], launching)
-    return _Outcome(attempt, failure, awaited_exception=bool(culprits or (by_kernel and not guesses.executes)))
-
-
-def _names_under(kind: type) -> list[str]:
-    below: list[type] = kind.__subclasses__()
-    return [kind.__name__, *(name for each in below for name in _names_under(each))]
-
-
-def _modules(error: BaseException) -> list[str]:
-    return [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
-
-
-def _path(error: BaseException) -> Path:
-    frames = traceback.walk_tb(error.__traceback__)
-    return tuple(source.line_at(frame.f_code, number) for frame, number in frames if guesses.is_the_suites(frame))
-
-
-def _rests_on(error: BaseException, asked: set[Path]) -> bool:
-    """Whether the calls that ended in this error used what was asked for during those same calls."""
-    failing = _path(error)
-    for depth, line in enumerate(failing):
-        asking = {path[depth] for path in asked if len(path) > depth and path[:depth] == failing[:depth]}
-        if asking and (
-            dataflow.uses_answers(line, asking) or (line is failing[-1] and dataflow.asks_itself(line, asking))
-        ):
-            return True
-    return False
-
-
-def _is_failed_check(error: BaseException) -> bool:
-    return isinstance(error, AssertionError) or not isinstance(error, Exception)  # pytest.fail raises no Exception
-
-
-def _lack(attempt: Attempt, error: BaseException | None) -> str:
-    """What a virtual GPU lacks to judge this attempt, whatever is guessed."""
-    if attempt.undecidable or error is None:
-        return attempt.undecidable
-    if not isinstance(error, AssertionError) and _NEEDS_HARDWARE.search(str(error)):
-        return f"it needs a real GPU: {str(error).strip().splitlines()[0]}"
-    if any(map(internals.TRACERS.match, _modules(error))):
-        return f"{type(error).__name__} while torch traced the program, which a virtual GPU does not support"
-    return attempt.unreliable if _is_failed_check(error) else ""

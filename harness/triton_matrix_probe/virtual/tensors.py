@@ -108,6 +108,12 @@ def _pin_memory(self: Any, device: Any = None) -> Any:
     return pinned
 
 
+def _as_subclass(self: Any, kind: type) -> Any:
+    # Under a dispatch mode, torch 2.4 gives the alias to the wrong class.
+    with internals.without_dispatch():
+        return Plain.as_subclass(self, kind)
+
+
 def _data_ptr(self: Any) -> int:
     with internals.without_overrides():
         address: int = Plain.data_ptr(self)
@@ -175,6 +181,7 @@ def install() -> None:
         "pin_memory": _pin_memory,
         "is_pinned": lambda self, device=None: mark_of(self).pinned,
         "record_stream": lambda self, stream: None,
+        "as_subclass": _as_subclass,
         "data_ptr": _data_ptr,
     }
     for name, member in members.items():
