@@ -7,7 +7,7 @@ import marshal
 import os
 import typing
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 from operator import itemgetter
@@ -54,6 +54,10 @@ class Run:
     results: list[Result] = field(default_factory=list)
     end: End | None = None
     damaged: bool = False  # a line other than the last could not be read
+
+    @property
+    def notes(self) -> Mapping[str, Any]:
+        return self.end.notes if self.end else {}
 
 
 def find_files(places: Iterable[Path]) -> list[Path]:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from triton_matrix.answers import loading
@@ -47,8 +48,9 @@ class MergedCell:
 
     @property
     def nothing_selected(self) -> bool:
-        """Whether `--shard` or `--changed-since` left it no test."""
-        return not self.results and all(run.end and run.end.notes.get("nothing_selected") for run in self.runs)
+        """Whether `--shard` or `--changed-since` left it no test that could have reached a verdict."""
+        narrowed = all(run.notes.get("nothing_selected") or run.notes.get("changed_only") for run in self.runs)
+        return narrowed and not (self.verdicts or self.statuses["inconclusive"] or self.statuses["not-run"])
 
     @cached_property
     def nodes(self) -> set[str]:
@@ -189,11 +191,11 @@ def _without_made_up_for(runs: Sequence[Run]) -> list[Run]:
 def _merged(runs: Sequence[Run], all_shards: bool) -> MergedCell:
     results: dict[str, Result] = {}
     origins: dict[str, Run] = {}
-    for run in runs:
-        for result in (*run.results, *_owed(run), *(_missing_shards(run, runs) if all_shards else ())):
-            rival = results.get(result.test)
-            if rival is None or _weight(result) > _weight(rival):
-                results[result.test], origins[result.test] = result, run
+    stored = ((result, run) for run in runs for result in (*run.results, *_owed(run)))
+    for result, run in chain(stored, _missing_shards(runs) if all_shards else ()):
+        rival = results.get(result.test)
+        if rival is None or _weight(result) > _weight(rival):
+            results[result.test], origins[result.test] = result, run
     return MergedCell(runs[-1].cell, runs, {test: results[test] for test in sorted(results)}, origins)
 
 
@@ -210,14 +212,24 @@ def _owed(run: Run) -> Iterator[Result]:
         yield Result(WHOLE_SUITE, "not-run", message=reason)
 
 
-def _missing_shards(run: Run, runs: Sequence[Run]) -> Iterator[Result]:
-    count = run.cell.shard.partition("/")[2]
-    selection = (run.cell.paths, run.cell.pytest_args)
-    present = {other.cell.shard for other in runs if (other.cell.paths, other.cell.pytest_args) == selection}
-    if count.isdigit() and "" not in present:
-        missing = [shard for index in range(1, int(count) + 1) if (shard := f"{index}/{count}") not in present]
+def _missing_shards(runs: Sequence[Run]) -> Iterator[tuple[Result, Run]]:
+    """A not-run result for each selection of tests that its shards do not cover."""
+    selections: defaultdict[tuple[object, ...], list[Run]] = defaultdict(list)
+    for run in runs:
+        selections[tuple(run.cell.paths), tuple(run.cell.pytest_args)].append(run)
+    for group in selections.values():
+        present = {run.cell.shard for run in group}
+        if "" in present:
+            continue
+        counts = sorted({int(count) for shard in present if (count := shard.partition("/")[2]).isdigit()})
+        missing = [shard for count in counts for i in range(count) if (shard := f"{i + 1}/{count}") not in present]
+        total = max(run.notes.get("tests_in_all_shards", 0) for run in group)
+        lost = total - len({test for run in group for test in run.collected or ()})
         if missing:
-            yield Result(WHOLE_SUITE, "not-run", message=f"no results from shard {', '.join(missing)}")
+            yield Result(WHOLE_SUITE, "not-run", message=f"no results from shard {', '.join(missing)}"), group[0]
+        elif lost > 0:
+            reason = f"{lost} of {total} tests were in no shard; give every shard the same --costs"
+            yield Result(WHOLE_SUITE, "not-run", message=reason), group[0]
 
 
 def _gpu_order(cell: Cell) -> tuple[object, ...]:

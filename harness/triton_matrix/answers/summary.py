@@ -115,7 +115,7 @@ def conclusion(findings: Findings) -> str:
     if unfinished := sum(bool(cell.statuses["not-run"]) for cell in cells) + len(findings.matrix.unreadable):
         parts.append(f"{counted(unfinished, 'cell')} not run in full")
     if findings.nothing_to_run:
-        parts.append("--shard or --changed-since left no test to run")
+        parts.append("--shard or --changed-since left no test of a kernel")
     if findings.lacks_verdict:
         parts.append("no test reached a verdict")
     verdicts = sum(len(cell.verdicts) for cell in cells)

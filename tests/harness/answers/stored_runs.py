@@ -51,7 +51,7 @@ def undecided(test, status, message="for a reason"):
     return Result(test, status, message=message)
 
 
-def write(directory, about, *results, owed=(), end=True):
+def write(directory, about, *results, owed=(), end=True, **notes):
     """`results` hold their Kernel records in place of ids. `owed` are tests that were collected and never answered."""
     tests = [result.test for result in results if "::" in result.test]
     records = [about, Collected([*tests, *owed])]
@@ -61,5 +61,5 @@ def write(directory, about, *results, owed=(), end=True):
         records += [*kernels, replace(result, kernels=[each.id for each in kernels])]
     directory.mkdir(parents=True, exist_ok=True)
     path = directory / f"run{next(_numbers)}.jsonl"
-    path.write_text("".join(map(to_line, records + [End()] * end)))
+    path.write_text("".join(map(to_line, records + [End(notes=notes)] * end)))
     return path

@@ -6,7 +6,7 @@ from stored_runs import cell, crashed, failed, passed, undecided, write
 
 from triton_matrix import settings
 from triton_matrix.answers.commands import conclude
-from triton_matrix_probe.records import WHOLE_SUITE, End, to_line
+from triton_matrix_probe.records import WHOLE_SUITE, to_line
 
 A, B, C = (f"test_ops.py::test_{name}" for name in "abc")
 
@@ -140,10 +140,23 @@ def test_squares_and_exit_codes(ask, results, stored, text, code):
 
 def test_a_change_that_affects_no_test_is_as_expected_unless_a_shard_is_missing(ask, results):
     for shard, code in (("1/2", 3), ("2/2", 0)):
-        with write(results, cell(shard=shard), end=False).open("a") as file:
-            file.write(to_line(End(notes={"nothing_selected": True})))
+        write(results, cell(shard=shard), nothing_selected=True)
         assert ask("report", results).code == code
-    assert "left no test to run" in ask("report", results).out
+    assert "left no test of a kernel" in ask("report", results).out
+
+
+@pytest.mark.parametrize(("stored", "code"), [(passed(A, launches=0), 0), (undecided(A, "inconclusive"), 3)])
+def test_a_change_to_tests_without_kernels_is_as_expected(ask, results, stored, code):
+    write(results, cell(), stored, changed_only=True)
+    assert ask("report", results).code == code
+
+
+def test_shards_that_were_split_differently_leave_the_cell_incomplete(ask, results):
+    for shard in ("1/2", "2/2"):
+        write(results, cell(shard=shard), passed(A), tests_in_all_shards=2)
+    answer = ask("report", results)
+    assert answer.code == 3
+    assert "1 of 2 tests were in no shard" in answer.out
 
 
 def test_an_unsupported_cell_among_good_ones_is_as_expected(ask, results):
