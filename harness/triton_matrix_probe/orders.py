@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import signal
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from triton_matrix_probe.records import Evidence, Gpu
+
+# Makes a runner that hangs print its stack, and ends it. LLVM takes the user signals for itself.
+WHERE_ARE_YOU = signal.SIGRTMIN
 
 
 @dataclass(frozen=True)

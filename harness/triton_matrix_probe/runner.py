@@ -6,7 +6,6 @@ import contextlib
 import faulthandler
 import importlib
 import os
-import signal
 import sys
 from typing import Any
 
@@ -19,7 +18,7 @@ from triton_matrix_probe.channel import Channel
 from triton_matrix_probe.collection import Collection
 from triton_matrix_probe.failures import describe
 from triton_matrix_probe.host import Host
-from triton_matrix_probe.orders import Orders
+from triton_matrix_probe.orders import WHERE_ARE_YOU, Orders
 from triton_matrix_probe.records import Gpu
 from triton_matrix_probe.session import Session
 from triton_matrix_probe.takeover import Takeover
@@ -42,7 +41,7 @@ def main(channel: Channel, output: str) -> None:
     places.root = orders.root
     sys.path.insert(0, orders.root)  # as `python -m pytest` does
     faulthandler.enable()
-    faulthandler.register(signal.SIGUSR1, chain=True)  # the host asks where a test hangs, and that ends it
+    faulthandler.register(WHERE_ARE_YOU, chain=True)
     if not _prepare_gpu(host):
         return
     inputs.watch(ignoring=orders.scratch, real_gpu=orders.evidence == "hardware")

@@ -7,3 +7,8 @@ locking     the lock files in constraints/
 eviction    listing and removing what was built, for `clean`
 linker      an `ld.lld` for the AMD back ends that need one
 """
+
+import sysconfig
+
+# Environments are built in threads, and before Python 3.12 a thread can see this table while another is filling it.
+sysconfig.get_config_vars()

@@ -2,7 +2,6 @@
 
 import asyncio
 import shutil
-import signal
 import time
 from collections import deque
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from triton_matrix.running.compiling import Compiler
 from triton_matrix.running.ledger import Ledger
 from triton_matrix.running.processes import Child, Message, Zygote
 from triton_matrix_probe.failures import ending, one_line
-from triton_matrix_probe.orders import Orders
+from triton_matrix_probe.orders import WHERE_ARE_YOU, Orders
 from triton_matrix_probe.records import WHOLE_SUITE, Kernel, Result
 
 # Importing a large library can take longer than a short test timeout allows.
@@ -68,7 +67,7 @@ class Conversation:
                 await self._listen(runner)
                 self._account_for(runner, await runner.exit_code(), orders, hung=False)
             except TimeoutError:
-                runner.signal(signal.SIGUSR1)
+                runner.signal(WHERE_ARE_YOU)
                 await asyncio.wait([runner.ended], timeout=_STACK_DUMP_SECONDS)
                 self._account_for(runner, None, orders, hung=True)
         finally:

@@ -23,7 +23,10 @@ from triton_matrix_probe.digests import stamp
 from triton_matrix_probe.records import Gpu, Kernel, Result
 
 # They differ from one shell or job to the next, and no test means anything by them.
-_VOLATILE = re.compile(r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|WINDOWID|(SSH|TMUX|XDG_SESSION|NOX|SLURM|SUBMITIT)\w*")
+_VOLATILE = re.compile(
+    r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|WINDOWID|HOSTNAME|TMPDIR|ENVIRONMENT|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK"
+    r"|\w+_VISIBLE_DEVICES|(SSH|TMUX|XDG_SESSION|NOX|SLURM|SRUN|SUBMITIT)\w*"
+)
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from triton_matrix.cells import Plan
 from triton_matrix.running.journal import Journal
 from triton_matrix.running.output import ResultFile
 from triton_matrix_probe.records import WHOLE_SUITE, Collected, End, Kernel, Record, Result
@@ -57,9 +58,11 @@ class Ledger:
         for test in list(self.owed):
             self._write_result(Result(test, "not-run", message=reason, log=log))
 
-    def finish(self, seconds: float, gpu_seconds: float, whole_shard: bool) -> None:
+    def finish(self, seconds: float, gpu_seconds: float, plan: Plan) -> None:
         notes: dict[str, object] = {"nothing_selected": True} if self.files and not self.chosen else {}
-        if whole_shard and self.files:
+        if plan.changed_since and self.files and self.chosen < len(self.files):
+            notes["changed_only"] = True
+        if plan.shard and not plan.changed_since and self.files:
             notes["tests_in_all_shards"] = len(self.files)
         self._write([End(round(seconds, 3), round(gpu_seconds, 3), notes)])
 

@@ -166,9 +166,7 @@ class _Run:
                 ledger.give_up(str(error))
             finally:
                 journal.close()
-            ledger.finish(
-                time.monotonic() - began, held, whole_shard=bool(self._plan.shard and not self._plan.changed_since)
-            )
+            ledger.finish(time.monotonic() - began, held, self._plan)
             journal.close(keep=cell.evidence != "hardware")  # what hardware did is only good for resuming
             if file and time.monotonic() - began > 1:
                 self._progress.say(f"{planning.name_of(cell)}: {ledger.chosen} tests, {ledger.failed} failed")

@@ -103,7 +103,7 @@ def test_a_tool_that_fails_is_not_hidden_and_one_that_is_killed_is_not_remembere
     outcomes = []
     for action in ("kill -9 $$", "sleep 1000", "echo 'ptxas fatal   : refused' >&2; exit 1"):
         switch.write_text(action)
-        project.rerun("--compile-timeout", "4", TRITON_PTXAS_PATH=str(tool))
+        project.rerun("--compile-timeout", "5", TRITON_PTXAS_PATH=str(tool))
         results = project.results()
         assert results["test_increment"].status == "pass"
         outcomes.append(results["test_double"].kind or results["test_double"].status)

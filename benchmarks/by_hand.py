@@ -1,0 +1,47 @@
+"""The pytest plugin of the hand-made setup that `matrix.py` is measured against.
+
+A stand-in driver lets Triton compile each launch itself, in the test's process, into its own cache. It borrows the
+probe's virtual tensors, which no hand-made setup would have, so that both sides do the same host work and reach the
+same launches.
+"""
+
+import json
+import os
+
+
+def pytest_load_initial_conftests():
+    import torch
+    from triton.runtime import JITFunction, autotuner
+
+    from triton_matrix_probe import device, virtual
+    from triton_matrix_probe.records import Gpu
+    from triton_matrix_probe.toolchain import driver
+
+    device.pretend(Gpu(**json.loads(os.environ["BY_HAND_GPU"])))
+    virtual.install(executes=False)
+    driver.install(builds_launchers=False)
+
+    def launch_once(launch, **_):
+        launch()
+        return [0.0] * 3
+
+    def run_all_configs(self, *args, run=autotuner.Autotuner.run, **kwargs):
+        self.do_bench, self.use_cuda_graph, self.cache_results = launch_once, False, False
+        self.cache.clear()
+        return run(self, *args, **kwargs)
+
+    def run_and_forget_values(self, *args, run=JITFunction.run, **kwargs):
+        plain = {name: virtual.kernel_argument(value, False) for name, value in kwargs.items()}
+        kernel = run(self, *(virtual.kernel_argument(value, False) for value in args), **plain)
+        tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor)]
+        virtual.launched([tensor for tensor in tensors if tensor.is_floating_point()], anywhere=False)
+        return kernel
+
+    autotuner.do_bench, autotuner.Autotuner.run = launch_once, run_all_configs
+    JITFunction.run = run_and_forget_values
+
+
+def pytest_runtest_logstart(nodeid):
+    from triton_matrix_probe import virtual
+
+    virtual.Exploration(nodeid).begin()
