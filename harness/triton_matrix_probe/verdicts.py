@@ -59,7 +59,7 @@ def of_phases(phases: Sequence[Phase], launches: int, host: Host, exploration: A
     if failed:
         log = _log(failed.report.longreprtext, host)
         result = _of_error(error, launches, host) if error else Result("", "fail", "error", one_line(log))
-        result = replace(result, log=shorten(log))
+        result = replace(result, log=shorten(f"{result.log}\n{log}".strip()))
     else:
         result = of_skip(skipped.report) if skipped else Result("", "pass")
     if exploration is not None and (result.status in ("pass", "fail") or xfail):

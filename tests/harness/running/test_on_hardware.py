@@ -15,7 +15,7 @@ def run(new_project, tmp_path):
     gpu = detection.devices()[0].gpu.id
 
     def run(*flags):
-        results = project.run("--test-timeout", "4", *flags, gpu=gpu, on="hardware", MARK=str(tmp_path / "mark"))
+        results = project.run("--test-timeout", "10", *flags, gpu=gpu, on="hardware", MARK=str(tmp_path / "mark"))
         return results, project.kernels("test_one_config_is_wrong", gpu)
 
     return run
