@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import io
+import random
 import threading
 
 import numpy
@@ -275,3 +276,48 @@ def test_save_and_load():
     file.seek(0)
     loaded = torch.load(file, weights_only=True)
     assert (loaded.device, loaded[-1].item()) == (GPU, 1_999_999)
+
+
+def write_through_a_view(a, b):
+    a[1::3] += b[:-1:3] + 1
+    return a
+
+
+def overwrite(a, b):
+    a[:] = b + 2
+    return a
+
+
+def write_one_element(a, b):
+    a[5] = 7
+    return a
+
+
+STEPS = [
+    lambda a, b: (a + b) % 1000,
+    lambda a, b: a.reshape(-1, 3).T.reshape(-1) + 0,
+    lambda a, b: (a > b) * 5 + a,
+    lambda a, b: a.cumsum(0) % 1000,
+    lambda a, b: a[b % 999],
+    write_through_a_view,
+    write_one_element,
+    overwrite,
+]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_program_gives_numpys_values_whenever_they_are_read(seed):
+    chance, n = random.Random(seed), 1_200_000  # long enough to be deferred
+    pool = [(numpy.arange(n) % m, torch.arange(n, device="cuda") % m) for m in (7, 11)]
+    for _ in range(14):
+        step, (a, b) = chance.choice(STEPS), (chance.choice(pool), chance.choice(pool))
+        pool.append((step(a[0], b[0]), step(a[1], b[1])))
+        if chance.random() < 0.2:
+            chance.choice(pool)[1][:1].tolist()
+    got = [tensor.cpu().numpy() for _, tensor in pool]
+    assert all(type(each) is numpy.ndarray and (each == want).all() for each, (want, _) in zip(got, pool))
+
+
+def test_split_at_indices_that_were_deferred():
+    at = (torch.ones(2, 9000, device="cuda").sum(1) > 0).cumsum(0).cpu()
+    assert [len(part) for part in torch.ones(5, device="cuda").tensor_split(at)] == [1, 1, 3]

@@ -76,10 +76,9 @@ def _describe(func: Any) -> Operator:
     written = [(at, each) for at, each in enumerate(schema.arguments) if each.alias_info and each.alias_info.is_write]
     if name == "native_batch_norm":  # whose schema does not own up to changing the running statistics
         written += [(at, each) for at, each in enumerate(schema.arguments) if each.name.startswith("running_")]
-    widens = name in MATMULS and "dtype" in schema.overload_name
     return Operator(
         func=func,
-        call=_with_wider_result(name) if widens else internals.entry_point(func),
+        call=_implementation(func, name, schema.overload_name),
         name=name,
         route=_route(func, name),
         written=tuple((at, each.name) for at, each in written),
@@ -94,6 +93,13 @@ def _describe(func: Any) -> Operator:
         hint=_HINTS.get(name),
         negates=name in ("logical_not", "bitwise_not"),
     )
+
+
+def _implementation(func: Any, name: str, overload: str) -> Callable[..., Any]:
+    if name in MATMULS and "dtype" in overload:
+        return _with_wider_result(name)
+    # That one makes a tensor without a storage.
+    return internals.entry_point(torch.ops.aten.zeros.default if name == "_efficientzerotensor" else func)
 
 
 def _with_wider_result(name: str) -> Callable[..., Any]:

@@ -181,6 +181,18 @@ def _exporting(export: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
+def _splitting(split: Callable[..., Any]) -> Callable[..., Any]:
+    """`tensor_split` reads its indices straight from memory."""
+
+    @functools.wraps(split)
+    def method(input: Any, *args: Any, **kwargs: Any) -> Any:
+        if args and isinstance(args[0], Plain) and not args[0].is_cuda:
+            args = (args[0].tolist(), *args[1:])
+        return split(input, *args, **kwargs)
+
+    return method
+
+
 def install() -> None:
     tensor = torch.Tensor
     tensor.numpy = _numpy
@@ -192,4 +204,5 @@ def install() -> None:
         setattr(tensor, name, _exporting(getattr(tensor, name)))
     torch.equal = tensor.equal = _comparing(torch.equal)
     torch.allclose = tensor.allclose = _comparing(torch.allclose)
+    torch.tensor_split = tensor.tensor_split = _splitting(torch.tensor_split)
     unknown.teach_math()

@@ -28,10 +28,11 @@ class Contents:
 
 
 class Operand:
-    __slots__ = ("contents", "nbytes", "view")
+    __slots__ = ("conjugated", "contents", "nbytes", "view")
 
     def __init__(self, tensor: Any, contents: Contents | None) -> None:
         self.contents = contents  # None where the values do not matter
+        self.conjugated = tensor.is_conj()
         self.nbytes = storage_of(tensor).nbytes()
         self.view = (tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride())
 
@@ -66,9 +67,11 @@ class Step:
 
         def tensor(operand: Operand) -> Any:
             if id(operand) in changed:
-                return shapes.view_of(changed[id(operand)], *operand.view)
-            storage = operand.contents.bytes() if operand.contents else shapes.untouched_storage(operand.nbytes)
-            return shapes.view_of(storage, *operand.view)
+                storage = changed[id(operand)]
+            else:
+                storage = operand.contents.bytes() if operand.contents else shapes.untouched_storage(operand.nbytes)
+            view = shapes.view_of(storage, *operand.view)
+            return view.conj() if operand.conjugated else view
 
         args, kwargs = replaced(self.arguments, Operand, tensor)
         results = tensors_in([arithmetic.compute(self.op, args, kwargs, self.seed)])
@@ -94,6 +97,10 @@ def _copy_bytes(target: Any, source: Any) -> None:
 
 
 def _laid_out(result: Any, layout: shapes.Layout) -> Any:
+    if (
+        result.shape != layout.size
+    ):  # a by-product, such as those of `embedding_bag`, that each device sizes its own way
+        raise arithmetic.CpuLacksError
     as_promised = (result.stride(), result.dtype, result.storage_offset()) == (layout.stride, layout.dtype, 0)
     return storage_of(result if as_promised else layout.allocate().copy_(result))
 
