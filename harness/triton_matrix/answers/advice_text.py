@@ -97,7 +97,9 @@ def _support(options: Sequence[Option]) -> str:
         return "It works: every test passed on hardware."
     if real:
         return f"It works on {listed(real)}; on the others it is known only to compile."
-    return "It compiles; its values have not all been checked on hardware."
+    if any(option.square.on_hardware for option in options):
+        return "It compiles, and some of the tests passed on hardware."
+    return "It compiles, and was not run on hardware."
 
 
 def _installation(options: Sequence[Option], known: Releases) -> Iterator[Block]:

@@ -86,11 +86,11 @@ def test_from_a_square_to_its_cause_test_and_configs_by_keyboard(visitor):
     visitor.press(*[Keys.TAB] * 6, Keys.ARROW_DOWN, Keys.ARROW_UP, Keys.ENTER)
     visitor.sees("article h3 code", [MMA_TEXT])
     visitor.press("/", "TEST_A")
-    visitor.sees("#tests summary code", [A])
+    visitor.sees("#tests > details > summary code", [A])
     visitor.sees("#tests td:first-child", ["crash"] * 4 + ["ok"] * 4)
 
     visitor.open(visitor.browser.current_url)
-    visitor.sees("#tests summary code", [A])
+    visitor.sees("#tests > details > summary code", [A])
     assert visitor.find("[name=gpu]").get_attribute("value") == "h100"
 
 
@@ -103,7 +103,7 @@ def test_evidence_differs_in_words_and_outline(visitor):
 
 def test_awkward_text_stays_text(visitor):
     visitor.open("status=fail&triton=3.2.0")
-    for selector in ("#tests summary code", "#tests pre", "article h3 code"):
+    for selector in ("#tests > details > summary code", "#tests .body summary code", "#tests pre", "article h3 code"):
         visitor.sees(selector, [AWKWARD])
     assert not visitor.browser.find_elements("css selector", "img")
 

@@ -129,26 +129,43 @@ function testBody({ cell, at, test, status }, { results, runs }) {
     { class: "body" },
     results.message[at] && element("p", {}, element("code", {}, results.message[at])),
     element("p", { class: "quiet" }, `${facts.filter(Boolean).join("; ")}. `, element("a", { href: `#${link}` }, "Link")),
-    ...configTable(results.kernels[at], runs[results.run[at]]),
+    ...kernelSections(results.kernels[at], runs[results.run[at]]),
     log && element("pre", { tabindex: 0, "aria-label": "Log" }, log),
   );
 }
 
-function configTable(ids, kernels) {
+// A section for each kernel that a test launched, the broken ones first.
+function kernelSections(ids, kernels) {
   const wanted = new Set(ids);
   const rank = (at) => ({ ok: 2, dropped: 1 })[kernels.outcome[at]] ?? 0;
   const found = [...kernels.id.keys()].filter((at) => wanted.has(kernels.id[at])).sort((a, b) => rank(a) - rank(b));
-  const rows = found.slice(0, MOST_CONFIGS).map((at) => [
+  const groups = Map.groupBy(found, (at) => `${kernels.file[at]}:${kernels.line[at]} ${kernels.name[at]}`);
+  return [...groups.values()].map((rows, number) => {
+    const broken = rows.filter((at) => !rank(at)).length;
+    const share = broken ? element("span", { class: "red" }, `${broken} of ${rows.length} fail`) : counted(rows.length, "config");
+    const summary = element("summary", {}, element("code", {}, kernels.name[rows[0]]), " ", share);
+    const node = element("details", number ? {} : { open: "" }, summary);
+    node.addEventListener("toggle", () => node.append(...configTable(rows, kernels, rank)), { once: true });
+    return node;
+  });
+}
+
+// What all the configs share is said once, above the table.
+function configTable(rows, kernels, rank) {
+  const settings = rows.map((at) => kernels.config[at].split(", "));
+  const shared = settings[0].filter((setting) => settings.every((config) => config.includes(setting)));
+  const lines = rows.slice(0, MOST_CONFIGS).map((at, number) => [
     element("span", { class: rank(at) ? "" : "red", title: kernels.message[at] }, kernels.outcome[at]),
-    element("span", { title: kernels.signature[at] }, kernels.name[at], element("small", {}, `${kernels.file[at]}:${kernels.line[at]}`)),
-    kernels.config[at],
+    element("span", { title: kernels.signature[at] }, settings[number].filter((setting) => !shared.includes(setting)).join(", ")),
     kernels.shared_bytes[at]?.toLocaleString("en"),
     kernels.registers[at],
     kernels.spills[at],
     kernels.seconds[at]?.toFixed(2),
   ]);
   return [
-    rows.length ? table(["Outcome", "Kernel", "Config", "Shared", "Regs", "Spills", "Seconds"], rows) : "",
-    found.length > rows.length ? element("p", { class: "quiet" }, `The first ${rows.length} of ${found.length} configs.`) : "",
+    element("small", {}, `${kernels.file[rows[0]]}:${kernels.line[rows[0]]}`),
+    element("small", {}, shared.join(", ")),
+    table(["Outcome", "Config", "Shared", "Registers", "Spills", "Seconds"], lines),
+    rows.length > lines.length ? element("small", {}, `These are the first ${lines.length}.`) : "",
   ];
 }
