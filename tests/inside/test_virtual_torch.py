@@ -314,8 +314,9 @@ def test_any_program_gives_numpys_values_whenever_they_are_read(seed):
         pool.append((step(a[0], b[0]), step(a[1], b[1])))
         if chance.random() < 0.2:
             chance.choice(pool)[1][:1].tolist()
-    got = [tensor.cpu().numpy() for _, tensor in pool]
-    assert all(type(each) is numpy.ndarray and (each == want).all() for each, (want, _) in zip(got, pool))
+    for want, tensor in pool:
+        got = tensor.cpu().numpy()
+        assert type(got) is numpy.ndarray and (got == want).all()
 
 
 def test_split_at_indices_that_were_deferred():

@@ -130,7 +130,7 @@ def materialise(tensor: Any, budget: int) -> bool:
     mark = mark_of(tensor)
     if mark.recipe is None:
         return not mark.unknown
-    steps = _steps_to(mark.recipe)
+    steps = _steps_to(mark.recipe.step, {})
     if sum(step.cost() for step in steps) > budget:
         return False
     with internals.without_dispatch(), internals.without_overrides(), internals.without_autocast(), torch.no_grad():
@@ -147,16 +147,10 @@ def materialise(tensor: Any, budget: int) -> bool:
     return True
 
 
-def _steps_to(contents: Contents) -> list[Step]:
+def _steps_to(step: Step | None, found: dict[Step, None]) -> dict[Step, None]:
     """The steps that have yet to run, each after those it needs."""
-    found: dict[Step, None] = {}
-
-    def visit(step: Step) -> None:
-        if step not in found and step.arguments is not None:
-            for needed in step.needs:
-                visit(needed)
-            found[step] = None
-
-    if contents.step:
-        visit(contents.step)
-    return list(found)
+    if step and step not in found and step.arguments is not None:
+        for needed in step.needs:
+            _steps_to(needed, found)
+        found[step] = None
+    return found
