@@ -87,6 +87,8 @@ class Conversation:
             async with asyncio.timeout(None if self._waiting else self._seconds_left):
                 if (message := await runner.receive()) is None:
                     await runner.exit_code()
+                    for task in filter(asyncio.Task.done, self._compiles):
+                        task.result()
                     return
             self._seconds_left -= 0 if self._waiting else time.monotonic() - since
             self._handle(runner, message)
@@ -98,7 +100,7 @@ class Conversation:
         match message["subject"]:
             case "compile":
                 self._compiles.add(task := asyncio.create_task(self._compile(runner, message)))
-                task.add_done_callback(self._compiles.discard)
+                task.add_done_callback(lambda done: self._compiled(runner, done))
             case "waiting" | "working":
                 self._set_waiting(message["subject"] == "waiting")
             case "running":
@@ -130,6 +132,13 @@ class Conversation:
     async def _compile(self, runner: Child, message: Message) -> None:
         outcome = await self._compiler.outcome(self._zygote, message["key"], message["job"])
         runner.send(subject="outcome", key=message["key"], outcome=outcome)
+
+    def _compiled(self, runner: Child, task: asyncio.Task[None]) -> None:
+        """A task that raised stays in the set, for `_listen` to raise from. Its runner would wait for ever."""
+        if task.cancelled() or task.exception() is None:
+            self._compiles.discard(task)
+        else:
+            runner.kill()
 
     def _set_waiting(self, waiting: bool) -> None:
         if waiting != self._waiting:

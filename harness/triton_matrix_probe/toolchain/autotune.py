@@ -80,7 +80,7 @@ def install(evidence: Evidence) -> None:
 
 def shows_errors_to_the_suite(tuner: Any) -> bool:
     """A hook of the suite's own is given each config's exception."""
-    return getattr(tuner.post_hook, "__module__", None) != autotuner.__name__
+    return bool(getattr(tuner.post_hook, "__module__", None) != autotuner.__name__)
 
 
 @contextlib.contextmanager
