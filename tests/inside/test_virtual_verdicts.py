@@ -1,6 +1,7 @@
 """Tests as suites write them, each in the class named for the verdict that a virtual GPU owes it."""
 
 import math
+import time
 import unittest
 
 import numpy
@@ -120,6 +121,10 @@ class TestPasses:
         assert float((out - x).abs().max()) < 1e-3
         assert float(torch.cosine_similarity(out, x, 0)) > 0.99
         assert float((out - x).norm()) / float(out.norm()) < 1e-3
+
+    def test_numbers_given_to_torch_testing(self, x, out):
+        torch.testing.assert_close(out.tolist(), x.tolist())
+        torch.testing.assert_close(out.sum().item(), 3.0)
 
     def test_guard(self, out):
         if out.isfinite().all():
@@ -270,6 +275,13 @@ class TestInconclusive:
         rows = int(count)
         x[:15].view(rows, 3)
 
+    def test_guess_passed_straight_to_a_function(self, count):
+        def expect_five(n):
+            if n != 5:
+                raise ValueError("not five")
+
+        expect_five(int(count))
+
     def test_plain_number_that_no_guess_satisfies(self, out):
         check_plain_number(out)
 
@@ -293,6 +305,11 @@ class TestInconclusive:
         graphs = []
         torch.compile(torch.sin, backend=lambda graph, inputs: graphs.append(graph) or graph)(out)
         assert len(graphs) == 1
+
+    def test_about_the_clock(self, x):
+        started = time.perf_counter()
+        through_kernel(x)
+        assert time.perf_counter() - started < 1e-6
 
     def test_needs_the_driver(self, out):
         torch.cuda.current_blas_handle()

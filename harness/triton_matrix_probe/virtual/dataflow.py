@@ -61,7 +61,7 @@ def _after_catching(line: Line, asking: Collection[Line]) -> list[ast.AST]:
 
 def asks_itself(line: Line, asking: Collection[Line]) -> bool:
     """Whether one of the lines `asking` is this one, decides that it runs, or lies in its `with` block."""
-    if not line.statement:
+    if not line.statement or not asking:
         return False
     within = list(ast.walk(line.statement)) if isinstance(line.statement, ast.With) else _deciding(line)
     return any(each.statement in within for each in asking) or line.statement in _after_catching(line, asking)

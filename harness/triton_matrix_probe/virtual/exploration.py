@@ -12,7 +12,7 @@ import torch
 
 from triton_matrix_probe.virtual import arithmetic, guesses, marks
 from triton_matrix_probe.virtual.guesses import Attempt, Site
-from triton_matrix_probe.virtual.outcomes import Outcome, is_failed_check, lack, outcome_of, rests_on
+from triton_matrix_probe.virtual.outcomes import Outcome, doubt_about_check, lack, outcome_of
 
 MAX_ATTEMPTS = 8
 
@@ -58,9 +58,7 @@ class Exploration:
     def _doubt_about_failure(self, latest: Outcome, error: BaseException) -> str:
         if latest.culprits or not self._failure_is_certain():
             return _blame_guess(error)
-        if is_failed_check(error) and rests_on(error, latest.attempt.estimates):
-            return f"{type(error).__name__} on values that a GPU would compute differently"
-        return ""
+        return doubt_about_check(latest.attempt, error)
 
     def _doubt_about_pass(self) -> str:
         if any(each.by_triton for each in self._outcomes):

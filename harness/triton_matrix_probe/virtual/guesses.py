@@ -155,5 +155,6 @@ def note_launch() -> None:
 
 
 def retract(kind: type) -> None:
-    """Guesses of this kind have been shown not to matter."""
+    """A check has failed whatever the values are, so neither estimates nor guesses of this kind are to blame."""
+    attempt.estimates.clear()
     attempt.guesses = {site: guess for site, guess in attempt.guesses.items() if site[2] is not kind}

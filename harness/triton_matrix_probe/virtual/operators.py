@@ -118,7 +118,7 @@ def _route(func: Any, name: str) -> Route:
     if func.namespace != "aten":
         if internals.has_python_kernel(func):
             return "python"
-        return "view" if func.namespace in ("profiler", "prim") else "compute"
+        return "view" if func.namespace in ("profiler", "prim", "c10d") else "compute"
     if func.is_view or torch.Tag.inplace_view in func.tags or name in _UNDECLARED_VIEWS:
         return "view"
     if torch.Tag.dynamic_output_shape in func.tags or torch.Tag.data_dependent_output in func.tags:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
 import re
 import traceback
 from dataclasses import dataclass
@@ -19,8 +18,11 @@ _NEEDS_HARDWARE = re.compile(
     r"|attribute '_cuda_\w+|dummy base class|Unsupported dtype Half"
     r"|must be (on CUDA|a CUDA tensor)|\.is_cuda\(\) to be true"
 )
-# The parts of torch through which a test can watch the compiler or the device at work.
-_OBSERVERS = re.compile(r"torch\._dynamo|torch\._inductor|torch\.profiler|set_sync_debug_mode|OutOfMemoryError")
+# How a test can watch the compiler or the device at work.
+_OBSERVERS = re.compile(
+    r"torch\.(_dynamo|_inductor|profiler|utils\.benchmark)|set_sync_debug_mode|OutOfMemoryError"
+    r"|perf_counter|time\.(time|monotonic)\b|timeit"
+)
 _MISSING_EXCEPTION = re.compile(r"^DID NOT (RAISE|WARN)|^\w+ not (raised|triggered)")
 _DEVICE_ERRORS = re.compile(r"\b(RuntimeError|AcceleratorError|(Base)?Exception)\b")
 
@@ -39,10 +41,11 @@ def outcome_of(attempt: Attempt, error: BaseException | None) -> Outcome:
         return Outcome(attempt, None)
     modules = [type(error).__module__, *_modules(error)[-1:]]
     by_triton = any(re.match(r"triton(_matrix_probe(?!\.virtual))?(\.|$)", each) for each in modules)
-    failure = (type(error), re.sub(r"0x[0-9a-f]+", "", str(error)).partition("\n")[0], _path(error))
+    message = re.sub(r"0x[0-9a-f]+", "", str(error))
+    failure = (type(error), message.partition("\n")[0] if by_triton else message, _path(error))
     if by_triton:
         return Outcome(attempt, failure, by_triton=True)
-    culprits = tuple(site for site, guess in attempt.guesses.items() if rests_on(error, guess.paths))
+    culprits = tuple(site for site, guess in attempt.guesses.items() if _rests_on(error, guess.paths))
     missing = _MISSING_EXCEPTION.search(str(error))
     if not missing or not _path(error):
         return Outcome(attempt, failure, culprits=culprits)
@@ -68,20 +71,22 @@ def _path(error: BaseException) -> Path:
     return tuple(source.line_at(frame.f_code, number) for frame, number in frames if guesses.is_the_suites(frame))
 
 
-def rests_on(error: BaseException, asked: set[Path]) -> bool:
+def _rests_on(error: BaseException, asked: set[Path]) -> bool:
     """Whether the calls that ended in this error used what was asked for during those same calls."""
     failing = _path(error)
     for depth, line in enumerate(failing):
-        asking = {path[depth] for path in asked if len(path) > depth and path[:depth] == failing[:depth]}
-        if asking and (
-            dataflow.uses_answers(line, asking) or (line is failing[-1] and dataflow.asks_itself(line, asking))
-        ):
+        paths = [path for path in asked if len(path) > depth and path[:depth] == failing[:depth]]
+        asking = {path[depth] for path in paths}
+        if depth + 1 == len(failing):
+            directly = dataflow.asks_itself(line, asking)
+        else:  # for the arguments of the call that failed
+            callee = failing[depth + 1].function
+            directly = any(
+                path[depth] is line and callee not in [each.function for each in path[depth + 1 :]] for path in paths
+            )
+        if asking and (directly or dataflow.uses_answers(line, asking)):
             return True
     return False
-
-
-def is_failed_check(error: BaseException) -> bool:
-    return isinstance(error, AssertionError) or not isinstance(error, Exception)  # pytest.fail raises no Exception
 
 
 def lack(attempt: Attempt, error: BaseException | None) -> str:
@@ -92,12 +97,19 @@ def lack(attempt: Attempt, error: BaseException | None) -> str:
         return f"it needs a real GPU: {str(error).strip().splitlines()[0]}"
     if any(map(internals.TRACERS.match, _modules(error))):
         return f"{type(error).__name__} while torch traced the program, which a virtual GPU does not support"
-    return attempt.unreliable or _observer(error) if is_failed_check(error) else ""
+    return ""
 
 
-def _observer(error: BaseException) -> str:
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        own = guesses.is_the_suites(frame) and not frame.f_globals.get("__name__", "").startswith("torch.")
-        if own and (found := _OBSERVERS.search("".join(linecache.getlines(frame.f_code.co_filename)))):
-            return f"a check failed in a file that uses {found[0]}, which sees nothing of a virtual GPU"
+def doubt_about_check(attempt: Attempt, error: BaseException) -> str:
+    """Why a check that failed without any guess may yet pass on a real GPU."""
+    if isinstance(error, Exception) and not isinstance(error, AssertionError):  # pytest.fail raises no Exception
+        return ""
+    if attempt.unreliable:
+        return attempt.unreliable
+    if _rests_on(error, attempt.estimates):
+        return f"{type(error).__name__} on values that a GPU would compute differently"
+    for (frame, number), module in zip(traceback.walk_tb(error.__traceback__), _modules(error)):
+        own = guesses.is_the_suites(frame) and not module.startswith(("torch.", "numpy.", "triton."))
+        if own and (found := _OBSERVERS.search(source.text_around(frame.f_code, number))):
+            return f"a check failed in code that uses {found[0]}, which sees nothing of a virtual GPU"
     return ""

@@ -11,6 +11,7 @@ import torch
 from triton_matrix_probe.virtual import dataflow, guesses, internals, recipes, shapes, unknown
 from triton_matrix_probe.virtual.internals import Plain
 from triton_matrix_probe.virtual.marks import HOST, mark_of, state
+from triton_matrix_probe.virtual.operators import replaced
 
 # Elements of work that may be spent on deferred values: a check can do without them, a launch may not.
 CHECK_BUDGET = 1 << 22
@@ -193,6 +194,21 @@ def _splitting(split: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
+def _ignoring_unknown_numbers(assert_close: Callable[..., Any]) -> Callable[..., Any]:
+    """`torch.testing` takes only the built-in number types."""
+
+    @functools.wraps(assert_close)
+    def function(actual: Any, expected: Any, **options: Any) -> Any:
+        __tracebackhide__ = True
+        found: list[Any] = []
+        replaced((actual, expected), unknown.Unknown, found.append)
+        if found:
+            actual, expected = replaced((actual, expected), (int, float), lambda _: 0)
+        return assert_close(actual, expected, **options)
+
+    return function
+
+
 def install() -> None:
     tensor = torch.Tensor
     tensor.numpy = _numpy
@@ -205,4 +221,5 @@ def install() -> None:
     torch.equal = tensor.equal = _comparing(torch.equal)
     torch.allclose = tensor.allclose = _comparing(torch.allclose)
     torch.tensor_split = tensor.tensor_split = _splitting(torch.tensor_split)
+    torch.testing.assert_close = _ignoring_unknown_numbers(torch.testing.assert_close)
     unknown.teach_math()

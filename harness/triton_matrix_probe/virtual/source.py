@@ -67,6 +67,18 @@ def _line_at(filename: str, number: int) -> Line:
     )
 
 
+def text_around(code: CodeType, number: int) -> str:
+    """The source of the function that a line is in, and of those of its file that it names."""
+    function = line_at(code, number).function
+    if not isinstance(function, _FUNCTIONS):
+        return ""
+    names = {getattr(node, "id", None) or getattr(node, "attr", None) for node in ast.walk(function)}
+    named = [
+        each for each in ast.walk(_module(code.co_filename)) if isinstance(each, _FUNCTIONS) and each.name in names
+    ]
+    return "\n".join(map(ast.unparse, [function, *named]))
+
+
 def _blocks(node: ast.AST) -> Iterator[ast.AST]:
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.stmt):
