@@ -38,6 +38,12 @@ def compute(op: Operator, args: Any, kwargs: dict[str, Any], seed: int | None) -
         torch.default_generator.set_state(host_state)
 
 
+def rehearse(op: Operator, args: Any, kwargs: dict[str, Any]) -> None:
+    """Raises what the operator does for arguments of these shapes and dtypes."""
+    args, kwargs = replaced((args, kwargs), internals.Plain, torch.zeros_like)
+    op.call(*args, **kwargs)
+
+
 def _compute(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     if op.name in MATMULS and _is_narrow(args[0]) and args[0].numel() > 1024:
         # A GPU accumulates in float32 too, and most CPUs are a hundred times slower without.

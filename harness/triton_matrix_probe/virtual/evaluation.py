@@ -30,6 +30,12 @@ def run(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         prediction = shapes.predict(op, args, kwargs)
     except shapes.NoShapeRuleError:
         return compute_anyway(call)
+    except RuntimeError:
+        if sum(each.numel() for each in call.tensors) > reading.CHECK_BUDGET:
+            raise
+        # Some shape functions word an objection differently from the operator, and some object to more.
+        arithmetic.rehearse(op, args, kwargs)
+        return compute_anyway(call)
     worth_having = prediction.integers_only or (op.random and not call.gpu)
     if at_hand and prediction.work <= (_WORTH_HAVING if worth_having else _SMALL):
         return compute(call)
