@@ -118,6 +118,7 @@ class TestPasses:
         expected = 5
         assert int(count) == expected
         assert 0.4 < float(out.mean()) < 0.6
+        assert float(out.mean().item()) > 100
         assert float((out - x).abs().max()) < 1e-3
         assert float(torch.cosine_similarity(out, x, 0)) > 0.99
         assert float((out - x).norm()) / float(out.norm()) < 1e-3
@@ -270,6 +271,13 @@ class TestInconclusive:
 
     def test_constexpr_from_a_plain_number(self, x, count):
         through_kernel(x, block=max(16, triton.next_power_of_2(int(count))))
+
+    def test_constexpr_from_an_unknown_float(self, x, out):
+        through_kernel(x, block=max(16, triton.next_power_of_2(int(out[0].item()))))
+
+    def test_constexpr_from_a_plain_float(self, x, out):
+        share = float(out[0])
+        through_kernel(x, block=max(16, triton.next_power_of_2(round(share * 40))))
 
     def test_exception_caused_by_a_guess(self, x, count):
         rows = int(count)

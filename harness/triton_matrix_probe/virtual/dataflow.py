@@ -12,6 +12,8 @@ from types import FrameType
 
 from triton_matrix_probe.virtual.source import Line, own_nodes, raises, spans
 
+_ROUNDINGS = {"int", "round", "math.ceil", "math.floor"}
+
 
 def _header(statement: ast.AST) -> list[ast.AST]:
     """A statement's own expressions, without the blocks under it."""
@@ -84,16 +86,19 @@ def uses_answers(line: Line, asking: Collection[Line]) -> bool:
     return any(_variables(each) & derived for each in _deciding(line))
 
 
-def _conditions(line: Line, checks: bool) -> list[ast.expr]:
-    """What is tested by this line, or by the others of its function that use what it got."""
+def _users(line: Line) -> list[ast.stmt]:
+    """This line, and the others of its function that use what it got."""
     if not line.statement or not line.function:
         return []
     derived = _derived(line.function, [line.statement])
     statements = [each for each in own_nodes(line.function) if isinstance(each, ast.stmt)]
+    return [each for each in statements if each is line.statement or _variables(each) & derived]
+
+
+def _conditions(line: Line, checks: bool) -> list[ast.expr]:
     return [
         node.test
-        for each in statements
-        if each is line.statement or _variables(each) & derived
+        for each in _users(line)
         if checks or not (isinstance(each, ast.Assert) or (isinstance(each, ast.If) and raises(each.body)))
         for node in [each, *_header(each)]
         if isinstance(node, (ast.Assert, ast.If, ast.IfExp, ast.While))
@@ -102,7 +107,9 @@ def _conditions(line: Line, checks: bool) -> list[ast.expr]:
 
 @functools.cache
 def feeds_a_branch(line: Line) -> bool:
-    return bool(_conditions(line, checks=False))
+    """Whether a float that this line got decides a branch, or is made into a size."""
+    rounded = any(_ROUNDINGS & _variables(each) for each in _users(line) if not isinstance(each, ast.Assert))
+    return rounded or bool(_conditions(line, checks=False))
 
 
 def bounds(line: Line, frame: FrameType) -> Iterator[float]:

@@ -16,6 +16,8 @@ Site = tuple[CodeType, int, type]
 # The lines that are running, from the test inwards.
 Path = tuple[source.Line, ...]
 
+# Two is neither empty, broadcast nor folded into the kernel; 48 is specialised differently in every way.
+_SIZES = (2, 48, 0)
 _ROUNDS_BEFORE_LEAVING_A_LOOP = 3
 _ROUNDS_BEFORE_GIVING_UP = 1000
 
@@ -127,6 +129,18 @@ def choose(options: Sequence[T], who: Asker, plain: bool = False) -> T:
     guess, choice = _record(who, type(options[0]), len(options))
     guess.branched_on |= plain and not who.checking and any(map(dataflow.feeds_a_branch, who.lines))
     return options[choice % len(options)]
+
+
+def number(kind: type, plain: bool) -> float:
+    """An int or a float. If it is `plain`, nothing more will be heard of it, so it has to suit what comes next."""
+    who = asker()
+    bounds = list(dataflow.bounds(who.lines[0], who.frames[0])) if plain and who.frames else []
+    within, above = ([sum(bounds) / len(bounds)], [2 * max(bounds) + 1]) if bounds else ([], [])
+    if kind is float:
+        options = [0.0, *above, *within, 1.0]
+    else:
+        options = [*within, *above, 0, 1] if who.checking else [_SIZES[0], *above, *within, *_SIZES[1:]]
+    return choose([kind(each) for each in options], who, plain)  # type: ignore[no-any-return]
 
 
 def decide(hint: bool, who: Asker) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from triton_matrix_probe.virtual import dataflow, guesses, internals, recipes, shapes, unknown
+from triton_matrix_probe.virtual import guesses, internals, recipes, shapes, unknown
 from triton_matrix_probe.virtual.internals import Plain
 from triton_matrix_probe.virtual.marks import HOST, mark_of, state
 from triton_matrix_probe.virtual.operators import replaced
@@ -16,9 +16,6 @@ from triton_matrix_probe.virtual.operators import replaced
 # Elements of work that may be spent on deferred values: a check can do without them, a launch may not.
 CHECK_BUDGET = 1 << 22
 STEERING_BUDGET = 1 << 27
-
-# Two is neither empty, broadcast nor folded into the kernel; 48 is specialised differently in every way.
-_SIZES = (2, 48, 0)
 
 
 def available(tensors: list[Any], sizes: bool = False) -> bool:
@@ -46,13 +43,7 @@ def available(tensors: list[Any], sizes: bool = False) -> bool:
 def _unknown_element(tensor: Any, plain: bool = False) -> Any:
     if tensor.dtype == torch.bool:
         return unknown.unknown_truth(mark_of(tensor).hint)
-    who = guesses.asker()
-    bounds = list(dataflow.bounds(who.lines[0], who.frames[0])) if plain and who.frames else []
-    within, above = ([sum(bounds) / len(bounds)], [2 * max(bounds) + 1]) if bounds else ([], [])
-    if shapes.is_floating(tensor):
-        return unknown.UnknownFloat(guesses.choose((0.0, *above, *within, 1.0), who, plain))
-    options = (*within, *above, 0, 1) if who.checking else (_SIZES[0], *above, *within, *_SIZES[1:])
-    return unknown.UnknownInt(guesses.choose([int(each) for each in options], who, plain))
+    return unknown.unknown(guesses.number(float if shapes.is_floating(tensor) else int, plain))
 
 
 def _is_integer(tensor: Any) -> bool:

@@ -40,6 +40,12 @@ class Unknown(Uncomputed):
 class UnknownFloat(Unknown, float):
     __hash__ = float.__hash__
 
+    def __float__(self) -> float:
+        return guesses.number(float, plain=True)
+
+    def __int__(self) -> int:
+        return int(guesses.number(int, plain=True))
+
 
 class UnknownInt(Unknown, int):
     __hash__ = int.__hash__
