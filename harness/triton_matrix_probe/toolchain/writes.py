@@ -23,6 +23,8 @@ _PASSES_ON = re.compile(
     r"|unsplat|make_tensor_ptr|make_tensor_descriptor|ptr_to_int|int_to_ptr|reduce|scan|dot|dot_scaled|fp_to_fp"
     r"|clampf|precise_\w+|mulhiui|extern_elementwise|histogram|assert|print)(\.return)?$|llvm\.intr\.assume"
 )
+# One value stands for all that a jump or a `while` loop hands on.
+_JUMPS = "jumps"
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Writes:
 def find_writes(ttir: str) -> Writes:
     anywhere = "tt.int_to_ptr" in ttir
     functions = re.findall(r"tt\.func .*", ttir)
-    if len(functions) != 1 or re.search(r"\b(cf\.|scf\.while)", ttir):
+    if len(functions) != 1:
         return Writes(None, anywhere)
 
     comes_from: defaultdict[str, set[str]] = defaultdict(set)
@@ -44,9 +46,19 @@ def find_writes(ttir: str) -> Writes:
     for line in ttir.partition(functions[0])[2].splitlines():
         if line.strip().startswith("}") and not line.rstrip().endswith("{") and regions:
             regions.pop()
+        if line.lstrip().startswith("^"):  # a block, with its arguments
+            for name in _VALUE.findall(line):
+                comes_from[name].add(_JUMPS)
         if not (operation := _OPERATION.match(line)):
             continue
         results, name, operands = _VALUE.findall(operation[1] or ""), operation[2], _values(operation[3])
+        if name.startswith("cf.") or name in ("scf.while", "scf.condition"):
+            comes_from[_JUMPS].update(operands)
+            if name == "scf.while":
+                regions.append([[_JUMPS]] * len(operands))
+                for value in (*results, *re.findall(r"(%[\w$.-]+) = ", operation[3])):
+                    comes_from[value].add(_JUMPS)
+            continue
         if name in ("scf.for", "scf.if"):
             carried = re.findall(r"(%[\w$.-]+) = (%[\w$.#-]+)", operation[3].partition("iter_args")[2])
             regions.append(_result_slots(operation[1] or "", carried, comes_from))
