@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from triton_matrix_probe import inputs, places, verdicts
+from triton_matrix_probe import inputs, places, trace, verdicts
 from triton_matrix_probe.host import Host
 from triton_matrix_probe.records import Result
 
@@ -54,7 +54,12 @@ class Collection:
             self._report(result, f"{node.path}{''.join(node.nodeid.partition('::')[1:])}")
 
     def pytest_collectreport(self, report: Any) -> None:
-        if report.skipped:
+        steps, name = trace.current.steps.values(), report.nodeid.partition("::")[0] or "conftest.py"
+        trace.begin(trace.Trace())
+        fatal = next((each for step in steps if (each := step.blame()) and not each.catchable), None)
+        if fatal and not report.failed:  # the suite caught what would have ended a real process
+            self._report(replace(verdicts.of_failure(fatal), test=name), f"died {name}")
+        elif report.skipped:
             self._report(replace(verdicts.of_skip(report), test=report.nodeid), f"skipped {report.nodeid}")
 
     @pytest.hookimpl(tryfirst=True)

@@ -38,12 +38,12 @@ class Session:
         items = {name_of(item): item for item in session.items}
         files = {name: str(item.path) for name, item in items.items()}
         self._host.tell("collected", files=files, inputs=inputs.news())
-        while names := self._host.next_tests():
-            batch = [items[name] for name in names]
-            # With the session as the next item, its fixtures outlive the batch.
-            for item, following in zip(batch, [*batch[1:], session]):
-                item.config.hook.pytest_runtest_protocol(item=item, nextitem=following)
-                self._report(leaving=self._host.orders.backlog)
+        queue = self._host.next_tests()
+        while queue:
+            item = items[queue.pop(0)]
+            queue = queue or self._host.next_tests()  # hooks and fixtures go by the test that really comes next
+            item.config.hook.pytest_runtest_protocol(item=item, nextitem=items[queue[0]] if queue else None)
+            self._report(leaving=self._host.orders.backlog)
         self._report(leaving=0)
         return True
 
@@ -121,7 +121,10 @@ class Session:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, None]:
         outcome = yield
-        self._phases.append(verdicts.Phase(outcome.get_result(), call.excinfo and call.excinfo.value))
+        error = call.excinfo and call.excinfo.value
+        if isinstance(error, pytest.fail.Exception) and str(error).startswith("Unexpected success"):
+            error = None  # unittest's form of a strict xfail that passed
+        self._phases.append(verdicts.Phase(outcome.get_result(), error))
 
 
 class _Protocol:

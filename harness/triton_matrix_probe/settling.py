@@ -31,6 +31,8 @@ class Reporter:
     def report(self, attempts: Sequence[Attempt]) -> None:
         real = self._host.orders.evidence == "hardware"
         settled = [each.result if real else _with_compiles(each) for each in attempts]
+        if self._host.orders.careful:  # another exception cut an autotuner short; there is no later pass
+            settled = [result or each.result for result, each in zip(settled, attempts)]
         results = [result for result in settled if result is not None]
         if len(results) < len(settled):
             self._host.tell("void", name=attempts[0].result.test)

@@ -77,11 +77,14 @@ class Trace:
     trying: Any = None  # the config that an autotuner is timing
 
     def note(self, use: Use) -> Step:
-        step = self.tuning or Step()
+        step = self.tuning
+        of_a_hook = step and step.tuner and step.tuner.base_fn is not use.kernel.src.fn.fn
+        if step is None or of_a_hook:
+            return self.keep(Step(uses={use: None}, chosen=use))
         step.uses.setdefault(use, self.trying)
         if self.trying is None:
             step.chosen = use
-        return step if self.tuning else self.keep(step)
+        return step
 
     @property
     def choice_is_forced(self) -> bool:
@@ -89,7 +92,7 @@ class Trace:
 
     def keep(self, step: Step) -> Step:
         """A loop of equal launches is one step."""
-        kept = self.steps.setdefault((step.tuner is None, step.raised, *step.uses), step)
+        kept = self.steps.setdefault((step.tuner is None, step.raised, self.careful, *step.uses), step)
         kept.location = kept.location or _caller()
         return kept
 

@@ -20,7 +20,7 @@ from triton_matrix_probe.failures import (
     tagged_failure,
 )
 from triton_matrix_probe.host import Host
-from triton_matrix_probe.records import UNSUPPORTED_PREFIX, Result
+from triton_matrix_probe.records import UNSUPPORTED_PREFIX, Kind, Result
 from triton_matrix_probe.toolchain import errors
 from triton_matrix_probe.toolchain.launches import interpreter_is_on
 
@@ -51,6 +51,8 @@ def error_of(phases: Sequence[Phase]) -> BaseException | None:
 
 
 def of_phases(phases: Sequence[Phase], launches: int, host: Host, exploration: Any) -> Result:
+    subtests = [phase for phase in phases if phase.report.when == "call"][:-1]
+    phases = [phase for phase in phases if phase.report.failed or not any(phase is each for each in subtests)]
     failed = next((phase for phase in phases if phase.report.failed), None)
     skipped = next((phase for phase in phases if phase.report.skipped), None)
     error = failed.error if failed else error_of(phases)
@@ -85,7 +87,8 @@ def of_loading(name: str, error: BaseException, host: Host) -> Result:
     result = _of_error(cause, 0, host)
     lines = traceback.format_exception(type(cause), cause, cause.__traceback__)
     log = "".join(line for line in lines if not re.search(r"/_pytest/|/pluggy/|<frozen |/importlib/", line))
-    result = replace(result, test=name, log=shorten(_log(log, host)), kind=result.kind and "import")
+    kind: Kind | None = result.kind if result.kind in (None, "crash", "timeout") else "import"
+    result = replace(result, test=name, log=shorten(_log(log, host)), kind=kind)
     if host.orders.evidence != "hardware" and result.status == "fail" and (doubt := _needs_a_gpu(cause)):
         return replace(result, status="inconclusive", kind=None, message=doubt)
     return result
@@ -123,6 +126,9 @@ def _beyond_a_cpu(result: Result, error: BaseException | None, xfail: bool, laun
         return "it starts another process, which has no virtual GPU"
     if reason := error and _needs_a_gpu(error):
         return reason
+    printed_wrong = error and _class_names(error) & {"DocTestFailure", "MultipleDoctestFailures"}
+    if printed_wrong and launches and host.orders.evidence == "compiled":
+        return "the doctest's output may show values that no kernel computed"
     if xfail and error is None and launches:
         return "it is marked xfail and did not fail, but a real GPU may yet fail it"
     if host.orders.evidence == "interpreted" and launches and str(error).startswith("DID NOT RAISE"):

@@ -30,6 +30,7 @@ class Work:
     deliver: Callable[[Result, bool], None]  # with whether the result may be reused
     split: Callable[[], list[list[str]]]  # makes the batches, once the tests are known
     unloaded: dict[str, tuple[Result, bool]] = field(default_factory=dict)  # by path
+    replays: bool = False  # it also runs tests that have their result, for the sake of later ones
     void: list[str] = field(default_factory=list)
     batches: deque[list[str]] | None = None
     listed: asyncio.Event = field(default_factory=asyncio.Event)
@@ -169,7 +170,7 @@ class Conversation:
     def _next_batch(self) -> list[str]:
         work, known = self._work, self._known or {}
         while work.batches:
-            batch = [test for test in work.batches.popleft() if test in work.ledger.owed]
+            batch = [test for test in work.batches.popleft() if work.replays or test in work.ledger.owed]
             for test in batch:
                 if test not in known:
                     self._progressed = True
@@ -197,8 +198,8 @@ class Conversation:
         if self._known is None and "" in self._work.unloaded:  # nothing can be collected without it
             self._note_collected({})
             self._next_batch()
-        elif self._known is None and not self._progressed and code is not None:
-            raise NotRunError(f"pytest did not start: {_complaint(printed) or f'it {ending(code)}'}")
+        elif not self._progressed and code is not None and (self._known is None or code > 0):
+            raise NotRunError(f"pytest could not run: {_complaint(printed) or f'it {ending(code)}'}")
 
 
 def _complaint(printed: str) -> str:

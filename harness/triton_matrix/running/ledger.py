@@ -29,7 +29,9 @@ class Ledger:
         """`unloaded` has the result of each file that failed to load, and whether it may be reused."""
         if self.files is None:
             files = {**{result.test: "" for result, _ in unloaded}, **files}
-            self.journal.note_tests(files)
+            # A file that may load next time holds tests that this list lacks.
+            if all(lasting and result.status != "not-run" and result.kind != "timeout" for result, lasting in unloaded):
+                self.journal.note_tests(files)
             self._start(files)
         for result, lasting in unloaded:
             self.add(result, lasting)

@@ -164,6 +164,10 @@ class _Run:
                     await passes.on_cpu(setting)
             except NotRunError as error:
                 ledger.give_up(str(error))
+                if not file and self._plan.compile_only:
+                    self._not_run(replace(cell, evidence="hardware"), workplace.environment, str(error))
+                elif not file:
+                    self._progress.say(f"{planning.name_of(cell)}: nothing was compiled ahead, since {error}")
             finally:
                 journal.close()
             ledger.finish(time.monotonic() - began, held, self._plan)

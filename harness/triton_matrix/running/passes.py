@@ -51,9 +51,25 @@ async def on_cpu(setting: Setting) -> None:
     work = Work(ledger, ledger.add, lambda: _by_file(ledger.owed, ledger))
     await _share(work, setting, turn, capacity.cores, capacity.runner_waits)
     if work.void:
-        again = Work(ledger, ledger.add, lambda: _by_file(work.void, ledger), work.unloaded)
+        lonely: list[str] = []  # their errors may come of running without the tests before them
+
+        def hold_back_errors(result: Result, lasting: bool) -> None:
+            if result.kind == "error":
+                lonely.append(result.test)
+            else:
+                ledger.add(result, lasting)
+
+        again = Work(ledger, hold_back_errors, lambda: _by_file(work.void, ledger), work.unloaded)
         careful = replace(setting, orders=replace(setting.orders, careful=True))
         await _share(again, careful, turn, capacity.cores, capacity.runner_waits)
+        if lonely:
+            replay = Work(ledger, ledger.add, lambda: _leading_up_to(lonely, ledger), work.unloaded, replays=True)
+            await _share(replay, careful, turn, capacity.cores, capacity.runner_waits)
+
+
+def _leading_up_to(tests: list[str], ledger: Ledger) -> list[list[str]]:
+    files = [(file, set(file).intersection(tests)) for file in _by_file(ledger.files or {}, ledger)]
+    return [file[: max(map(file.index, wanted)) + 1] for file, wanted in files if wanted]
 
 
 async def on_gpus(setting: Setting, devices: tuple[Device, ...], free: asyncio.Queue[Device]) -> float:
@@ -130,7 +146,7 @@ async def _share(work: Work, setting: Setting, turn: Turn, lanes: int, on_wait: 
         while work.remains:
             zygote = await setting.zygote()
             async with turn(number) as variables:
-                if not work.remains or (number and len(work.batches or ()) <= len(starting)):
+                if not work.remains or (number and len(work.batches or ()) <= len(starting & running)):
                     return
                 progressed = await converse(number, zygote, variables)
             fruitless = 0 if progressed or not work.remains else fruitless + 1

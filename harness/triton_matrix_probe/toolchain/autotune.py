@@ -16,6 +16,7 @@ from triton.runtime.autotuner import Autotuner
 
 from triton_matrix_probe import trace
 from triton_matrix_probe.records import Evidence
+from triton_matrix_probe.toolchain.kernel import PendingKernel
 from triton_matrix_probe.trace import Step
 
 _BEST, _WORSE = [0.0] * 3, [1.0] * 3
@@ -110,6 +111,8 @@ class _Choice:
 
     def __init__(self, step: Step) -> None:
         self._step = step
+
+    __class__ = PendingKernel.__dict__["__class__"]
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._step.first_that_fits().kernel, name)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import os
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -123,18 +122,18 @@ launcher_builders = ThreadPoolExecutor(os.cpu_count(), inputs.OWN_THREADS)
 _launchers_built: set[str] = set()
 
 
-def _build_launcher(module: Any, source: Any, metadata: Any) -> None:
+def _build_launcher(module: dict[str, Any], source: Any, metadata: Any) -> None:
     """Many Tritons run a C compiler for each signature, and keep the result. Done now, that costs no GPU time."""
     signature = repr((list(getattr(source, "signature", {}).values()), list(getattr(source, "constants", ()))))
     if signature not in _launchers_built:
         _launchers_built.add(signature)
-        launcher_builders.submit(getattr(module, "CudaLauncher", None) or module.HIPLauncher, source, metadata)
+        launcher_builders.submit(module.get("CudaLauncher") or module["HIPLauncher"], source, metadata)
 
 
 def install(builds_launchers: bool) -> None:
     def launcher(source: Any, metadata: Any) -> Callable[..., None]:
         if builds_launchers:
-            _build_launcher(sys.modules[type(stand_in).__module__], source, metadata)
+            _build_launcher(type(stand_in).__init__.__globals__, source, metadata)  # not always in sys.modules
         return lambda *_: None
 
     vendor = device.fact("vendor")

@@ -37,7 +37,8 @@ def install(host: Host) -> None:
             try:
                 kernel.start()
             except Exception:
-                trace.current.note(Use(kernel)).raised = True
+                step, failure = trace.current.note(Use(kernel)), kernel.compile_failure()
+                step.raised |= not (trace.current.trying is not None and failure and step.drops(failure))
                 raise
             _compiled(kernel)
         return kernel
@@ -76,7 +77,7 @@ def _launch_virtually(kernel: PendingKernel, grid: Sequence[Any], stream: Any, a
     tensors = list(_tensors(arguments))
     use = Use(kernel, True, driver.check_launch(grid, tensors), driver.missing_allocator())
     step = now.note(use)
-    if now.trying is not None:
+    if now.trying is not None and step.tuner is not None:
         if autotune.shows_errors_to_the_suite(step.tuner) and (failure := use.failure()) and step.drops(failure):
             raise errors.exception_for(failure)
         return

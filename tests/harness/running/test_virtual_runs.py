@@ -1,9 +1,21 @@
 import pytest
 
+from triton_matrix import gpus
+from triton_matrix.cells import Device, Plan, PlannedCell
+from triton_matrix.environments import building, choosing
+from triton_matrix.running import matrix
+
+CAUGHT_AT_IMPORT = """
+import contextlib, test_launches
+with contextlib.suppress(Exception):
+    test_launches.chain(num_warps=8)
+"""
+
 
 @pytest.fixture(scope="module")
 def old(new_project):
     project = new_project("3.1.0").copy("sample_launches.py")
+    project.write("test_import.py", CAUGHT_AT_IMPORT)
     project.run(gpu="b200,a770,h100")
     return project
 
@@ -25,6 +37,10 @@ ON_EVERY_TRITON = {
     "test_error_in_the_source": ("fail", "compile"),
     "test_call_that_is_not_inlined": ("pass", None),
     "test_hook_sees_the_error_of_a_config": ("pass", None),
+    "test_one_config_is_ruled_out_and_the_other_too_deep": ("fail", "resources"),
+    "test_a_kernel_of_a_hook_is_no_config": ("fail", "resources"),
+    "test_repeating_what_a_fixture_caught": ("fail", "resources"),
+    "test_step_two_needs_step_one_and_falls_back": ("pass", None),
     "test_cpu_tensor": ("fail", "error"),
     "test_too_many_threads": ("fail", "resources"),
     "test_tall_grid": ("fail", "resources"),
@@ -44,7 +60,7 @@ def test_verdicts(request, triton):
 
 def test_an_abort_fails_just_the_tests_that_reach_it(old, new):
     crashed = {test for test, result in old.results().items() if result.kind == "crash"}
-    assert crashed == {test for test in old.results() if "abort" in test}
+    assert crashed == {test for test in old.results() if "abort" in test} | {"test_import.py"}
     assert all("only supported on Ampere" in old.results()[test].message for test in crashed)
     assert new.results()["test_abort"].status == "pass"
     assert old.code == 1
@@ -89,7 +105,7 @@ def test_a_pass_without_a_launch_does_not_count(new):
 @pytest.mark.parametrize(("gpu", "reason"), [("b200", "cannot compile for sm_100"), ("a770", "no back end")])
 def test_a_gpu_that_the_toolchain_cannot_target_is_unsupported(old, gpu, reason):
     results = old.results(gpu)
-    assert results.keys() == old.results().keys()
+    assert results.keys() >= ON_EVERY_TRITON.keys()
     assert all(result.status == "unsupported" and reason in result.message for result in results.values())
 
 
@@ -120,3 +136,22 @@ def test_the_machine_code_is_that_of_tritons_own_compile(new_project, triton):
     project.run(gpu="h100,mi300x")
     for gpu in ("h100", "mi300x"):
         assert [result.log or result.status for result in project.results(gpu).values()] == ["pass"] * 6
+
+
+def test_compiling_ahead_of_a_real_gpu_fills_the_store(new_project):
+    project = new_project("3.2.0").copy("sample_launches.py")
+    gpu, spec = gpus.find("h100"), choosing.existing(project.python)
+    devices = (Device(gpu=gpu, driver="", visibility={}),)
+    plan = Plan(
+        root=project.root,
+        paths=("test_launches.py::test_plain",),
+        pytest_args=(),
+        requirements=(),
+        cells=(PlannedCell(environment=spec, gpu=gpu, evidence="hardware", devices=devices),),
+        out=project.out,
+        cache=project.cache,
+        jobs=2,
+        compile_only=True,
+    )
+    assert matrix.run(plan, lambda spec: building.prepare(spec, project.cache)) == []
+    assert len(project.binaries()) == 2

@@ -130,6 +130,45 @@ def test_hook_sees_the_error_of_a_config():
     assert isinstance(errors[0], OutOfResources)
 
 
+@triton.jit
+def products_if(a, b, out, n, ALLOWED: tl.constexpr):
+    tl.static_assert(ALLOWED)
+    products(a, b, out, n)
+
+
+def test_one_config_is_ruled_out_and_the_other_too_deep():
+    multiply(tuned(products_if, ({"ALLOWED": False}, {}), ({"ALLOWED": True}, {"num_stages": TOO_DEEP})))
+
+
+def test_a_kernel_of_a_hook_is_no_config():
+    configs = [triton.Config({}, num_stages=TOO_DEEP + more, pre_hook=lambda _: test_plain()) for more in (0, 1)]
+    multiply(triton.autotune(configs, key=[])(products))
+
+
+@pytest.fixture
+def caught():
+    with pytest.raises(OutOfResources):
+        multiply(num_stages=TOO_DEEP)
+
+
+def test_repeating_what_a_fixture_caught(caught):
+    multiply(num_stages=TOO_DEEP)
+
+
+STATE = []
+
+
+def test_step_one():
+    STATE.append(2)
+
+
+def test_step_two_needs_step_one_and_falls_back():
+    try:
+        multiply(num_stages=TOO_DEEP)
+    except OutOfResources:
+        multiply(num_stages=STATE[0])
+
+
 def test_cpu_tensor():
     increment[(1,)](torch.ones(64), ones(64), 64)
 
@@ -145,6 +184,7 @@ def test_tall_grid():
 def test_reading_the_compiled_kernel():
     kernel = increment.warmup(ones(64), ones(64), 64, grid=(1,))
     kernel._init_handles()
+    assert isinstance(kernel, triton.compiler.CompiledKernel)
     assert kernel.n_regs > 0 and "tt.store" in kernel.asm["ttir"]
 
 
