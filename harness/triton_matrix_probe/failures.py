@@ -58,17 +58,18 @@ def tag(error: BaseException, failure: Failure) -> BaseException:
     return error
 
 
-def chain(error: BaseException | None) -> list[BaseException]:
-    """An exception, and those that it was raised from."""
+def chain(error: BaseException | None, while_handling: bool = True) -> list[BaseException]:
+    """An exception, and those that it was raised from, or while handling."""
     found: list[BaseException] = []
     while error is not None and not any(error is seen for seen in found):
         found.append(error)
-        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+        error = error.__cause__ or (error.__context__ if while_handling and not error.__suppress_context__ else None)
     return found
 
 
 def tagged_failure(error: BaseException | None) -> Failure | None:
-    return next((vars(link)["matrix_failure"] for link in chain(error) if "matrix_failure" in vars(link)), None)
+    causes = chain(error, while_handling=False)
+    return next((vars(link)["matrix_failure"] for link in causes if "matrix_failure" in vars(link)), None)
 
 
 def describe(error: BaseException) -> str:

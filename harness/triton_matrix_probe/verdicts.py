@@ -104,7 +104,9 @@ def _of_error(error: BaseException, launches: int, host: Host) -> Result:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not places.is_machinery(frame.filename)]
     frames = [frame for frame in frames if not re.search(r"/_pytest/|/pluggy/|/ast\.py$|^<", frame.filename)]
     location = f"{places.short(frames[-1].filename)}:{frames[-1].lineno}" if frames else ""
-    failure = tagged_failure(error) or next(filter(None, map(errors.failure_of, chain(error))), None)
+    failure = tagged_failure(error) or next(
+        filter(None, map(errors.failure_of, chain(error, while_handling=False))), None
+    )
     if fault := host_fault(describe(error)):
         failure = Failure("host", fault)
     if failure:

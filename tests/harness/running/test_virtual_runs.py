@@ -37,7 +37,7 @@ ON_EVERY_TRITON = {
     "test_error_in_the_source": ("fail", "compile"),
     "test_call_that_is_not_inlined": ("pass", None),
     "test_hook_sees_the_error_of_a_config": ("pass", None),
-    "test_one_config_is_ruled_out_and_the_other_too_deep": ("fail", "resources"),
+    "test_one_config_is_ruled_out_and_the_other_too_deep": ("fail", "compile"),  # the first is then launched
     "test_a_kernel_of_a_hook_is_no_config": ("fail", "resources"),
     "test_repeating_what_a_fixture_caught": ("fail", "resources"),
     "test_step_two_needs_step_one_and_falls_back": ("pass", None),
