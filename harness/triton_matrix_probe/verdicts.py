@@ -111,10 +111,10 @@ def _of_error(error: BaseException, launches: int, host: Host) -> Result:
         failure = Failure("host", fault)
     if failure:
         return replace(of_failure(failure), location=location)
-    names = _class_names(error)
-    if "DeviceFault" in names:
+    if "DeviceFault" in _class_names(error):
         return Result("", "fail", "device-fault", one_line(str(error)), location=location)
-    checked = launches and host.orders.evidence != "compiled" and names & {"AssertionError", "Failed"}
+    asserted = any(_class_names(link) & {"AssertionError", "Failed"} for link in chain(error))  # helpers rewrap them
+    checked = launches and host.orders.evidence != "compiled" and asserted
     text = f"{str(error).strip().partition(chr(10))[0]} {frames[-1].line if frames else ''}"
     about_values = checked and _ABOUT_VALUES.search(text) and not _ABOUT_LAYOUT.search(text)
     return Result("", "fail", "mismatch" if about_values else "error", describe(error), location=location)

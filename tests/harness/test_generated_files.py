@@ -1,0 +1,42 @@
+"""What this repository publishes about itself comes from its stored results, and stays in step with them."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def triton_matrix(*arguments):
+    return subprocess.run([sys.executable, "-m", "triton_matrix", *arguments], cwd=ROOT, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("results", ["results/virtual", "results/h100"])
+def test_every_stored_failure_has_its_reason(results):
+    done = triton_matrix("report", results)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_readmes_table():
+    table = triton_matrix("report", "results/virtual", "--format", "markdown").stdout.split("\n\n")[0]
+    assert "| 3.9.0 |" in table
+    assert table in (ROOT / "README.md").read_text()
+
+
+@pytest.mark.parametrize("how", [["FAQ.md"], ["constraints/pins.txt", "--format", "constraints", "--least-bad"]])
+def test_the_faq_and_the_pins(how):
+    done = triton_matrix("advise", "results/virtual", "--check", "--write", *how)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name}: {file}"
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else []
+            slugs = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+            assert not anchor or anchor in slugs, f"{page.name}: {file}#{anchor}"
