@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 
 from triton_matrix import planning
 from triton_matrix.answers import loading
 from triton_matrix.cells import EnvironmentSpec, Plan, PlannedCell
+from triton_matrix.running import headers
 from triton_matrix_probe.records import WHOLE_SUITE, End, Record, Result, to_line
 
 _MISSING_PREFIX = "missing-"
@@ -80,11 +80,5 @@ def _missing_file(cell: PlannedCell, job: Job) -> Path:
 
 
 def _not_run(cell: PlannedCell, plan: Plan, reason: str) -> list[Record]:
-    about = replace(
-        cell.as_asked(),
-        paths=plan.paths,
-        pytest_args=plan.pytest_args,
-        shard="/".join(map(str, plan.shard or ())),
-        started=datetime.now(UTC).isoformat(timespec="seconds"),
-    )
+    about = headers.describe(cell, plan, suite="", environment=None)
     return [about, Result(WHOLE_SUITE, "not-run", message=reason), End()]

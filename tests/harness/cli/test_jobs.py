@@ -60,3 +60,11 @@ def test_a_job_that_left_nothing_is_not_run_until_it_reports(configure, command,
     assert code == 3
     assert "left no results" in " ".join(out.split())
     assert report(second).code == 0
+
+
+def test_the_record_of_a_missing_job_holds_no_password(configure, select):
+    configure('triton = 3.2\ngpu = "h100"\npytest-args = "--data https://me:secret@example.org/x"')
+    (job,) = jobs.split(select())
+    (file,) = jobs.account_for(job, [], "it was lost")
+    assert "https://example.org/x" in file.read_text()
+    assert "secret@" not in file.read_text()
