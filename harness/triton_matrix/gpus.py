@@ -62,6 +62,16 @@ def vendor_of(arch: str) -> Vendor:
     return "nvidia" if arch.startswith("sm_") else "amd" if arch.startswith("gfx") else "intel"
 
 
+def vendor_of_torch(version: str) -> Vendor | None:
+    """A build without a telling tag, such as one from source or from a vendor's container, is taken for NVIDIA's.
+
+    >>> [vendor_of_torch(version) for version in ("2.10.0", "2.6.0+rocm6.2.4", "2.10.0+xpu", "2.10.0+cpu")]
+    ['nvidia', 'amd', 'intel', None]
+    """
+    tag = version.partition("+")[2]
+    return "amd" if "rocm" in tag else "intel" if "xpu" in tag else None if tag.startswith("cpu") else "nvidia"
+
+
 def find(text: str, extra: Sequence[Gpu] = ()) -> Gpu:
     """The GPU that `text` names. The user's `extra` GPUs outrank the catalogue's.
 

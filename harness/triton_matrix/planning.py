@@ -80,10 +80,7 @@ def with_devices(cell: PlannedCell, present: Sequence[Device]) -> PlannedCell:
 
 def vendor_of(spec: EnvironmentSpec) -> str | None:
     """Whose GPUs a torch build drives. None for a CPU build, and for an existing interpreter, which may hold any."""
-    build = spec.torch.partition("+")[2]
-    if spec.existing_python or build.startswith("cpu"):
-        return None
-    return "amd" if build.startswith("rocm") else "intel" if build.startswith("xpu") else "nvidia"
+    return None if spec.existing_python else gpus.vendor_of_torch(spec.torch)
 
 
 def _targets(settings: Settings, present: Sequence[Device], add_present: bool) -> Targets:

@@ -73,11 +73,11 @@ def arguments(value: object) -> tuple[str, ...]:
 
 
 def tiers(value: object) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(_one_of("tier", word, TIERS) for word in words(value)))
+    return tuple(dict.fromkeys(one_of("tier", word, TIERS) for word in words(value)))
 
 
 def executor(value: object) -> str:
-    return _one_of("executor", text(value), ("local", "slurm"))
+    return one_of("executor", text(value), ("local", "slurm"))
 
 
 def switch(value: object) -> bool:
@@ -163,7 +163,7 @@ def read_table(value: object, readers: Mapping[str, Reader]) -> dict[str, Any]:
     return found
 
 
-def _one_of(what: str, word: str, valid: tuple[str, ...]) -> str:
+def one_of(what: str, word: str, valid: tuple[str, ...]) -> str:
     if word.lower() not in valid:
         raise suggest.unknown(what, word, valid)
     return word.lower()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from triton_matrix import gpus, suggest
+from triton_matrix import gpus
 from triton_matrix import setting_values as values
 from triton_matrix.answers.loading import KINDS
 from triton_matrix.answers.toolchains import selects
@@ -66,12 +66,8 @@ def _tiers(value: object) -> tuple[str, ...]:
     return _among("tier", value, tuple(TIER_OF.values()))
 
 
-def _among(what: str, value: object, valid: Sequence[str]) -> tuple[str, ...]:
-    chosen = tuple(word.lower() for word in values.words(value))
-    for word in chosen:
-        if word not in valid:
-            raise suggest.unknown(what, word, valid)
-    return chosen
+def _among(what: str, value: object, valid: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(values.one_of(what, word.lower(), valid) for word in values.words(value))
 
 
 def _versions(value: object) -> tuple[str, ...]:

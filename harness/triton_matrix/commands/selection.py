@@ -1,4 +1,4 @@
-"""From the flags that `run`, `plan` and `lock` share to settings and a plan."""
+"""From the flags that `run`, `plan`, `lock` and `gather` share to settings and a plan."""
 
 import os
 from argparse import Namespace

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from triton_matrix.cells import Environment, Plan, PlannedCell
 from triton_matrix.environments.credentials import redact
+from triton_matrix.gpus import vendor_of_torch
 from triton_matrix_probe.records import Cell
 
 
@@ -32,7 +33,7 @@ def describe(cell: PlannedCell, plan: Plan, suite: str, environment: Environment
         triton_source=environment.triton_source,
         torch_index=environment.torch_index,
         off_pin=environment.off_pin,
-        torch_stand_in=cell.evidence == "compiled" and _vendor(environment.torch) != cell.gpu.vendor,
+        torch_stand_in=cell.evidence == "compiled" and vendor_of_torch(environment.torch) != cell.gpu.vendor,
         python=environment.python_version,
         lock=environment.lock or environment.fingerprint[:16],
         declared_triton=environment.declared_triton,
@@ -41,12 +42,6 @@ def describe(cell: PlannedCell, plan: Plan, suite: str, environment: Environment
 
 def obstacle(cell: PlannedCell, environment: Environment) -> str:
     """Why a hardware cell's torch cannot use its GPU, or ""."""
-    if cell.evidence != "hardware" or cell.gpu.vendor == "intel" or _vendor(environment.torch) == cell.gpu.vendor:
+    if cell.evidence != "hardware" or cell.gpu.vendor in ("intel", vendor_of_torch(environment.torch)):
         return ""
     return f"torch {environment.torch} is not a build for {cell.gpu.vendor.upper()} GPUs"
-
-
-def _vendor(torch: str) -> str:
-    """A build without a telling tag, such as one from source or from a vendor's container, is taken for NVIDIA's."""
-    tag = torch.partition("+")[2]
-    return "amd" if "rocm" in tag else "intel" if "xpu" in tag else "" if tag.startswith("cpu") else "nvidia"
