@@ -24,6 +24,8 @@ from triton_matrix_probe.records import UNSUPPORTED_PREFIX, Kind, Result
 from triton_matrix_probe.toolchain import errors
 from triton_matrix_probe.toolchain.launches import interpreter_is_on
 
+# These name a driver or a vendor's tools, so they hold in any exception of a chain, even in an assertion.
+# Words that a suite's own assertion might use belong in `virtual.outcomes`.
 _NEEDS_A_GPU = re.compile(
     r"Found no NVIDIA driver|No (CUDA|HIP) GPUs are available|not compiled with CUDA|no CUDA-capable device"
     r"|CUDA driver version is insufficient|cudaErrorInsufficientDriver"

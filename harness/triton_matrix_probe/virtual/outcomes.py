@@ -13,6 +13,7 @@ from triton_matrix_probe.virtual import dataflow, guesses, internals, source
 from triton_matrix_probe.virtual.guesses import Attempt, Path, Site
 
 # What torch, and extensions built for it, say when they find out that the GPU is not there.
+# Unlike those in `verdicts`, they do not excuse a failed assertion: "must be a CUDA tensor" may be the suite's own.
 _NEEDS_HARDWARE = re.compile(
     r"not linked with support for cuda|CUDA_ERROR_(NO_DEVICE|NOT_INIT)|Cannot access accelerator|without ATen_cuda"
     r"|attribute '_cuda_\w+|dummy base class|Unsupported dtype Half"
