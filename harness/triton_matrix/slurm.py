@@ -58,7 +58,7 @@ def run(plan: Plan, settings: Settings, prepare: matrix.Prepare) -> list[Path]:
                 continue
             if any(cell.gpu.vendor == "amd" for cell in job.plan.cells):
                 with suppress(NotRunError):  # only older Tritons need it, and their cells will say so
-                    linker(plan.cache)
+                    linker(plan.cache, job.plan.cells[0].environment.indexes)
             cluster.submit(_Task(job=job, environment=environment))
         cluster.wait()
     finally:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from triton_matrix_probe import inputs, places
+from triton_matrix_probe import inputs, places, virtual
 from triton_matrix_probe.failures import (
     Failure,
     chain,
@@ -91,7 +91,8 @@ def of_loading(name: str, error: BaseException, host: Host) -> Result:
     log = "".join(line for line in lines if not re.search(r"/_pytest/|/pluggy/|<frozen |/importlib/", line))
     kind: Kind | None = result.kind if result.kind in (None, "crash", "timeout") else "import"
     result = replace(result, test=name, log=shorten(_log(log, host)), kind=kind)
-    if host.orders.evidence != "hardware" and result.status == "fail" and (doubt := _needs_a_gpu(cause)):
+    doubt = _needs_a_gpu(cause) or virtual.needs_hardware(cause)
+    if host.orders.evidence != "hardware" and result.status == "fail" and doubt:
         return replace(result, status="inconclusive", kind=None, message=doubt)
     return result
 

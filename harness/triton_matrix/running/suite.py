@@ -13,6 +13,8 @@ from triton_matrix_probe.digests import digest, stamp
 # People redirect output into these. One that a suite reads is tracked by the probe, like any file.
 _OUTPUT_SUFFIXES = (".md", ".rst", ".txt", ".log", ".out", ".err", ".csv", ".html", ".xml", ".json", "")
 _NEVER_INPUT = ("__pycache__", "node_modules", ".egg-info", ".jsonl", ".pyc")
+_CASE_SUFFIXES = (".toml", ".yaml", ".yml")
+_OUR_OWN = ("/pyproject.toml", "/expectations.toml")
 _MOST_FILES = 50_000  # past this, the directory is not a project, and only the tests' own are looked at
 
 
@@ -32,11 +34,11 @@ def examine(plan: Plan) -> Suite:
 
     commit = git(plan.root, "rev-parse", "--short=12", "--verify", "HEAD")
     if not commit:
-        return Suite(_sources_digest(plan.root, files), snapshot)
+        return Suite(_sources_digest(plan.root, files, beside_tests), snapshot)
     tracked = _paths(plan.root, "ls-files")
     changed = _paths(plan.root, "diff", "--name-only", "--relative", "HEAD")
     untracked = _paths(plan.root, "ls-files", "--others", "--exclude-standard") | (beside_tests - tracked)
-    edits = _sources_digest(plan.root, changed | (untracked & set(files)))
+    edits = _sources_digest(plan.root, changed | (untracked & set(files)), beside_tests)
     return Suite(commit.strip() + (f"+{edits[:8]}" if edits else ""), snapshot)
 
 
@@ -53,9 +55,10 @@ def _paths(root: Path, command: str, *arguments: str) -> set[str]:
     return {str(root / name) for name in (git(root, command, "-z", *arguments) or "").split("\0") if name}
 
 
-def _sources_digest(root: Path, files: Iterable[str]) -> str:
-    """Of the Python files alone, so that a report or a FAQ written into the project does not make it another suite."""
-    sources = sorted(Path(file) for file in files if file.endswith(".py"))
+def _sources_digest(root: Path, files: Iterable[str], beside_tests: set[str]) -> str:
+    """Of code and tables of cases alone, so that writing a report or a setting does not make it another suite."""
+    cases = {file for file in beside_tests if file.endswith(_CASE_SUFFIXES) and not file.endswith(_OUR_OWN)}
+    sources = sorted(Path(file) for file in files if file.endswith(".py") or file in cases)
     named = [(str(file.relative_to(root)) if file.is_relative_to(root) else file.name, file) for file in sources]
     contents = [(name, file.read_bytes() if file.is_file() else b"") for name, file in named]
     return digest(*contents)[:12] if contents else ""

@@ -34,6 +34,7 @@ from triton_matrix_probe.virtual import (
 from triton_matrix_probe.virtual.calls import on_gpu
 from triton_matrix_probe.virtual.exploration import Exploration
 from triton_matrix_probe.virtual.marks import mark_of, state
+from triton_matrix_probe.virtual.outcomes import needs_hardware
 from triton_matrix_probe.virtual.streams import unknown_time
 from triton_matrix_probe.virtual.unknown import Unknown, UnknownBool, UnknownInt, guessed
 
@@ -42,6 +43,7 @@ __all__ = [
     "install",
     "kernel_argument",
     "launched",
+    "needs_hardware",
     "on_gpu",
     "plain",
     "preload",

@@ -94,10 +94,16 @@ def lack(attempt: Attempt, error: BaseException | None) -> str:
     """What a virtual GPU lacks to judge this attempt, whatever is guessed."""
     if attempt.undecidable or error is None:
         return attempt.undecidable
-    if not isinstance(error, AssertionError) and _NEEDS_HARDWARE.search(str(error)):
-        return f"it needs a real GPU: {str(error).strip().splitlines()[0]}"
+    if reason := needs_hardware(error):
+        return reason
     if any(map(internals.TRACERS.match, _modules(error))):
         return f"{type(error).__name__} while torch traced the program, which a virtual GPU does not support"
+    return ""
+
+
+def needs_hardware(error: BaseException) -> str:
+    if not isinstance(error, AssertionError) and _NEEDS_HARDWARE.search(str(error)):
+        return f"it needs a real GPU: {str(error).strip().splitlines()[0]}"
     return ""
 
 
