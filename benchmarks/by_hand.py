@@ -7,9 +7,10 @@ same launches.
 
 import json
 import os
+from typing import Any
 
 
-def pytest_load_initial_conftests():
+def pytest_load_initial_conftests() -> None:
     import torch
     from triton.runtime import JITFunction, autotuner
 
@@ -21,16 +22,16 @@ def pytest_load_initial_conftests():
     virtual.install(executes=False)
     driver.install(builds_launchers=False)
 
-    def launch_once(launch, **_):
+    def launch_once(launch: Any, **_: Any) -> list[float]:
         launch()
         return [0.0] * 3
 
-    def run_all_configs(self, *args, run=autotuner.Autotuner.run, **kwargs):
+    def run_all_configs(self: Any, *args: Any, run: Any = autotuner.Autotuner.run, **kwargs: Any) -> Any:
         self.do_bench, self.use_cuda_graph, self.cache_results = launch_once, False, False
         self.cache.clear()
         return run(self, *args, **kwargs)
 
-    def run_and_forget_values(self, *args, run=JITFunction.run, **kwargs):
+    def run_and_forget_values(self: Any, *args: Any, run: Any = JITFunction.run, **kwargs: Any) -> Any:
         plain = {name: virtual.kernel_argument(value, False) for name, value in kwargs.items()}
         kernel = run(self, *(virtual.kernel_argument(value, False) for value in args), **plain)
         tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor)]
@@ -41,7 +42,7 @@ def pytest_load_initial_conftests():
     JITFunction.run = run_and_forget_values
 
 
-def pytest_runtest_logstart(nodeid):
+def pytest_runtest_logstart(nodeid: str) -> None:
     from triton_matrix_probe import virtual
 
     virtual.Exploration(nodeid).begin()

@@ -20,14 +20,14 @@ from pathlib import Path
 
 from triton_matrix import cache, gpus, machine
 from triton_matrix.answers import merging
-from triton_matrix.cells import Plan, PlannedCell, Project
+from triton_matrix.cells import EnvironmentSpec, Plan, PlannedCell, Project
 from triton_matrix.environments import building, choosing, releases
 from triton_matrix.running.processes import PROBE
 
 HERE = Path(__file__).resolve().parent
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--triton", default="3.7,3.8,3.9")
     parser.add_argument("--torch", default="2.10.0")
@@ -69,7 +69,7 @@ def main():
     print(f"one more GPU: {twin:.2f} s, {twin / (cold / len(cells)):.0%} of a GPU's share of the cold run")
 
 
-def environments(options):
+def environments(options: argparse.Namespace) -> list[EnvironmentSpec]:
     if options.python:
         return [choosing.existing(python) for python in options.python]
     specs = choosing.choose(options.triton.split(","), [options.torch], releases.load({}, {}))
@@ -77,7 +77,7 @@ def environments(options):
     return [replace(spec, requirements=requirements, project=Project(root=Path.cwd(), install=False)) for spec in specs]
 
 
-def time_ours(options, gpu_ids, scratch):
+def time_ours(options: argparse.Namespace, gpu_ids: str, scratch: Path) -> float:
     """In a process of its own, so that starting up counts."""
     started = time.monotonic()
     request = json.dumps({**vars(options), "gpu": gpu_ids, "scratch": str(scratch)})
@@ -85,7 +85,7 @@ def time_ours(options, gpu_ids, scratch):
     return time.monotonic() - started
 
 
-def run_ours(options):
+def run_ours(options: argparse.Namespace) -> None:
     """What `triton-matrix run` does, but with built environments, an empty store, and several `--python`."""
     from triton_matrix import settings
     from triton_matrix.answers.commands import conclude
@@ -105,7 +105,9 @@ def run_ours(options):
     conclude(matrix.run(plan, lambda spec: building.prepare(spec, cache.directory())), settings.load(Path.cwd()))
 
 
-def time_by_hand(options, pythons, workers, triton_cache):
+def time_by_hand(
+    options: argparse.Namespace, pythons: list[Path], workers: int, triton_cache: Path
+) -> tuple[float, int]:
     """Cells side by side, as `nox -j` would run them, each with that many xdist workers. Also counts the tests."""
     plugins = triton_cache.with_name("plugins")
     if not plugins.exists():
@@ -113,7 +115,7 @@ def time_by_hand(options, pythons, workers, triton_cache):
         for source in (PROBE, HERE / "by_hand.py"):
             (plugins / source.name).symlink_to(source)
 
-    def run_cell(cell):
+    def run_cell(cell: tuple[Path, str]) -> int:
         python, gpu = cell
         variables = {
             **os.environ,

@@ -11,7 +11,7 @@ import pytest
 
 from triton_matrix_probe import inputs, places, trace, verdicts
 from triton_matrix_probe.host import Host
-from triton_matrix_probe.records import Result
+from triton_matrix_probe.records import WHOLE_SUITE, Result
 
 
 def name_of(node: Any) -> str:
@@ -27,11 +27,11 @@ class Collection:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_load_initial_conftests(self) -> Generator[None, Any, None]:
-        self._host.tell("loading", name="conftest.py", path="")
+        self._host.tell("loading", name="", path="")
         outcome = yield
         error = outcome.excinfo and outcome.excinfo[1]
-        if hasattr(error, "path"):  # pytest's own failure for a conftest file
-            self._report(verdicts.of_loading(places.short(str(error.path)), error, self._host), "")
+        if hasattr(error, "path"):  # pytest's own failure for a conftest file, after which it collects nothing
+            self._report(verdicts.of_loading(WHOLE_SUITE, error, self._host), "")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: Any) -> None:
@@ -54,7 +54,7 @@ class Collection:
             self._report(result, f"{node.path}{''.join(node.nodeid.partition('::')[1:])}")
 
     def pytest_collectreport(self, report: Any) -> None:
-        steps, name = trace.current.steps.values(), report.nodeid.partition("::")[0] or "conftest.py"
+        steps, name = trace.current.steps.values(), report.nodeid.partition("::")[0] or WHOLE_SUITE
         trace.begin(trace.Trace())
         fatal = next((each for step in steps if (each := step.blame()) and not each.catchable), None)
         if fatal and not report.failed:  # the suite caught what would have ended a real process

@@ -69,4 +69,5 @@ def test_failures_to_start(new_project):
     assert "--no-such-option" in result.message
 
     project.write("conftest.py", "from triton import gone")
-    assert {test: result.kind for test, result in project.run().items()} == {"conftest.py": "import"}
+    (result,) = project.run().values()
+    assert (result.test, result.kind, result.location) == ("(suite)", "import", "conftest.py:1")
