@@ -7,13 +7,13 @@ import asyncio
 import base64
 import contextlib
 import shutil
-import signal
 from dataclasses import dataclass, field
 
 from triton_matrix.running.capacity import Capacity
+from triton_matrix.running.deaths import fault_of_the_machine
 from triton_matrix.running.processes import Child, Message, Zygote
 from triton_matrix.running.store import Outcome, Store
-from triton_matrix_probe.failures import Failure, ending, host_fault, shorten, telling_line
+from triton_matrix_probe.failures import Failure, ending, shorten, telling_line
 
 _MOST_TRIES = 3
 
@@ -141,8 +141,7 @@ class Compiler:
 
 
 def _explain_death(this: _Try, code: int | None, printed: str, fresh: bool) -> None:
-    if code in (None, -signal.SIGKILL, -signal.SIGTERM, -signal.SIGXFSZ) or host_fault(printed):
-        reason = host_fault(printed) or "a compile worker was killed, most likely for want of memory"
+    if reason := fault_of_the_machine(code, printed, "a compile worker"):
         this.outcome, this.retry, this.alone = _failed(Failure("host", reason, shorten(printed))), True, True
         return
     assert code is not None

@@ -13,6 +13,12 @@ _INTERPRETING = re.compile(r"triton_matrix_probe/toolchain/interpreter/")
 _GPU_FAULT = re.compile(r"Memory access fault by GPU.*?\.|CUDA error: .*|HSA_STATUS_ERROR\w*")
 
 
+def fault_of_the_machine(code: int | None, printed: str, who: str) -> str:
+    """Why the death of a runner or a worker says nothing of its work, or ""."""
+    killed = code in (None, -signal.SIGKILL, -signal.SIGTERM, -signal.SIGXFSZ)
+    return host_fault(printed) or (f"{who} was killed, most likely for want of memory" if killed else "")
+
+
 def of_hang(name: str, seconds: float, printed: str, evidence: Evidence) -> Result:
     if _standing_in_for_a_gpu(printed, evidence):
         message = f"a CPU did not finish its work within {seconds:g} s, which a GPU may"
@@ -22,9 +28,9 @@ def of_hang(name: str, seconds: float, printed: str, evidence: Evidence) -> Resu
 
 def of_death(name: str, code: int | None, printed: str, evidence: Evidence, loading: bool) -> Result:
     log = shorten(printed)
-    if code is None or code in (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGXFSZ) or host_fault(printed):
-        reason = host_fault(printed) or "its process was killed, most likely for want of memory"
+    if reason := fault_of_the_machine(code, printed, "its process"):
         return Result(name, "not-run", message=f"this machine failed, not the kernel: {reason}", log=log)
+    assert code is not None
     if _standing_in_for_a_gpu(printed, evidence):
         return Result(name, "inconclusive", message=f"the process {ending(code)} while standing in for a GPU", log=log)
     if evidence == "hardware" and (fault := _GPU_FAULT.search(printed)):

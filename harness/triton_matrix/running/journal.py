@@ -63,13 +63,14 @@ class Journal:
     def note(self, record: Kernel | Result) -> None:
         self._append(records.to_fields(record))
 
-    def close(self, keep: bool = True) -> None:
+    def close(self) -> None:
         if "_file" in vars(self):
             with contextlib.suppress(OSError):
                 self._file.close()
-        if not keep:
-            for path in self._directory.glob("*"):
-                path.unlink(missing_ok=True)
+
+    def forget(self) -> None:
+        for path in self._directory.glob("*"):
+            path.unlink(missing_ok=True)
 
     def _stamp_as_read(self, file: str) -> str:
         """A file that has changed since the cell began may have been read either way, and must match nothing."""

@@ -54,11 +54,11 @@ class Ledger:
         outcomes = {self._kernels[kernel].outcome for kernel in result.kernels}
         return result.kind in outcomes & {"crash", "compile", "resources", "timeout"}
 
-    def give_up(self, reason: str, log: str = "") -> None:
+    def give_up(self, reason: str) -> None:
         if self.files is None:
-            self._write([Result(WHOLE_SUITE, "not-run", message=reason, log=log)])
+            self._write([Result(WHOLE_SUITE, "not-run", message=reason)])
         for test in list(self.owed):
-            self._write_result(Result(test, "not-run", message=reason, log=log))
+            self._write_result(Result(test, "not-run", message=reason))
 
     def finish(self, seconds: float, gpu_seconds: float, plan: Plan) -> None:
         notes: dict[str, object] = {"nothing_selected": True} if self.files and not self.chosen else {}

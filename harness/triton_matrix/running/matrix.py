@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from triton_matrix import planning
+from triton_matrix.answers.loading import SUPERSEDED_FOLDER
 from triton_matrix.cells import Device, Environment, EnvironmentSpec, Plan, PlannedCell
 from triton_matrix.environments import processes as installers
 from triton_matrix.errors import NotRunError
@@ -20,7 +21,7 @@ from triton_matrix.running.capacity import Capacity
 from triton_matrix.running.compiling import Compiler
 from triton_matrix.running.journal import Journal, steady_variables
 from triton_matrix.running.ledger import Ledger
-from triton_matrix.running.output import Output
+from triton_matrix.running.output import Output, ResultFile
 from triton_matrix.running.processes import PROBE
 from triton_matrix.running.progress import Progress
 from triton_matrix.running.selection import Selector
@@ -87,7 +88,7 @@ class _Run:
                 workplace.close()
             self._progress.clear()
         if self._output.set_aside:
-            where = self._plan.out / "earlier"
+            where = self._plan.out / SUPERSEDED_FOLDER
             self._progress.say(
                 f"moved {self._output.set_aside} result files of another suite or environment to {where}"
             )
@@ -96,10 +97,10 @@ class _Run:
     async def _group(self, cells: Sequence[PlannedCell], rank: int) -> None:
         """Cells that can share a zygote."""
         plan, spec = self._plan, cells[0].environment
-        for cell in cells:
-            if cell.evidence == "hardware" and not cell.devices and not plan.compile_only:
-                self._not_run(cell, None, f"this machine has no {cell.gpu.id}")
-        cells = [cell for cell in cells if cell.evidence != "hardware" or cell.devices or plan.compile_only]
+        absent = [cell for cell in cells if cell.evidence == "hardware" and not cell.devices and not plan.compile_only]
+        for cell in absent:
+            self._not_run(cell, None, f"this machine has no {cell.gpu.id}")
+        cells = [cell for cell in cells if cell not in absent]
         if not cells:
             return
         try:
@@ -137,7 +138,9 @@ class _Run:
                 await self._measure(cell, workplace, linker, file)
         self._cells_done += 1
 
-    async def _measure(self, cell: PlannedCell, workplace: Workplace, linker: dict[str, str], file: Any) -> None:
+    async def _measure(
+        self, cell: PlannedCell, workplace: Workplace, linker: dict[str, str], file: ResultFile | None
+    ) -> None:
         orders = self._orders(cell, workplace.environment, linker)
         key = self._journal_key(cell, orders, workplace)
         # GPUs of one architecture take turns, since the first one's results may hold for the next.
@@ -171,7 +174,8 @@ class _Run:
             finally:
                 journal.close()
             ledger.finish(time.monotonic() - began, held, self._plan)
-            journal.close(keep=cell.evidence != "hardware")  # what hardware did is only good for resuming
+            if cell.evidence == "hardware":
+                journal.forget()  # what hardware did is only good for resuming
             if file and time.monotonic() - began > 1:
                 self._progress.say(f"{planning.name_of(cell)}: {ledger.chosen} tests, {ledger.failed} failed")
 
@@ -207,7 +211,7 @@ class _Run:
                 self._free_gpus[cell.gpu.id].put_nowait(device)
         return self._free_gpus[cell.gpu.id]
 
-    def _open(self, cell: PlannedCell, environment: Environment | None) -> Any:
+    def _open(self, cell: PlannedCell, environment: Environment | None) -> ResultFile:
         return self._output.open(headers.describe(cell, self._plan, self._suite.version, environment))
 
     def _not_run(self, cell: PlannedCell, environment: Environment | None, reason: str) -> None:

@@ -26,7 +26,7 @@ class Suite:
 
 def examine(plan: Plan) -> Suite:
     skipped = {str(plan.out.resolve()), str(plan.cache)}
-    named = [Path(os.path.normpath(plan.root / path.partition("::")[0])) for path in plan.paths]
+    named = {Path(os.path.normpath(plan.root / path.partition("::")[0])) for path in plan.paths}
     beside_tests = {file for path in named for file in _files(path, skipped)}
     in_project = set(itertools.islice(_files(plan.root, skipped), _MOST_FILES))
     files = sorted(beside_tests | in_project if len(in_project) < _MOST_FILES else beside_tests)

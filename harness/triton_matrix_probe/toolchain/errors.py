@@ -20,14 +20,14 @@ class CompilerDied(Exception):
     """Ends a test that needs a kernel whose compile aborted, hung or could not be run."""
 
 
-def failure_of(error: BaseException, printed: str = "") -> Failure | None:
+def failure_of(error: BaseException) -> Failure | None:
     """None unless this is one of Triton's own ways to refuse a kernel."""
     if isinstance(error, OutOfResources):
         return _failure("resources", str(error), error, error.required, error.limit, error.name)
     if isinstance(error, RuntimeError) and _LAUNCH_TOO_LARGE.search(str(error)):
         return _failure("resources", str(error), error, str(error))
     if isinstance(error, CompilationError):
-        return compile_failure(error, printed)
+        return compile_failure(error, "")
     return None
 
 

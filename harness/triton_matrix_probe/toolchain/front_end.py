@@ -32,12 +32,11 @@ class _Lowered:
 _recent: deque[_Lowered] = deque(maxlen=64)
 
 
-def needs_tritons_own_compile(source: Any, target: Any, options: dict[str, Any]) -> bool:
+def needs_tritons_own_compile(target: Any, options: dict[str, Any]) -> bool:
     """Whether the suite changes or watches the pipeline in a way that a worker would not honour."""
     knobs, variables = getattr(compiler, "knobs", None), pipeline.compiler_variables()
     return bool(
-        not isinstance(source, compiler.ASTSource)
-        or target.backend not in ("cuda", "hip")
+        target.backend not in ("cuda", "hip")
         or options.get("ir_override")
         or options.get("instrumentation_mode")
         or getattr(getattr(knobs, "runtime", None), "add_stages_inspection_hook", None)

@@ -49,7 +49,7 @@ class PendingKernel:
         """Runs the front end, whose errors are raised at once, and hands the rest to the host."""
         self._started = True
         try:
-            if front_end.needs_tritons_own_compile(self.src, self.target, vars(self.options)):
+            if front_end.needs_tritons_own_compile(self.target, vars(self.options)):
                 self._real = tritons_own_compile(self.src, target=self.target, options=vars(self.options))
                 return
             key, job, self.writes = front_end.make_job(
