@@ -37,6 +37,14 @@ _HOST_FAULT = re.compile(
 )
 
 
+class NeedsRealGpu(Exception):
+    """Only a real GPU could go on from here, so the test has no verdict. The message says why."""
+
+
+class DeviceFault(Exception):
+    """A kernel that was executed on the CPU did something that is an error on a GPU."""
+
+
 @dataclass(frozen=True)
 class Failure:
     """Why a kernel did not compile or load. `host` is no verdict: the machine failed."""

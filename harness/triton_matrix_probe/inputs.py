@@ -12,6 +12,7 @@ import threading
 from typing import Any
 
 from triton_matrix_probe import device
+from triton_matrix_probe.failures import NeedsRealGpu
 
 # "python" if the present test started Python, and "script" if it started something that might.
 children: set[str] = set()
@@ -38,7 +39,7 @@ def watch(ignoring: str, real_gpu: bool) -> None:
     def start_and_note(process: Any) -> None:  # its way of spawning raises no audit event
         children.add("python")
         if not real_gpu and (process._start_method or multiprocessing.get_start_method()) != "fork":
-            raise RuntimeError("a spawned process has no virtual GPU")  # each would first spend seconds on imports
+            raise NeedsRealGpu("a spawned process has no virtual GPU")  # each would first spend seconds on imports
         start(process)
 
     multiprocessing.process.BaseProcess.start = start_and_note  # type: ignore[method-assign,assignment]

@@ -59,6 +59,12 @@ def _prepare_gpu(host: Host) -> bool:
     orders = host.orders
     real = orders.evidence == "hardware"
     device.pretend(orders.gpu)
+    interpreter_folder = ""
+    if orders.evidence == "interpreted":
+        from triton_matrix_probe.toolchain import interpreter
+
+        interpreter_folder = interpreter.__path__[0]
+    host.tell("started", stand_ins=[virtual.__path__[0], interpreter_folder])
     if not real:
         torch.set_num_threads(1)  # the other cores are compiling
     try:

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import doctest
 import re
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import pytest
+from _pytest.doctest import MultipleDoctestFailures
+
 from triton_matrix_probe import inputs, places, virtual
 from triton_matrix_probe.failures import (
+    DeviceFault,
     Failure,
+    NeedsRealGpu,
     chain,
     describe,
     host_fault,
@@ -30,8 +36,7 @@ _NEEDS_A_GPU = re.compile(
     r"Found no NVIDIA driver|No (CUDA|HIP) GPUs are available|not compiled with CUDA|no CUDA-capable device"
     r"|CUDA driver version is insufficient|cudaErrorInsufficientDriver"
     r"|libcu(da|blas|dart|dnn)\w*\.so|libamdhip64|libnvidia-ml|NVMLError"
-    r"|nvidia-smi|rocm-smi|amd-smi|rocminfo|CUDA_HOME|ProcessGroupNCCL|NeedsRealDriver"
-    r"|has no virtual GPU"
+    r"|nvidia-smi|rocm-smi|amd-smi|rocminfo|CUDA_HOME|ProcessGroupNCCL"
 )
 _ABOUT_LAYOUT = re.compile(r"torch\.Size|(shape|dtype|device|stride|layout)s?\b'? (do not match|mismatch|==|!=)")
 _ABOUT_VALUES = re.compile(
@@ -114,9 +119,9 @@ def _of_error(error: BaseException, launches: int, host: Host) -> Result:
         failure = Failure("host", fault)
     if failure:
         return replace(of_failure(failure), location=location)
-    if "DeviceFault" in _class_names(error):
+    if isinstance(error, DeviceFault):
         return Result("", "fail", "device-fault", one_line(str(error)), location=location)
-    asserted = any(_class_names(link) & {"AssertionError", "Failed"} for link in chain(error))  # helpers rewrap them
+    asserted = any(isinstance(link, (AssertionError, pytest.fail.Exception)) for link in chain(error))
     checked = launches and host.orders.evidence != "compiled" and asserted
     text = f"{str(error).strip().partition(chr(10))[0]} {frames[-1].line if frames else ''}"
     about_values = checked and _ABOUT_VALUES.search(text) and not _ABOUT_LAYOUT.search(text)
@@ -131,7 +136,7 @@ def _beyond_a_cpu(result: Result, error: BaseException | None, xfail: bool, laun
         return "it starts another process, which has no virtual GPU"
     if reason := error and _needs_a_gpu(error):
         return reason
-    printed_wrong = error and _class_names(error) & {"DocTestFailure", "MultipleDoctestFailures"}
+    printed_wrong = isinstance(error, (doctest.DocTestFailure, MultipleDoctestFailures))
     if printed_wrong and launches and host.orders.evidence == "compiled":
         return "the doctest's output may show values that no kernel computed"
     if xfail and error is None and launches:
@@ -143,16 +148,11 @@ def _beyond_a_cpu(result: Result, error: BaseException | None, xfail: bool, laun
 
 def _needs_a_gpu(error: BaseException) -> str:
     for link in chain(error):
-        if "CannotInterpret" in _class_names(link):
+        if isinstance(link, NeedsRealGpu):
             return str(link)
         if _NEEDS_A_GPU.search(describe(link)):
             return f"it needs a real GPU's driver or tools: {describe(link)}"
     return ""
-
-
-def _class_names(error: BaseException) -> set[str]:
-    """The interpreter's exceptions are known by name, since importing it costs every other tier time."""
-    return {kind.__name__ for kind in type(error).__mro__}
 
 
 def _log(report: str, host: Host) -> str:

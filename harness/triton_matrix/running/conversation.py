@@ -54,6 +54,7 @@ class Conversation:
         self._handed: list[str] = []  # and not yet answered
         self._busy_with: Message | None = None
         self._unsupported = ""
+        self._stand_ins = ["", ""]
         self._seconds_left = max(timeout, _LEAST_LOADING_SECONDS)
         self._waiting = False
         self._progressed = False
@@ -99,6 +100,8 @@ class Conversation:
         if "inputs" in message:
             work.ledger.journal.note_inputs(**message["inputs"])
         match message["subject"]:
+            case "started":
+                self._stand_ins = message["stand_ins"]
             case "compile":
                 self._compiles.add(task := asyncio.create_task(self._compile(runner, message)))
                 task.add_done_callback(lambda done: self._compiled(runner, done))
@@ -187,9 +190,9 @@ class Conversation:
             name, loading = busy["name"] or WHOLE_SUITE, busy["subject"] == "loading"
             if hung:
                 seconds = max(self._timeout, _LEAST_LOADING_SECONDS if loading else 0)
-                result = deaths.of_hang(name, seconds, printed, orders.evidence)
+                result = deaths.of_hang(name, seconds, printed, orders.evidence, self._stand_ins)
             else:
-                result = deaths.of_death(name, code, printed, orders.evidence, loading)
+                result = deaths.of_death(name, code, printed, orders.evidence, self._stand_ins, loading)
             if loading:
                 self._note_unloaded(busy["path"], result, lasting=False)
             else:

@@ -70,10 +70,8 @@ class _Run:
         self._free_gpus: dict[str, asyncio.Queue[Device]] = {}
         self._stamps: dict[str, str] = {}
         self._cells_done = 0
-        # Verdicts depend on this code too. Compiles depend only on the part that workers run.
+        # Verdicts depend on this code too.
         self._code = _code_digest([*PROBE.rglob("*.py"), *PROBE.glob("*.json"), *Path(__file__).parent.glob("*.py")])
-        workers = ("worker", "failures", "toolchain/pipeline", "toolchain/back_end", "toolchain/binaries")
-        self._worker_code = _code_digest([PROBE / f"{name}.py" for name in workers])
 
     async def all_cells(self) -> list[Path]:
         groups: defaultdict[tuple[EnvironmentSpec, str], list[PlannedCell]] = defaultdict(list)
@@ -186,7 +184,7 @@ class _Run:
             root=str(self._plan.root),
             pytest_args=[*self._plan.paths, *self._plan.pytest_args],
             variables=variables.of_runner(cell) | linker,
-            triton_build=digest(environment.triton_build, self._worker_code),
+            triton_build=digest(environment.triton_build, self._code),
             backlog=_BACKLOG_PER_CORE * self._plan.jobs,
             each_config=self._plan.each_config and cell.evidence == "hardware",
             builds_launchers=bool(cell.devices),

@@ -16,7 +16,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import compiler
 
 from triton_matrix_probe import device, inputs, virtual
-from triton_matrix_probe.failures import Failure
+from triton_matrix_probe.failures import Failure, NeedsRealGpu
 from triton_matrix_probe.toolchain import errors
 
 _MAX_THREADS = 1024
@@ -24,7 +24,7 @@ _NVIDIA_GRID_Y_AND_Z = 65535
 _REGISTERS_PER_BLOCK = 65536
 
 
-class NeedsRealDriver(AttributeError):
+class NeedsRealDriver(NeedsRealGpu, AttributeError):
     """The suite asked the driver for something that only a real one can do."""
 
 

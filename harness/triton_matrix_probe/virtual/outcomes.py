@@ -9,6 +9,7 @@ from typing import Any
 
 import triton
 
+from triton_matrix_probe.failures import DeviceFault, NeedsRealGpu, tagged_failure
 from triton_matrix_probe.virtual import dataflow, guesses, internals, source
 from triton_matrix_probe.virtual.guesses import Attempt, Path, Site
 
@@ -40,8 +41,7 @@ class Outcome:
 def outcome_of(attempt: Attempt, error: BaseException | None) -> Outcome:
     if error is None:
         return Outcome(attempt, None)
-    modules = [type(error).__module__, *_modules(error)[-1:]]
-    by_triton = any(re.match(r"triton(_matrix_probe(?!\.virtual))?(\.|$)", each) for each in modules)
+    by_triton = _is_about_a_kernel(error)
     message = re.sub(r"0x[0-9a-f]+", "", str(error))
     failure = (type(error), message.partition("\n")[0] if by_triton else message, _path(error))
     if by_triton:
@@ -56,6 +56,13 @@ def outcome_of(attempt: Attempt, error: BaseException | None) -> Outcome:
     # A kernel that runs can raise too: it may fail a device assertion, or touch memory that is not its own.
     by_kernel = _DEVICE_ERRORS.search(str(error)) and dataflow.asks_itself(_path(error)[-1], launching)
     return Outcome(attempt, failure, awaited_exception=bool(culprits or (by_kernel and not guesses.executes)))
+
+
+def _is_about_a_kernel(error: BaseException) -> bool:
+    """Whether Triton raised it, or we did in the name of its compiler or of the device."""
+    modules = [type(error).__module__, *_modules(error)[-1:]]
+    by_triton = any(module.partition(".")[0] == triton.__name__ for module in modules)
+    return by_triton or tagged_failure(error) is not None or isinstance(error, (DeviceFault, NeedsRealGpu))
 
 
 def _names_under(kind: type) -> list[str]:

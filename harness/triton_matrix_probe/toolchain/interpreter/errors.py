@@ -1,12 +1,12 @@
 """The ways in which an interpreted launch ends badly."""
 
+from triton_matrix_probe.failures import DeviceFault, NeedsRealGpu
 
-class CannotInterpret(Exception):
+__all__ = ["CannotInterpret", "DeviceAssertion", "DeviceFault", "OutOfBounds"]
+
+
+class CannotInterpret(NeedsRealGpu):
     """What a GPU would compute here is unknown, so the test has no verdict."""
-
-
-class DeviceFault(Exception):
-    """The kernel did something that is an error on a GPU."""
 
 
 class OutOfBounds(DeviceFault):
