@@ -19,8 +19,8 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
-from triton_matrix import gpus
-from triton_matrix_probe.records import Cell, Collected, End, Kernel, Record, Result, to_line
+from triton_matrix.config import gpus
+from triton_matrix_probe.contract.records import Cell, Collected, End, Kernel, Record, Result, to_line
 
 PAIRS = {"3.1.0": "2.5.1+cu124", "3.2.0": "2.6.0+cu124", "3.6.0": "2.10.0+cu128", "3.9.0": "2.15.0+cu132"}
 GPUS = ("a100", "rtx4090", "h100", "b200", "mi300x")

@@ -14,12 +14,12 @@ def pytest_load_initial_conftests() -> None:
     import torch
     from triton.runtime import JITFunction, autotuner
 
-    from triton_matrix_probe import device, virtual
-    from triton_matrix_probe.records import Gpu
-    from triton_matrix_probe.toolchain import driver
+    from triton_matrix_probe import fake_cuda
+    from triton_matrix_probe.contract.records import Gpu
+    from triton_matrix_probe.fake_cuda import device, driver
 
     device.pretend(Gpu(**json.loads(os.environ["BY_HAND_GPU"])))
-    virtual.install(executes=False)
+    fake_cuda.install(executes=False)
     driver.install(builds_launchers=False)
 
     def launch_once(launch: Any, **_: Any) -> list[float]:
@@ -32,10 +32,10 @@ def pytest_load_initial_conftests() -> None:
         return run(self, *args, **kwargs)
 
     def run_and_forget_values(self: Any, *args: Any, run: Any = JITFunction.run, **kwargs: Any) -> Any:
-        plain = {name: virtual.kernel_argument(value, False) for name, value in kwargs.items()}
-        kernel = run(self, *(virtual.kernel_argument(value, False) for value in args), **plain)
+        plain = {name: fake_cuda.kernel_argument(value, False) for name, value in kwargs.items()}
+        kernel = run(self, *(fake_cuda.kernel_argument(value, False) for value in args), **plain)
         tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor)]
-        virtual.launched([tensor for tensor in tensors if tensor.is_floating_point()], anywhere=False)
+        fake_cuda.launched([tensor for tensor in tensors if tensor.is_floating_point()], anywhere=False)
         return kernel
 
     autotuner.do_bench, autotuner.Autotuner.run = launch_once, run_all_configs
@@ -43,6 +43,6 @@ def pytest_load_initial_conftests() -> None:
 
 
 def pytest_runtest_logstart(nodeid: str) -> None:
-    from triton_matrix_probe import virtual
+    from triton_matrix_probe import fake_cuda
 
-    virtual.Exploration(nodeid).begin()
+    fake_cuda.Exploration(nodeid).begin()

@@ -12,7 +12,7 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 
-from triton_matrix_probe.toolchain import interpreter
+from triton_matrix_probe import interpreter
 
 
 @triton.jit

@@ -18,11 +18,13 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
-from triton_matrix import cache, gpus, machine
-from triton_matrix.answers import merging
-from triton_matrix.cells import EnvironmentSpec, Plan, PlannedCell, Project
-from triton_matrix.environments import building, choosing, releases
-from triton_matrix.running.processes import PROBE
+from triton_matrix.config import cache, gpus, releases
+from triton_matrix.environments import building
+from triton_matrix.plan import choosing, machine
+from triton_matrix.plan.cells import EnvironmentSpec, Plan, PlannedCell, Project
+from triton_matrix.results import merging
+from triton_matrix.running.zygotes import PROBE
+from triton_matrix_probe.contract import tiers
 
 HERE = Path(__file__).resolve().parent
 
@@ -87,8 +89,8 @@ def time_ours(options: argparse.Namespace, gpu_ids: str, scratch: Path) -> float
 
 def run_ours(options: argparse.Namespace) -> None:
     """What `triton-matrix run` does, but with built environments, an empty store, and several `--python`."""
-    from triton_matrix import settings
-    from triton_matrix.answers.commands import conclude
+    from triton_matrix.cli.answer_flags import conclude
+    from triton_matrix.config import settings
     from triton_matrix.running import matrix
 
     pairs = product(environments(options), map(gpus.find, options.gpu.split(",")))
@@ -97,7 +99,7 @@ def run_ours(options: argparse.Namespace) -> None:
         paths=(),
         pytest_args=tuple(options.pytest_args),
         requirements=(),
-        cells=tuple(PlannedCell(environment=spec, gpu=gpu, evidence="compiled") for spec, gpu in pairs),
+        cells=tuple(PlannedCell(environment=spec, target=gpu, tier=tiers.VIRTUAL) for spec, gpu in pairs),
         out=Path(options.scratch, "out"),
         cache=Path(options.scratch, "cache"),
         jobs=options.jobs,

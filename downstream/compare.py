@@ -12,9 +12,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from triton_matrix.answers import loading
-from triton_matrix.errors import UsageError
-from triton_matrix_probe.records import Result
+from triton_matrix.config.errors import UsageError
+from triton_matrix.results import loading
+from triton_matrix_probe.contract.records import Result
 
 LEAST_DECIDED = 0.95
 LEAST_COMPILED = 0.98

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from triton_matrix import cache, suggest, text
-from triton_matrix.errors import UsageError
+from triton_matrix.config import cache, suggest, user_text
+from triton_matrix.config.errors import UsageError
 
 RECIPES = Path(__file__).with_name("recipes")
 
@@ -35,7 +35,9 @@ def load(library: str) -> Recipe:
     if not path.is_file():
         raise suggest.unknown("library", library, _libraries())
     try:
-        return Recipe(name=path.stem, **{key.replace("-", "_"): value for key, value in text.read_toml(path).items()})
+        return Recipe(
+            name=path.stem, **{key.replace("-", "_"): value for key, value in user_text.read_toml(path).items()}
+        )
     except TypeError as error:
         raise UsageError(f"{path} is not a recipe: {error}") from error
 

@@ -1,5 +1,5 @@
 import sys
 
-from triton_matrix.cli import main
+from triton_matrix.cli.main import main
 
 sys.exit(main())

@@ -18,6 +18,6 @@ if __name__ == "__main__":
     if (elsewhere := os.environ.get("TRITON_MATRIX_BYTECODE")) and torch and not os.path.exists(torch.cached or ""):
         sys.pycache_prefix, sys.dont_write_bytecode = elsewhere, False
 
-    from triton_matrix_probe import zygote
+    from triton_matrix_probe.runner import zygote
 
     zygote.serve(control=int(sys.argv[1]))

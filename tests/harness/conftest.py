@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from triton_matrix import cache
-from triton_matrix.environments import building, choosing, releases
+from triton_matrix.config import cache, releases
+from triton_matrix.environments import building
+from triton_matrix.plan import choosing
 
 ROOT = Path(__file__).parents[2]
 TORCH = "2.10.0"

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from triton_matrix import text
-from triton_matrix_probe.records import Cell, End, Kernel, Result, to_line
+from triton_matrix.config import user_text
+from triton_matrix_probe.contract.records import Cell, End, Kernel, Result, to_line
 
 DOWNSTREAM = Path(__file__).parents[2] / "downstream"
 
@@ -98,6 +98,6 @@ def test_a_failed_fetch_leaves_nothing_behind(tmp_path, library):
 
 @pytest.mark.parametrize("path", sorted(DOWNSTREAM.glob("recipes/*.toml")), ids=lambda path: path.stem)
 def test_a_sample_is_part_of_its_recipes_tests(path):
-    recipe = text.read_toml(path)
+    recipe = user_text.read_toml(path)
     assert len(recipe["commit"]) == 40
     assert recipe["sample"] and all(each.startswith(tuple(recipe["tests"])) for each in recipe["sample"])

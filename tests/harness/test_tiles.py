@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from triton_matrix import gpus, tiles
+from triton_matrix import tiles
+from triton_matrix.config import gpus
 from triton_matrix_probe import tiles as probe_tiles
 
 CDNA = ["gfx90a", "gfx942", "gfx950"]

@@ -12,25 +12,26 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from triton_matrix.cells import EnvironmentSpec
-from triton_matrix.environments import installer, processes, project
-from triton_matrix.environments.installer import InstallerError
-from triton_matrix.environments.releases import PAIR
+from triton_matrix.config.errors import NotRunError
+from triton_matrix.config.releases import PAIR
+from triton_matrix.environments import subprocesses, uv_calls
 from triton_matrix.environments.resolving import Request, Resolver
 from triton_matrix.environments.storage import site_packages
-from triton_matrix.errors import NotRunError
+from triton_matrix.environments.uv_calls import InstallerError
+from triton_matrix.plan import project
+from triton_matrix.plan.cells import EnvironmentSpec
 
 
 @contextmanager
 def new_venv(spec: EnvironmentSpec, venv: Path | None, cache: Path) -> Iterator[Resolver]:
     """An empty environment at `venv`, or a temporary one, and the resolver that fills it."""
-    with processes.private_directory() as scratch:
+    with subprocesses.private_directory() as scratch:
         venv = venv or scratch / "venv"
         base = _base_python(spec)
         if re.fullmatch(r"\d+\.[\d.]*\d", base):
             _check_python(spec, base)  # before uv downloads it for nothing
         try:
-            installer.uv("venv", "--no-project", "--python", base, venv, cache=cache, cwd=scratch)
+            uv_calls.uv("venv", "--no-project", "--python", base, venv, cache=cache, cwd=scratch)
         except InstallerError as error:
             raise NotRunError(f"cannot make an environment with Python {base}: {error}") from None
         _check_python(spec, python_version(venv))
@@ -88,7 +89,7 @@ def _rules_out(wanted: Requirement, need: Requirement) -> bool:
 def _install_project(spec: EnvironmentSpec, resolver: Resolver, without_it: Request) -> None:
     assert spec.project
     install = ("pip", "install", "--no-deps", "--no-sources", "--editable", spec.project.root.resolve().as_uri())
-    mirror = installer.mirror(spec.indexes)
+    mirror = uv_calls.mirror(spec.indexes)
     try:
         resolver.uv(*install, variables=mirror)
     except InstallerError as error:

@@ -9,10 +9,11 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from triton_matrix.cells import Environment, EnvironmentSpec
-from triton_matrix.environments import project, stamps, storage
-from triton_matrix.environments.credentials import redact
-from triton_matrix.errors import NotRunError
+from triton_matrix.config.credentials import redact
+from triton_matrix.config.errors import NotRunError
+from triton_matrix.environments import fingerprints, storage
+from triton_matrix.plan import project
+from triton_matrix.plan.cells import Environment, EnvironmentSpec
 
 _SITES = ("site-packages", "dist-packages")
 _PATH_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "PYTHONNOUSERSITE", "PYTHONUSERBASE")
@@ -30,7 +31,7 @@ class _Memo:
 
 def borrow(spec: EnvironmentSpec, python: Path, cache: Path) -> Environment:
     root = spec.project.root.resolve() if spec.project else Path.cwd()
-    key = stamps.digest(python, root, [os.environ.get(name) for name in _PATH_VARIABLES])
+    key = fingerprints.digest(python, root, [os.environ.get(name) for name in _PATH_VARIABLES])
     file = cache / "inspected" / f"{key}.json"
     memo = _remembered(file, python, root)
     if memo is None:
@@ -78,11 +79,11 @@ def _is_met(line: str, installed: list[str]) -> bool:
 
 def _fingerprint(python: Path, root: Path, path: list[str], triton: str) -> str:
     """Changes when anything that can be imported does, but for the project's own sources, which a run watches."""
-    parts: list[object] = [stamps.of_file(python), stamps.of_file(python.parents[1] / "pyvenv.cfg")]
-    parts.append(stamps.of_tree(triton))
+    parts: list[object] = [fingerprints.of_file(python), fingerprints.of_file(python.parents[1] / "pyvenv.cfg")]
+    parts.append(fingerprints.of_tree(triton))
     for entry in dict.fromkeys(Path(os.path.normpath(root / entry)) for entry in path):
         if (entry / "os.py").exists() or entry.name == "lib-dynload":
             continue  # the standard library changes with the interpreter
         if entry.name in _SITES or not entry.resolve().is_relative_to(root):
-            parts.append(stamps.of_importable(entry, ignored=root))
-    return stamps.digest(parts)
+            parts.append(fingerprints.of_importable(entry, ignored=root))
+    return fingerprints.digest(parts)

@@ -12,10 +12,11 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from triton_matrix.cells import Environment, EnvironmentSpec
-from triton_matrix.environments import borrowing, project, stamps, storage
-from triton_matrix.environments.credentials import redact
-from triton_matrix.errors import NotRunError, UsageError
+from triton_matrix.config.credentials import redact
+from triton_matrix.config.errors import NotRunError, UsageError
+from triton_matrix.environments import borrowing, fingerprints, storage
+from triton_matrix.plan import project
+from triton_matrix.plan.cells import Environment, EnvironmentSpec
 
 # Raise this when environments that were built before must not be reused.
 _LAYOUT = 1
@@ -38,10 +39,10 @@ def _inputs(spec: EnvironmentSpec) -> str:
     requirements = [spec.triton_requirement, spec.torch_requirement, *spec.requirements, *spec.needs]
     local = [path for path in map(project.local_path, requirements) if path]
     lock = storage.lock_file(spec)
-    return stamps.digest(
+    return fingerprints.digest(
         _LAYOUT,
         [re.sub(r"(?<=://)[^\s/]+@", "", requirement) for requirement in requirements],  # a new password is no change
-        [stamps.of_file(file) for path in local for file in _describing(path)],
+        [fingerprints.of_file(file) for path in local for file in _describing(path)],
         [(redact(index.url), index.packages) for index in spec.indexes],
         spec.python or (sys.base_prefix, sys.version),
         project.inputs(spec.project) if spec.project else None,
@@ -67,19 +68,19 @@ def _reuse(spec: EnvironmentSpec, venv: Path) -> Environment | None:
         return None
     marker.touch()  # for eviction
     root = spec.project.root.resolve() if spec.project else venv
-    sources = [stamps.of_importable(tree, ignored=root) for tree in editable if tree != root]
-    return replace(environment, fingerprint=stamps.digest(environment.fingerprint, sources))
+    sources = [fingerprints.of_importable(tree, ignored=root) for tree in editable if tree != root]
+    return replace(environment, fingerprint=fingerprints.digest(environment.fingerprint, sources))
 
 
 def _build(spec: EnvironmentSpec, venv: Path, cache: Path) -> Environment:
-    from triton_matrix.environments import installing
+    from triton_matrix.environments import filling
 
     with storage.sole_builder(venv):
         if not _reuse(spec, venv):
             (venv / storage.MARKER).unlink(missing_ok=True)
             shutil.rmtree(venv, ignore_errors=True)
             try:
-                environment, editable = installing.install(spec, venv, cache)
+                environment, editable = filling.install(spec, venv, cache)
                 stored = {"environment": vars(environment), "state": _state(venv), "editable": editable}
                 storage.write_whole(venv / storage.MARKER, json.dumps(stored, default=str))
             except Exception:
@@ -95,6 +96,6 @@ def _state(venv: Path) -> str:
     """Changes if the environment moves, loses its interpreter, has packages added or removed, or its Triton edited."""
     site = storage.site_packages(venv)
     names = sorted(name for name in os.listdir(site) if name != "__pycache__")
-    watched = map(os.stat, [f"{venv}/bin/python", f"{site}/torch/__init__.py", *stamps.files(site / "triton")])
+    watched = map(os.stat, [f"{venv}/bin/python", f"{site}/torch/__init__.py", *fingerprints.files(site / "triton")])
     # Whole seconds, which is all that a CI system's archive of the cache keeps.
-    return stamps.digest(venv, names, [(status.st_size, int(status.st_mtime)) for status in watched])
+    return fingerprints.digest(venv, names, [(status.st_size, int(status.st_mtime)) for status in watched])

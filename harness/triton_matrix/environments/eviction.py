@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from triton_matrix.environments import installer, storage
+from triton_matrix.environments import storage, uv_calls
 
 _OURS = re.compile(r"(triton-.+-torch-.+)-[0-9a-f]{16}")
 
@@ -45,14 +45,14 @@ def evict(environment: Built) -> bool:
 
 def download_cache(cache: Path) -> Path | None:
     """uv's cache, if it is ours and not shared with the user's own uv."""
-    downloads = installer.own_downloads(cache)
+    downloads = uv_calls.own_downloads(cache)
     return downloads if downloads and downloads.is_dir() else None
 
 
 def clear_downloads(cache: Path) -> None:
     """Environments keep working, since their files are hard links or copies. uv waits for installs in progress."""
     if download_cache(cache):
-        installer.uv("cache", "clean", "--no-config", cache=cache, cwd=cache)
+        uv_calls.uv("cache", "clean", "--no-config", cache=cache, cwd=cache)
 
 
 def _last_used(path: Path) -> float:

@@ -11,10 +11,11 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from triton_matrix.cells import Environment
-from triton_matrix.environments import processes, project, stamps
-from triton_matrix.environments.releases import TRITON_DISTRIBUTIONS
-from triton_matrix.errors import NotRunError
+from triton_matrix.config.errors import NotRunError
+from triton_matrix.config.releases import TRITON_DISTRIBUTIONS
+from triton_matrix.environments import fingerprints, subprocesses
+from triton_matrix.plan import project
+from triton_matrix.plan.cells import Environment
 
 _SCRIPT = Path(__file__).with_name("describe.py")
 _IMPORT_TIMEOUT = 600  # seconds; torch takes minutes from a cold network file system
@@ -41,7 +42,7 @@ class Contents:
 def inspect(python: Path, *, cwd: Path, variables: Mapping[str, str], warm: bool = False) -> Contents:
     command: list[str | Path] = [python, _SCRIPT, *(["warm"] if warm else [])]
     try:
-        done = processes.run(command, cwd=cwd, variables=variables, timeout=_IMPORT_TIMEOUT)
+        done = subprocesses.run(command, cwd=cwd, variables=variables, timeout=_IMPORT_TIMEOUT)
     except subprocess.TimeoutExpired:
         raise NotRunError(f"importing torch and Triton took over {_IMPORT_TIMEOUT} s") from None
     if done.returncode < 0:
@@ -68,7 +69,7 @@ def environment(python: Path, contents: Contents) -> Environment:
     claims = contents.triton.distributions
     agreeing = [(name, version) for name, version in claims.items() if same_minor(version, contents.triton.version)]
     name, version = agreeing[0] if len(agreeing) == 1 else ("triton", contents.triton.version)
-    build = stamps.of_contents(Path(contents.triton.directory))
+    build = fingerprints.of_contents(Path(contents.triton.directory))
     return Environment(
         python=python,
         python_version=contents.python,
@@ -76,7 +77,7 @@ def environment(python: Path, contents: Contents) -> Environment:
         triton_distribution=canonicalize_name(name),
         triton_build=build,
         torch=contents.torch.version,
-        fingerprint=stamps.digest(contents.python, contents.installed, build),
+        fingerprint=fingerprints.digest(contents.python, contents.installed, build),
         off_pin=any(not pin.specifier.contains(version, prereleases=True) for pin in triton_pins(contents.torch)),
     )
 

@@ -9,9 +9,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from triton_matrix.cells import Index
+from triton_matrix.config.errors import NotRunError
 from triton_matrix.environments import storage
-from triton_matrix.errors import NotRunError
+from triton_matrix.plan.cells import Index
 
 _ZIG_VERSION = "0.17.1"
 
@@ -44,14 +44,14 @@ def _is_whole(folder: Path) -> bool:
 
 
 def _fetch(folder: Path, cache: Path, indexes: Sequence[Index]) -> None:
-    from triton_matrix.environments import installer
+    from triton_matrix.environments import uv_calls
 
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     with tempfile.TemporaryDirectory(dir=folder) as directory:
         scratch = Path(directory)
-        mirror = installer.mirror(indexes)
+        mirror = uv_calls.mirror(indexes)
         options = ("--no-deps", "--only-binary=:all:", "--python", sys.executable, "--target", scratch)
-        installer.uv("pip", "install", *options, f"ziglang=={_ZIG_VERSION}", cache=cache, cwd=scratch, variables=mirror)
+        uv_calls.uv("pip", "install", *options, f"ziglang=={_ZIG_VERSION}", cache=cache, cwd=scratch, variables=mirror)
         (scratch / "ziglang" / "zig").rename(folder / "zig")  # linking needs none of the rest
     storage.write_whole(folder / "ld.lld", _WRAPPER, mode=0o755)

@@ -8,13 +8,13 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from triton_matrix import text
-from triton_matrix.cells import EnvironmentSpec
+from triton_matrix.config import user_text
+from triton_matrix.config.errors import NotRunError
 from triton_matrix.environments import assembling, storage
-from triton_matrix.environments.installer import InstallerError
+from triton_matrix.environments.fingerprints import digest
 from triton_matrix.environments.resolving import Request
-from triton_matrix.environments.stamps import digest
-from triton_matrix.errors import NotRunError
+from triton_matrix.environments.uv_calls import InstallerError
+from triton_matrix.plan.cells import EnvironmentSpec
 
 _OLDEST_HOST = "3.11"
 _HEADER = "# Written by `triton-matrix lock` for Python {pythons} and inputs {inputs}."
@@ -47,7 +47,7 @@ def pins(spec: EnvironmentSpec, request: Request, python: str) -> list[str]:
     path = storage.lock_file(spec)
     if not path or not path.is_file():
         return []
-    header, *lines = text.read_text(path).splitlines() or [""]
+    header, *lines = user_text.read_text(path).splitlines() or [""]
     found = _HEADER_PATTERN.search(header)
     if not found or found[2] != _inputs(spec, request) or not SpecifierSet(found[1]).contains(python, prereleases=True):
         return []

@@ -14,13 +14,13 @@ import tomli_w
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from triton_matrix.cells import EnvironmentSpec, Index
-from triton_matrix.environments import installer
-from triton_matrix.environments.installer import InstallerError
-from triton_matrix.environments.project import local_path
-from triton_matrix.environments.releases import DEFAULT_INDEX, TRITON_DISTRIBUTIONS
-from triton_matrix.environments.words import NIGHTLY
-from triton_matrix.errors import NotRunError
+from triton_matrix.config.errors import NotRunError
+from triton_matrix.config.releases import DEFAULT_INDEX, TRITON_DISTRIBUTIONS
+from triton_matrix.environments import uv_calls
+from triton_matrix.environments.uv_calls import InstallerError
+from triton_matrix.plan.cells import EnvironmentSpec, Index
+from triton_matrix.plan.project import local_path
+from triton_matrix.plan.version_words import NIGHTLY
 
 # Any older torch pins no Triton, and so would seem to go with every one.
 _ANY_TORCH = "torch>=2.4"
@@ -46,7 +46,7 @@ class Resolver:
 
     def uv(self, *arguments: str | Path, variables: Mapping[str, str] = {}) -> str:
         variables = {"UV_PROJECT_ENVIRONMENT": str(self.venv), "UV_PYTHON": str(self.venv), **variables}
-        return installer.uv(*arguments, cache=self.cache, cwd=self.scratch, variables=variables)
+        return uv_calls.uv(*arguments, cache=self.cache, cwd=self.scratch, variables=variables)
 
     def settle(self, spec: EnvironmentSpec, pythons: str) -> EnvironmentSpec:
         """`spec` with a version for whichever of the pair was left to follow from the other."""

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from triton_matrix.cells import EnvironmentSpec
-from triton_matrix.errors import NotRunError
+from triton_matrix.config.errors import NotRunError
+from triton_matrix.plan.cells import EnvironmentSpec
 
 MARKER = "triton-matrix.json"
 

@@ -3,8 +3,8 @@
 import re
 import signal
 
-from triton_matrix_probe.failures import ending, host_fault, shorten, telling_line
-from triton_matrix_probe.records import Evidence, Kind, Result
+from triton_matrix_probe.contract.failures import ending, host_fault, shorten, telling_line
+from triton_matrix_probe.contract.records import Evidence, Kind, Result
 
 # The innermost Python frame of the dump that faulthandler prints.
 _INNERMOST = re.compile(r'Current thread .*\n\s*File "(.*)", line')

@@ -18,9 +18,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from triton_matrix_probe import records
-from triton_matrix_probe.digests import stamp
-from triton_matrix_probe.records import Gpu, Kernel, Result
+from triton_matrix_probe.contract import records
+from triton_matrix_probe.contract.digests import stamp
+from triton_matrix_probe.contract.records import Gpu, Kernel, Result
 
 # They differ from one shell or job to the next, and no test means anything by them.
 _VOLATILE = re.compile(
@@ -75,7 +75,7 @@ class Journal:
     def _stamp_as_read(self, file: str) -> str:
         """A file that has changed since the cell began may have been read either way, and must match nothing."""
         now = stamp(file)
-        return "changed meanwhile" if now and int(now.partition(":")[2]) >= self._began else now
+        return "changed meanwhile" if now and now[1] >= self._began else str(now)
 
     def _append(self, fields: Mapping[str, Any]) -> None:
         text = json.dumps(fields).encode()
@@ -107,7 +107,7 @@ class Journal:
 
     def _stamp(self, file: str) -> str:
         if file not in self._stamps:
-            self._stamps[file] = stamp(file)
+            self._stamps[file] = str(stamp(file))
         return self._stamps[file]
 
 

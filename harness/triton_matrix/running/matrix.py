@@ -11,25 +11,26 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from triton_matrix import planning
-from triton_matrix.answers.loading import SUPERSEDED_FOLDER
-from triton_matrix.cells import Device, Environment, EnvironmentSpec, Plan, PlannedCell
-from triton_matrix.environments import processes as installers
-from triton_matrix.errors import NotRunError
-from triton_matrix.running import headers, passes, suite, variables
+from triton_matrix.config.errors import NotRunError
+from triton_matrix.environments import subprocesses as installers
+from triton_matrix.plan import planning, provenance
+from triton_matrix.plan.cells import Device, Environment, EnvironmentSpec, Plan, PlannedCell
+from triton_matrix.results.loading import SUPERSEDED_FOLDER
+from triton_matrix.results.writing import Output, ResultFile
+from triton_matrix.running import passes, variables
 from triton_matrix.running.capacity import Capacity
-from triton_matrix.running.compiling import Compiler
+from triton_matrix.running.cell_results import Ledger
+from triton_matrix.running.compile_cache import Store
+from triton_matrix.running.compile_queue import Compiler
 from triton_matrix.running.journal import Journal, steady_variables
-from triton_matrix.running.ledger import Ledger
-from triton_matrix.running.output import Output, ResultFile
-from triton_matrix.running.processes import PROBE
 from triton_matrix.running.progress import Progress
-from triton_matrix.running.selection import Selector
-from triton_matrix.running.store import Store
 from triton_matrix.running.workplace import Workplace, scratch_directory
-from triton_matrix_probe.digests import digest
-from triton_matrix_probe.orders import Orders
-from triton_matrix_probe.records import WHOLE_SUITE, End, Result
+from triton_matrix.running.zygotes import PROBE
+from triton_matrix.selection import Selector, suite_version
+from triton_matrix_probe.contract import tiers
+from triton_matrix_probe.contract.digests import digest
+from triton_matrix_probe.contract.orders import Orders
+from triton_matrix_probe.contract.records import WHOLE_SUITE, End, Result
 
 Prepare = Callable[[EnvironmentSpec], Environment]
 T = TypeVar("T")
@@ -56,7 +57,7 @@ class _Run:
         self._prepare = prepare
         self._scratch = scratch
         self._caches = plan.cache if plan.use_cache else scratch
-        self._suite = suite.examine(plan)
+        self._suite = suite_version.examine(plan)
         self._selector = Selector(plan)  # it reads the last results, before they are replaced
         self._output = Output(plan)
         self._progress = Progress()
@@ -95,9 +96,9 @@ class _Run:
     async def _group(self, cells: Sequence[PlannedCell], rank: int) -> None:
         """Cells that can share a zygote."""
         plan, spec = self._plan, cells[0].environment
-        absent = [cell for cell in cells if cell.evidence == "hardware" and not cell.devices and not plan.compile_only]
+        absent = [cell for cell in cells if cell.tier.needs_device and not cell.executors and not plan.compile_only]
         for cell in absent:
-            self._not_run(cell, None, f"this machine has no {cell.gpu.id}")
+            self._not_run(cell, None, f"this machine has no {cell.target.id}")
         cells = [cell for cell in cells if cell not in absent]
         if not cells:
             return
@@ -121,17 +122,17 @@ class _Run:
     async def _cell(self, cell: PlannedCell, workplace: Workplace) -> None:
         environment = workplace.environment
         try:
-            if obstacle := headers.obstacle(cell, environment):
+            if obstacle := provenance.obstacle(cell, environment):
                 raise NotRunError(obstacle)
             linker = await _in_thread(partial(variables.of_linker, cell, environment, self._plan.cache))
         except NotRunError as error:
             self._not_run(cell, environment, str(error))
             return
-        if cell.evidence != "hardware":
+        if not cell.tier.needs_device:
             await self._measure(cell, workplace, linker, self._open(cell, environment))
         else:
             file = None if self._plan.compile_only else self._open(cell, environment)
-            await self._measure(replace(cell, evidence="compiled"), workplace, linker, None)
+            await self._measure(replace(cell, tier=tiers.VIRTUAL), workplace, linker, None)
             if file:
                 await self._measure(cell, workplace, linker, file)
         self._cells_done += 1
@@ -144,7 +145,7 @@ class _Run:
         # GPUs of one architecture take turns, since the first one's results may hold for the next.
         async with self._turns[key]:
             began, held = time.monotonic(), 0.0
-            journal = Journal(self._caches / "journal" / key, cell.gpu, self._stamps)
+            journal = Journal(self._caches / "journal" / key, cell.target, self._stamps)
             ledger = Ledger(file, journal, partial(self._selector.choose, cell))
             self._ledgers += [ledger] * bool(file or self._plan.compile_only)
             setting = passes.Setting(
@@ -159,35 +160,35 @@ class _Run:
             try:
                 if ledger.files is not None and not ledger.owed:
                     pass
-                elif cell.evidence == "hardware":
-                    held = await passes.on_gpus(setting, cell.devices, self._gpus_like(cell))
+                elif cell.tier.needs_device:
+                    held = await passes.on_gpus(setting, cell.executors, self._gpus_like(cell))
                 else:
                     await passes.on_cpu(setting)
             except NotRunError as error:
                 ledger.give_up(str(error))
                 if not file and self._plan.compile_only:
-                    self._not_run(replace(cell, evidence="hardware"), workplace.environment, str(error))
+                    self._not_run(replace(cell, tier=tiers.HARDWARE), workplace.environment, str(error))
                 elif not file:
                     self._progress.say(f"{planning.name_of(cell)}: nothing was compiled ahead, since {error}")
             finally:
                 journal.close()
             ledger.finish(time.monotonic() - began, held, self._plan)
-            if cell.evidence == "hardware":
+            if cell.tier.needs_device:
                 journal.forget()  # what hardware did is only good for resuming
             if file and time.monotonic() - began > 1:
                 self._progress.say(f"{planning.name_of(cell)}: {ledger.chosen} tests, {ledger.failed} failed")
 
     def _orders(self, cell: PlannedCell, environment: Environment, linker: dict[str, str]) -> Orders:
         return Orders(
-            gpu=cell.gpu,
-            evidence=cell.evidence,
+            gpu=cell.target,
+            evidence=cell.tier.evidence,
             root=str(self._plan.root),
             pytest_args=[*self._plan.paths, *self._plan.pytest_args],
             variables=variables.of_runner(cell) | linker,
             triton_build=digest(environment.triton_build, self._code),
             backlog=_BACKLOG_PER_CORE * self._plan.jobs,
-            each_config=self._plan.each_config and cell.evidence == "hardware",
-            builds_launchers=bool(cell.devices),
+            each_config=self._plan.each_config and cell.tier.needs_device,
+            builds_launchers=bool(cell.executors),
         )
 
     def _journal_key(self, cell: PlannedCell, orders: Orders, workplace: Workplace) -> str:
@@ -197,20 +198,20 @@ class _Run:
             workplace.environment.fingerprint,
             steady_variables(workplace.variables),
             (orders.evidence, orders.root, orders.pytest_args, orders.variables, orders.each_config),
-            (cell.gpu.vendor, cell.gpu.arch, cell.gpu.warp_size),
-            [(device.gpu, device.driver) for device in cell.devices[:1] if cell.evidence == "hardware"],
+            (cell.target.vendor, cell.target.arch, cell.target.warp_size),
+            [(device.gpu, device.driver) for device in cell.executors[:1] if cell.tier.needs_device],
             (self._plan.compile_timeout, self._plan.test_timeout),
         )
 
     def _gpus_like(self, cell: PlannedCell) -> asyncio.Queue[Device]:
-        if cell.gpu.id not in self._free_gpus:
-            self._free_gpus[cell.gpu.id] = asyncio.Queue()
-            for device in cell.devices:
-                self._free_gpus[cell.gpu.id].put_nowait(device)
-        return self._free_gpus[cell.gpu.id]
+        if cell.target.id not in self._free_gpus:
+            self._free_gpus[cell.target.id] = asyncio.Queue()
+            for device in cell.executors:
+                self._free_gpus[cell.target.id].put_nowait(device)
+        return self._free_gpus[cell.target.id]
 
     def _open(self, cell: PlannedCell, environment: Environment | None) -> ResultFile:
-        return self._output.open(headers.describe(cell, self._plan, self._suite.version, environment))
+        return self._output.open(provenance.describe(cell, self._plan, self._suite.version, environment))
 
     def _not_run(self, cell: PlannedCell, environment: Environment | None, reason: str) -> None:
         self._open(cell, environment).append([Result(WHOLE_SUITE, "not-run", message=reason), End()])

@@ -7,15 +7,15 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from triton_matrix.cells import Device
-from triton_matrix.errors import NotRunError
+from triton_matrix.config.errors import NotRunError
+from triton_matrix.plan.cells import Device
 from triton_matrix.running.capacity import Capacity
-from triton_matrix.running.compiling import Compiler
-from triton_matrix.running.conversation import Conversation, Work
-from triton_matrix.running.ledger import Ledger
-from triton_matrix.running.processes import Zygote
-from triton_matrix_probe.orders import Orders
-from triton_matrix_probe.records import Result
+from triton_matrix.running.cell_results import Ledger
+from triton_matrix.running.compile_queue import Compiler
+from triton_matrix.running.supervisor import Conversation, Work
+from triton_matrix.running.zygotes import Zygote
+from triton_matrix_probe.contract.orders import Orders
+from triton_matrix_probe.contract.records import Result
 
 _MOST_FRUITLESS_RUNNERS = 3
 _TESTS_PER_GPU_BATCH = 8

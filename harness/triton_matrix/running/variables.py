@@ -6,7 +6,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from triton_matrix.cells import Environment, PlannedCell
+from triton_matrix.plan.cells import Environment, PlannedCell
 
 _DEFAULTS = {
     "PYTHONHASHSEED": "0",  # runners must agree on the ids of tests that are made from sets
@@ -33,15 +33,15 @@ def of_zygote(environment: Environment, asked: Mapping[str, str], triton_cache: 
 
 
 def of_runner(cell: PlannedCell) -> dict[str, str]:
-    variables: dict[str, str] = {"TRITON_MATRIX_EVIDENCE": cell.evidence}
-    if cell.evidence != "hardware" and any(map(os.path.exists, _DEVICE_FILES)):
+    variables: dict[str, str] = {"TRITON_MATRIX_EVIDENCE": cell.tier.evidence}
+    if not cell.tier.needs_device and any(map(os.path.exists, _DEVICE_FILES)):
         variables |= {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
     return variables
 
 
 def of_linker(cell: PlannedCell, environment: Environment, cache: Path) -> dict[str, str]:
     """This may download one."""
-    calls_one = cell.gpu.vendor == "amd" and Version(environment.triton).release < (3, 5)
+    calls_one = cell.target.vendor == "amd" and Version(environment.triton).release < (3, 5)
     if not calls_one or _LINKER in {**os.environ, **cell.variables} or _ROCM_LINKER.is_file():
         return {}
     from triton_matrix.environments.linker import linker

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import filelock
 
-from triton_matrix.cells import Environment
-from triton_matrix.errors import NotRunError
+from triton_matrix.config.errors import NotRunError
+from triton_matrix.plan.cells import Environment
 from triton_matrix.running.capacity import Capacity
-from triton_matrix.running.processes import Zygote
+from triton_matrix.running.zygotes import Zygote
 
 _IMPORT_SECONDS = 900
 

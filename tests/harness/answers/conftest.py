@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pytest
 
-from triton_matrix import cli
+from triton_matrix.cli import main
 
 
 class Answer(NamedTuple):
@@ -35,7 +35,7 @@ def ask(tmp_path, monkeypatch, capsys):
     monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
 
     def run(*words):
-        code = cli.main(list(map(str, words)))
+        code = main.main(list(map(str, words)))
         return Answer(code, *capsys.readouterr())
 
     return run

@@ -3,8 +3,8 @@
 import itertools
 from dataclasses import replace
 
-from triton_matrix import gpus
-from triton_matrix_probe.records import Cell, Collected, End, Kernel, Result, to_line
+from triton_matrix.config import gpus
+from triton_matrix_probe.contract.records import Cell, Collected, End, Kernel, Result, to_line
 
 MMA_TEXT = "mma -> mma layout conversion is only supported on Ampere"
 MMA = f'python: /project/lib/Analysis/Allocation.cpp:47: getCvtOrder(): Assertion `!mma && "{MMA_TEXT}"\' failed.'

@@ -1,7 +1,7 @@
 import pytest
 from stored_runs import MMA_TEXT, cell, crashed, failed, passed, undecided, write
 
-from triton_matrix_probe.records import WHOLE_SUITE
+from triton_matrix_probe.contract.records import WHOLE_SUITE
 
 A, B, C = (f"test_ops.py::test_{name}" for name in "abc")
 ROCM = {"torch": "2.6.0+rocm6.2.4", "triton_distribution": "pytorch-triton-rocm"}

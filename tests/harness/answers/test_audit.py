@@ -1,7 +1,7 @@
 import pytest
 from stored_runs import MMA_TEXT, cell, crashed, failed, kernel, passed, undecided, write
 
-from triton_matrix_probe.records import WHOLE_SUITE
+from triton_matrix_probe.contract.records import WHOLE_SUITE
 
 A, B, C, D = (f"test_ops.py::test_{name}" for name in "abcd")
 

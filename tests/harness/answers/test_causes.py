@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from stored_runs import MMA, MMA_TEXT, cell, crashed, failed, kernel, passed, write
 
-from triton_matrix.answers import separation
+from triton_matrix.analysis import separation
 
 A, B, C = (f"test_ops.py::test_{name}" for name in "abc")
 TOO_BIG = "out of resource: shared memory, Required: {}, Hardware limit: 101376."

@@ -3,9 +3,9 @@ import tomllib
 import pytest
 from stored_runs import MMA_TEXT, cell, crashed, failed, kernel, passed, undecided, write
 
-from triton_matrix import settings
-from triton_matrix.answers.commands import check_inputs
-from triton_matrix.errors import UsageError
+from triton_matrix.cli.answer_flags import check_inputs
+from triton_matrix.config import settings
+from triton_matrix.config.errors import UsageError
 
 A, B = "ops/test_ops.py::test_a[8-fp16]", "ops/test_ops.py::test_b"
 ENTRY = {"tests": f'"{A}"', "triton": '">=3.0,<3.2"', "gpu": '"h100"', "kind": '"crash"', "reason": '"an old bug"'}

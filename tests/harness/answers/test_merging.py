@@ -4,9 +4,9 @@ import json
 import pytest
 from stored_runs import cell, crashed, failed, passed, undecided, write
 
-from triton_matrix import settings
-from triton_matrix.answers.commands import conclude
-from triton_matrix_probe.records import WHOLE_SUITE, to_line
+from triton_matrix.cli.answer_flags import conclude
+from triton_matrix.config import settings
+from triton_matrix_probe.contract.records import WHOLE_SUITE, to_line
 
 A, B, C = (f"test_ops.py::test_{name}" for name in "abc")
 

@@ -10,7 +10,7 @@ from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.wait import WebDriverWait
 from stored_runs import MMA_TEXT, cell, crashed, failed, kernel, passed, write
 
-from triton_matrix import cli
+from triton_matrix.cli import main
 
 A, B = "test_ops.py::test_a", "test_ops.py::test_b"
 AWKWARD = "x.py::</script><script>document.title='broken'</script><img src=x> <!-- `|` &lt;"
@@ -32,7 +32,7 @@ def page(tmp_path_factory):
     write(folder, cell("3.2.0", "a100", "hardware"), passed(A), passed(B, small))
     path = folder / "report.html"
     with contextlib.chdir(folder), path.open("w") as file, contextlib.redirect_stdout(file):
-        cli.main(["report", str(folder), "--format", "html"])
+        main.main(["report", str(folder), "--format", "html"])
     return path
 
 

@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 from packaging.requirements import Requirement
 from stored_runs import cell, kernel
 
-from triton_matrix.answers import advice, expectations, expecting, exports, markdown, pins, summary
-from triton_matrix.answers.causes import Causes
-from triton_matrix.answers.findings import Findings
-from triton_matrix.answers.loading import Run
-from triton_matrix.answers.merging import merge
-from triton_matrix_probe.records import End, Result
+from triton_matrix.analysis import advice, expectation_updates, expectations
+from triton_matrix.analysis.causes import Causes
+from triton_matrix.analysis.findings import Findings
+from triton_matrix.reports import exports, markdown, pins, summary
+from triton_matrix.results.loading import Run
+from triton_matrix.results.merging import merge
+from triton_matrix_probe.contract.records import End, Result
 
 quick = settings(derandomize=True, max_examples=80, deadline=None, database=None)
 
@@ -100,5 +101,5 @@ def test_written_expectations_always_fit_their_run(tmp_path_factory, first, seco
     path = tmp_path_factory.getbasetemp() / "expectations.toml"
     path.write_text("")
     for some_runs in (first, second):
-        path.write_text(expecting.update(path.read_text(), examined(some_runs, expectations.read(path))).text)
+        path.write_text(expectation_updates.update(path.read_text(), examined(some_runs, expectations.read(path))).text)
         assert examined(some_runs, expectations.read(path)).judgement.as_expected

@@ -3,7 +3,7 @@ import shlex
 import pytest
 from stored_runs import MMA, MMA_TEXT, cell, failed, kernel, passed, write
 
-from triton_matrix import cli
+from triton_matrix.cli import main
 
 A = "test_ops.py::test_a[two words]"
 
@@ -40,6 +40,6 @@ def test_a_compile_failure_gives_its_script_and_a_report(ask, results, tmp_path)
 def test_any_other_failure_gives_a_command_that_parses(ask, results, cause):
     write(results, cell(evidence="hardware", requirements=["numpy<2"], pytest_args=["-m", "not slow"]), failed(A))
     words = shlex.split(ask("reproduce", results, cause()).out)
-    arguments = cli.parse(words[1:])
+    arguments = main.parse(words[1:])
     assert (arguments.command, arguments.paths, arguments.pytest_args) == ("run", [A], ["-m", "not slow"])
     assert shlex.join(words[3:13]) == "--triton 3.2.0 --torch 2.6.0 --on hardware --gpu h100 --with 'numpy<2'"

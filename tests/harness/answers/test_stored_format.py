@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from triton_matrix.answers.loading import read_run
-from triton_matrix_probe.records import Collected, to_fields
+from triton_matrix.results.loading import read_run
+from triton_matrix_probe.contract.records import Collected, to_fields
 
 STORED = Path(__file__).with_name("format-1")
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from triton_matrix import gpus
+from triton_matrix.config import gpus
 
 
 @pytest.fixture

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import pytest
 
-from triton_matrix import cli, detection
+from triton_matrix.cli import main
+from triton_matrix.plan import detection
 
 
 class Outcome(NamedTuple):
@@ -54,7 +55,7 @@ def command(project, present, capsys, tmp_path, monkeypatch):
     """Runs the command line in this process, with a cache of its own."""
     monkeypatch.setenv("TRITON_MATRIX_CACHE", str(tmp_path / "cache"))
     handler = signal.getsignal(signal.SIGTERM)
-    yield lambda *words: Outcome(cli.main([str(word) for word in words]), *capsys.readouterr())
+    yield lambda *words: Outcome(main.main([str(word) for word in words]), *capsys.readouterr())
     signal.signal(signal.SIGTERM, handler)
 
 
@@ -73,6 +74,6 @@ def planned(command):
 @pytest.fixture
 def select(command):
     """The plan that `run` would be given."""
-    from triton_matrix.commands import selection
+    from triton_matrix.cli import plan_from_flags
 
-    return lambda *flags: selection.select(cli.parse(["run", *map(str, flags)]))[1]
+    return lambda *flags: plan_from_flags.select(main.parse(["run", *map(str, flags)]))[1]

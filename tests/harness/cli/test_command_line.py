@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from triton_matrix import planning, shipped
+from triton_matrix.config import shipped
+from triton_matrix.plan import planning
 
 
 @pytest.mark.parametrize(
@@ -62,9 +63,9 @@ def test_a_plan_shows_no_credentials(configure, command, form):
 
 
 def test_planning_imports_nothing_heavy(project):
-    script = "import sys; from triton_matrix.cli import main; main(['plan']); print(*sys.modules, file=sys.stderr)"
+    script = "import sys; from triton_matrix.cli.main import main; main(['plan']); print(*sys.modules, file=sys.stderr)"
     imported = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stderr.split()
-    assert "triton_matrix.planning" in imported
+    assert "triton_matrix.plan.planning" in imported
     assert not {"rich", "jinja2", "nox", "uv", "psutil", "submitit", "torch", "triton"} & set(imported)
 
 
@@ -80,8 +81,8 @@ def test_doctor_says_what_runs_and_checks_every_phase(configure, command, monkey
 
 
 def test_lock_goes_on_past_an_environment_that_cannot_be_resolved(command, project, monkeypatch):
+    from triton_matrix.config.errors import NotRunError
     from triton_matrix.environments import locking
-    from triton_matrix.errors import NotRunError
 
     def lock(spec, _):
         if spec.indexes:
@@ -99,7 +100,8 @@ def nox(*words, cwd):
 
 
 def test_this_repository_has_a_session_for_every_triton():
-    from triton_matrix.environments import choosing, releases
+    from triton_matrix.config import releases
+    from triton_matrix.plan import choosing
 
     sessions = [session["name"] for session in json.loads(nox("--list", "--json", cwd=shipped.root()).stdout)]
     assert sessions == [f"triton-{word}" for word in ("3.0-nightly", *choosing.minors(releases.load()))]

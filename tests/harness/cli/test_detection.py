@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from triton_matrix.detection import amd, intel, nvidia
+from triton_matrix.plan.detection import amd, intel, nvidia
 
 H100 = "NVIDIA H100 80GB HBM3, GPU-{}, 580.65.06, 81559 MiB, 9.0"
 ROCMINFO = """\

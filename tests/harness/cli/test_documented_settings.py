@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from triton_matrix import gpus, settings, shipped
-from triton_matrix.answers.commands import check_inputs
-from triton_matrix.cli import parsers
+from triton_matrix.cli.answer_flags import check_inputs
+from triton_matrix.cli.main import parsers
+from triton_matrix.config import gpus, settings, shipped
 
 DOCS = {name: (shipped.root() / "docs" / f"{name}.md").read_text() for name in ("commands", "settings")}
 EXAMPLES = re.findall(r"(?s)```toml\n(.*?)```", DOCS["settings"])

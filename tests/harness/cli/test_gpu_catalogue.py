@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from triton_matrix import gpus
-from triton_matrix.errors import UsageError
+from triton_matrix.config import gpus
+from triton_matrix.config.errors import UsageError
 
 SPELLINGS = {
     "rtx4090": ["4090", "RTX 4090", "rtx-4090", "RTX_4090", "NVIDIA GeForce RTX 4090", "sm_89", "8.9", "Ada"],

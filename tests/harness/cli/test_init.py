@@ -1,6 +1,6 @@
 import pytest
 
-from triton_matrix import settings
+from triton_matrix.config import settings
 
 PROJECT = '[project]\nname = "kernels"  # für alle\nversion = "1"\noptional-dependencies.test = ["einops"]'
 

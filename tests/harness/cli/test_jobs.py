@@ -5,17 +5,19 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from triton_matrix import gpus, jobs, planning
-from triton_matrix.cells import EnvironmentSpec, Plan, PlannedCell
-from triton_matrix_probe.records import Collected, End, Result, to_line
+from triton_matrix.config import gpus
+from triton_matrix.plan import jobs, planning
+from triton_matrix.plan.cells import EnvironmentSpec, Plan, PlannedCell
+from triton_matrix_probe.contract import tiers
+from triton_matrix_probe.contract.records import Collected, End, Result, to_line
 
 CELLS = st.builds(
-    lambda number, gpu, evidence: PlannedCell(
-        environment=EnvironmentSpec(name=f"e{number}", triton="", torch=""), gpu=gpus.find(gpu), evidence=evidence
+    lambda number, gpu, tier: PlannedCell(
+        environment=EnvironmentSpec(name=f"e{number}", triton="", torch=""), target=gpus.find(gpu), tier=tier
     ),
     st.integers(0, 9),
     st.sampled_from(["a100", "h100", "mi300x"]),
-    st.sampled_from(["compiled", "hardware"]),
+    st.sampled_from([tiers.VIRTUAL, tiers.HARDWARE]),
 )
 
 
@@ -32,7 +34,7 @@ def test_jobs_cover_each_shard_of_each_cell_once_within_the_limit(cells, shards,
     assert covered == Counter((planning.name_of(cell), index + 1) for cell in cells for index in range(count))
     assert len({job.name for job in split}) == len(split) <= limit
     for job in split:
-        assert {cell.gpu_id if cell.evidence == "hardware" else "" for cell in job.plan.cells} == {job.hardware}
+        assert {cell.gpu_id if cell.tier.needs_device else "" for cell in job.plan.cells} == {job.hardware}
 
 
 def test_a_huge_matrix_fits_github_and_each_job_finds_its_cells(configure, command, planned):

@@ -9,7 +9,7 @@ import kernel_project
 import uv
 import yaml
 
-from triton_matrix import shipped
+from triton_matrix.config import shipped
 
 
 def test_the_installed_wheel_runs_a_users_suite_and_holds_the_bundled_one(project, environment, tmp_path, monkeypatch):

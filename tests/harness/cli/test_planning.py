@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import pytest
 
-from triton_matrix import gpus, machine
-from triton_matrix.cells import Device
-from triton_matrix.detection.common import identify
-from triton_matrix.environments import choosing, releases
+from triton_matrix.config import gpus, releases
+from triton_matrix.plan import choosing, machine
+from triton_matrix.plan.cells import Device
+from triton_matrix.plan.detection.common import identify
 
 
 def card(word):
@@ -47,7 +47,7 @@ def test_a_named_gpu_that_no_build_serves_is_not_dropped_quietly(command):
 
 def test_the_interpreter_runs_once_as_an_h100(select):
     (cell,) = select("--triton", "3.2", "--torch", "own,+rocm", "--gpu", "t4,mi300x", "--on", "interpreter").cells
-    assert (cell.gpu.id, cell.gpu_id, cell.environment.torch) == ("h100", "cpu", "2.6.0")
+    assert (cell.target.id, cell.gpu_id, cell.environment.torch) == ("h100", "cpu", "2.6.0")
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_a_present_gpu_is_used_and_the_others_are_virtual(configure, planned, pr
 def test_hardware_with_no_gpu_named_is_what_is_here_and_like_cards_share_a_cell(select, present):
     present += [card("l4"), replace(card("l4"), visibility={"CUDA_VISIBLE_DEVICES": "1"})]
     (cell,) = select("--triton", "3.6", "--on", "hardware").cells
-    assert cell.devices == tuple(present)
+    assert cell.executors == tuple(present)
 
 
 def test_default_gpus_that_are_absent_are_missed_only_if_none_is_here(planned, present):
@@ -135,7 +135,7 @@ def test_execution_flags_reach_the_plan(select, project):
         (2, 3),
         (project / "tests",),
     )
-    assert {cell.evidence for cell in plan.cells} == {"hardware"}
+    assert {cell.tier.evidence for cell in plan.cells} == {"hardware"}
 
 
 def test_the_bundled_suite_reports_into_the_current_directory(select, project):

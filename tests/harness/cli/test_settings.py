@@ -1,6 +1,6 @@
 import pytest
 
-from triton_matrix import settings
+from triton_matrix.config import settings
 from triton_matrix_probe.tiles import RULES_VARIABLE
 
 SAMPLE = '# für Kerne\n[tool.triton-matrix]\ntriton = ["3.1", "3.2"]\ntorch = "2.10"\ngpu = ["h100", "rtx4090"]\n'
@@ -81,7 +81,7 @@ def test_python_version_typed_as_a_number_keeps_its_zero(configure, project):
 def test_flags_override_a_phase_which_overrides_the_settings(configure, select):
     configure('gpu = "t4"\njobs = 1\ntest-timeout = 1\nphases.pr = {jobs = 2, test-timeout = 2}')
     plan = select("--phase", "pr", "--test-timeout", "3")
-    assert (plan.cells[0].gpu.id, plan.jobs, plan.test_timeout) == ("t4", 2, 3)
+    assert (plan.cells[0].target.id, plan.jobs, plan.test_timeout) == ("t4", 2, 3)
 
 
 def test_requirements_and_pytest_arguments_add_up(configure, select):
@@ -119,7 +119,7 @@ def test_users_add_gpus_releases_and_tile_rules(configure, select):
         "tile-rules.shared-bytes.gfx942 = 1000"
     )
     (cell,) = select("--gpu", "LAB", "--triton", "3.20").cells
-    assert (cell.gpu.arch, cell.gpu.shared_bytes, cell.environment.torch) == ("sm_90", 1000, "2.30.0")
+    assert (cell.target.arch, cell.target.shared_bytes, cell.environment.torch) == ("sm_90", 1000, "2.30.0")
     assert "gfx942" in cell.variables[RULES_VARIABLE]
 
 

@@ -11,7 +11,7 @@ import time
 import kernel_project
 import pytest
 
-from triton_matrix import shipped
+from triton_matrix.config import shipped
 
 pytestmark = pytest.mark.skipif(
     not all(shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin") for name in ("slurmctld", "slurmd", "munged")),

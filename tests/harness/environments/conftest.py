@@ -4,7 +4,9 @@ from dataclasses import replace
 import pytest
 from tiny_index import TinyIndexes
 
-from triton_matrix.environments import building, choosing, releases
+from triton_matrix.config import releases
+from triton_matrix.environments import building
+from triton_matrix.plan import choosing
 
 
 @pytest.fixture(scope="session")

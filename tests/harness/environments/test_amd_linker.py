@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
+from triton_matrix.config.errors import NotRunError
 from triton_matrix.environments.linker import linker
-from triton_matrix.errors import NotRunError
 
 COMPILE = """
 import triton, triton.language as tl

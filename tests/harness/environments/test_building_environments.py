@@ -8,9 +8,9 @@ from urllib.parse import quote
 import pytest
 from tiny_index import evaluate, installed, write_wheel
 
+from triton_matrix.config.errors import NotRunError
+from triton_matrix.config.releases import TRITON_DISTRIBUTIONS
 from triton_matrix.environments import building, locking
-from triton_matrix.environments.releases import TRITON_DISTRIBUTIONS
-from triton_matrix.errors import NotRunError
 
 NIGHTLY_TRITON = "3.13.0+git1234abc"
 

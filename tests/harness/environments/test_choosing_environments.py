@@ -6,9 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tiny_index import write_wheel
 
-from triton_matrix.environments import choosing, releases
-from triton_matrix.environments.credentials import redact
-from triton_matrix.errors import UsageError
+from triton_matrix.config import releases
+from triton_matrix.config.credentials import redact
+from triton_matrix.config.errors import UsageError
+from triton_matrix.plan import choosing
 
 KNOWN = releases.load()
 

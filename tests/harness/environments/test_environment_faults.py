@@ -13,8 +13,8 @@ import psutil
 import pytest
 from tiny_index import evaluate, installed
 
-from triton_matrix.environments import building, eviction, processes, storage
-from triton_matrix.errors import NotRunError
+from triton_matrix.config.errors import NotRunError
+from triton_matrix.environments import building, eviction, storage, subprocesses
 
 HOST = """
 import dataclasses, sys
@@ -77,7 +77,7 @@ def test_stop_all_frees_a_thread_that_waits_for_uv(build, indexes, monkeypatch):
     with ThreadPoolExecutor() as threads:
         waiting = threads.submit(build, "3.0-nightly")
         assert indexes.stalled.wait(30)
-        processes.stop_all()
+        subprocesses.stop_all()
         assert "killed" in str(waiting.exception(10))
 
 

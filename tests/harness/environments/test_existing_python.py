@@ -10,9 +10,10 @@ from dataclasses import replace
 import pytest
 from tiny_index import write_wheel
 
-from triton_matrix.cells import Project
-from triton_matrix.environments import building, choosing, storage
-from triton_matrix.errors import NotRunError
+from triton_matrix.config.errors import NotRunError
+from triton_matrix.environments import building, storage
+from triton_matrix.plan import choosing
+from triton_matrix.plan.cells import Project
 
 
 def unpack(target, name, version, **contents):

@@ -5,9 +5,11 @@ from dataclasses import replace
 import pytest
 from tiny_index import evaluate, installed
 
-from triton_matrix.cells import Project
-from triton_matrix.environments import building, choosing, project, releases
-from triton_matrix.errors import NotRunError, UsageError
+from triton_matrix.config import releases
+from triton_matrix.config.errors import NotRunError, UsageError
+from triton_matrix.environments import building
+from triton_matrix.plan import choosing, project
+from triton_matrix.plan.cells import Project
 
 PYPROJECT = """
 [build-system]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from triton_matrix.answers import merging
+from triton_matrix.results import merging
 
 SAMPLES = Path(__file__).with_name("samples")
 collect_ignore = ["samples"]

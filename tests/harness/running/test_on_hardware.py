@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from triton_matrix import detection
+from triton_matrix.plan import detection
 
 pytestmark = pytest.mark.skipif("GPU_PYTHON" not in os.environ, reason="needs a real GPU; set GPU_PYTHON")
 

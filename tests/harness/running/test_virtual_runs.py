@@ -1,9 +1,11 @@
 import pytest
 
-from triton_matrix import gpus
-from triton_matrix.cells import Device, Plan, PlannedCell
-from triton_matrix.environments import building, choosing
+from triton_matrix.config import gpus
+from triton_matrix.environments import building
+from triton_matrix.plan import choosing
+from triton_matrix.plan.cells import Device, Plan, PlannedCell
 from triton_matrix.running import matrix
+from triton_matrix_probe.contract import tiers
 
 CAUGHT_AT_IMPORT = """
 import contextlib, test_launches
@@ -147,7 +149,7 @@ def test_compiling_ahead_of_a_real_gpu_fills_the_store(new_project):
         paths=("test_launches.py::test_plain",),
         pytest_args=(),
         requirements=(),
-        cells=(PlannedCell(environment=spec, gpu=gpu, evidence="hardware", devices=devices),),
+        cells=(PlannedCell(environment=spec, target=gpu, tier=tiers.HARDWARE, executors=devices),),
         out=project.out,
         cache=project.cache,
         jobs=2,

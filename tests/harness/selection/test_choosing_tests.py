@@ -7,12 +7,13 @@ from dataclasses import replace
 
 import pytest
 
-from triton_matrix import gpus
-from triton_matrix.answers import merging
-from triton_matrix.cells import EnvironmentSpec, Plan, PlannedCell
-from triton_matrix.errors import UsageError
-from triton_matrix.running.selection import Selector
-from triton_matrix_probe.records import Cell, Kernel, Result, to_line
+from triton_matrix.config import gpus
+from triton_matrix.config.errors import UsageError
+from triton_matrix.plan.cells import EnvironmentSpec, Plan, PlannedCell
+from triton_matrix.results import merging
+from triton_matrix.selection import Selector
+from triton_matrix_probe.contract import tiers
+from triton_matrix_probe.contract.records import Cell, Kernel, Result, to_line
 
 KERNELS = """\
 import triton
@@ -64,8 +65,8 @@ IDS = {name: f"{file}::test_{name}" for name, file in FILES.items()}
 ALL = list(FILES)
 CELL = PlannedCell(
     environment=EnvironmentSpec(name="pair", triton="3.6.0", torch="2.10.0"),
-    gpu=gpus.find("h100", ()),
-    evidence="compiled",
+    target=gpus.find("h100", ()),
+    tier=tiers.VIRTUAL,
 )
 
 

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from triton_matrix.running.selection.shards import file_of, split
+from triton_matrix.selection.shards import file_of, split
 
 TESTS = st.builds("test_{}.py::test[{}]".format, st.integers(0, 6), st.integers(0, 30))
 

@@ -10,7 +10,7 @@ import pytest
 from triton.language.extra.cuda import libdevice as nvidia
 from triton.language.extra.hip import libdevice as amd
 
-from triton_matrix_probe.toolchain.interpreter import CannotInterpret, libdevice
+from triton_matrix_probe.interpreter import CannotInterpret, libdevice
 
 
 def test_only_directed_rounding_and_three_rarities_are_missing():

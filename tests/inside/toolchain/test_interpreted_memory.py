@@ -9,7 +9,7 @@ import triton.language as tl
 from launching import assert_same, launch, needs, random
 from triton.compiler import CompilationError
 
-from triton_matrix_probe.toolchain.interpreter import CannotInterpret, OutOfBounds
+from triton_matrix_probe.interpreter import CannotInterpret, OutOfBounds
 
 
 @triton.jit

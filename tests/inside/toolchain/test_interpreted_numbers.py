@@ -10,7 +10,7 @@ from launching import assert_same, launch, needs, random
 from triton.language.extra import libdevice
 from triton.language.extra.cuda.libdevice import tanh as renamed_tanh
 
-from triton_matrix_probe.toolchain.interpreter import CannotInterpret
+from triton_matrix_probe.interpreter import CannotInterpret
 
 FP8 = [torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz]
 HALVES = [torch.bfloat16, torch.float16]

@@ -7,7 +7,7 @@ import triton.language as tl
 from launching import assert_same, launch, needs, random
 from triton.compiler import CompilationError
 
-from triton_matrix_probe.toolchain.interpreter import CannotInterpret, DeviceAssertion
+from triton_matrix_probe.interpreter import CannotInterpret, DeviceAssertion
 
 
 @triton.jit

@@ -16,7 +16,7 @@ import triton.language as tl
 from launching import HOPPER, MI300, compile_call
 from library_of_kernels import store_first as renamed
 
-from triton_matrix_probe.toolchain import standalone
+from triton_matrix_probe.compiler import standalone
 
 VERSION = tuple(int(part) for part in triton.__version__.split(".")[:2])
 

@@ -5,7 +5,7 @@ import os
 import pytest
 import triton
 
-from triton_matrix_probe.records import UNSUPPORTED_PREFIX
+from triton_matrix_probe.contract.records import UNSUPPORTED_PREFIX
 
 
 def architecture():

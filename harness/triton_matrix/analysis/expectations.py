@@ -1,0 +1,145 @@
+"""Reads the list of known failures, and judges results against it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from triton_matrix.analysis.causes import Causes, Failure
+from triton_matrix.analysis.messages import shape
+from triton_matrix.config import selectors, suggest
+from triton_matrix.config import setting_values as values
+from triton_matrix.config.errors import UsageError
+from triton_matrix.config.selectors import CellSelector
+from triton_matrix.config.user_text import read_toml
+from triton_matrix.results.merging import MergedCell, enclosing
+from triton_matrix_probe.contract.records import WHOLE_SUITE, Cell, Gpu
+
+DEFAULT_FILE = "expectations.toml"
+
+# Hardware compiles too, so what is known of compiling holds there as well.
+STAGES = {"compile": ("compiled", "hardware"), "run": ("interpreted", "hardware")}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Expectation:
+    stage: str
+    number: int  # within its stage, from 1
+    tests: tuple[str, ...]
+    where: CellSelector
+    kind: tuple[str, ...]
+    message: str = ""
+    reason: str
+
+    @property
+    def name(self) -> str:
+        return f"[[{self.stage}]] entry {self.number}"
+
+    def applies_to(self, cell: Cell) -> bool:
+        return cell.evidence in STAGES[self.stage] and self.where.includes(cell)
+
+    def excuses_in(self, cell: Cell) -> bool:
+        """The interpreter runs only the compiler's front end, so a known compile failure may show there or not."""
+        return self.applies_to(cell) or (cell.evidence == "interpreted" and self.where.includes(cell))
+
+    def describes(self, failure: Failure) -> bool:
+        return failure.kind in self.kind and (
+            self.message in failure.message or shape(self.message) in shape(failure.message)
+        )
+
+
+@dataclass(frozen=True)
+class Surprise:
+    """A listed test that passed, or that failed in another way."""
+
+    cell: MergedCell
+    test: str
+    entry: Expectation
+    passed: bool
+
+
+@dataclass(frozen=True)
+class Judgement:
+    known: dict[Failure, Expectation] = field(default_factory=dict)
+    unexpected: list[Failure] = field(default_factory=list)
+    surprises: list[Surprise] = field(default_factory=list)
+
+    @property
+    def as_expected(self) -> bool:
+        return not self.unexpected and not self.surprises
+
+
+class _ByTest:
+    """Finds the entries that list a test, without trying each entry on each result."""
+
+    def __init__(self, entries: Iterable[Expectation]) -> None:
+        self._nodes: defaultdict[str, list[Expectation]] = defaultdict(list)
+        self._patterns: list[tuple[re.Pattern[str], Expectation]] = []
+        self._found: dict[str, list[Expectation]] = {}
+        for entry in entries:
+            for pattern in entry.tests:
+                pieces = [piece.replace(r"\*", "*") for piece in re.split(r"(?<!\\)\*", pattern.rstrip("/"))]
+                if len(pieces) == 1:
+                    self._nodes[pieces[0]].append(entry)
+                else:
+                    self._patterns.append((re.compile(".*".join(map(re.escape, pieces)), re.DOTALL), entry))
+
+    def __getitem__(self, test: str) -> list[Expectation]:
+        if not self._nodes and not self._patterns:
+            return []
+        if test not in self._found:
+            nodes = [test, *(node for node in enclosing(test) if node != WHOLE_SUITE)]
+            found = [entry for node in nodes for entry in self._nodes.get(node, ())]
+            found += [entry for pattern, entry in self._patterns if any(map(pattern.fullmatch, nodes))]
+            self._found[test] = list(dict.fromkeys(found))
+        return self._found[test]
+
+
+def read(path: Path, extra_gpus: Sequence[Gpu] = (), seen_gpus: Sequence[str] = ()) -> list[Expectation]:
+    readers: dict[str, values.Reader] = {
+        **selectors.readers(extra_gpus, seen_gpus),
+        "tests": values.texts,
+        "kind": selectors.kinds,
+        "message": values.text,
+        "reason": values.text,
+    }
+    entries = []
+    for stage, tables in read_toml(path).items():
+        with values.about(str(path)):
+            if stage not in STAGES:
+                raise suggest.unknown("table", stage, STAGES)
+            for number, table in enumerate(values.tables(tables), 1):
+                with values.about(f"[[{stage}]] entry {number}"):
+                    fields = values.read_table(table, readers)
+                    if missing := [key for key in ("tests", "kind", "reason") if not fields.get(key)]:
+                        raise UsageError(f"give its `{missing[0]}`")
+                    where = selectors.take_from(fields)
+                    entries.append(Expectation(stage=stage, number=number, where=where, **fields))
+    return entries
+
+
+def judge(cells: Iterable[MergedCell], causes: Causes, entries: Sequence[Expectation]) -> Judgement:
+    judgement = Judgement()
+    by_test = _ByTest(entries)
+    for cell in cells:
+        here = {entry for entry in entries if entry.applies_to(cell.about)}
+        excuses = {entry for entry in entries if entry.excuses_in(cell.about)}
+        for result in cell.results.values() if here else cell.failures:
+            listing = [entry for entry in by_test[result.test] if entry in here]
+            if result.status == "pass":
+                judgement.surprises.extend(Surprise(cell, result.test, entry, passed=True) for entry in listing)
+            elif result.status == "fail":
+                failures = causes.failures(cell, result.test)
+                _sort(failures, [entry for entry in by_test[result.test] if entry in excuses], judgement)
+                if not any(failure in judgement.known for failure in failures):
+                    judgement.surprises.extend(Surprise(cell, result.test, entry, passed=False) for entry in listing)
+    return judgement
+
+
+def _sort(failures: Sequence[Failure], listing: Sequence[Expectation], judgement: Judgement) -> None:
+    for failure in failures:
+        if entry := next((entry for entry in listing if entry.describes(failure)), None):
+            judgement.known[failure] = entry
+        else:
+            judgement.unexpected.append(failure)

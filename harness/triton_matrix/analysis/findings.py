@@ -1,0 +1,68 @@
+"""Results together with their causes and what was expected of them: what every report is made from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from triton_matrix.analysis import expectations, signatures, table_entries
+from triton_matrix.analysis.causes import Causes
+from triton_matrix.analysis.expectations import Expectation, Judgement
+from triton_matrix.analysis.table_entries import Square
+from triton_matrix.config.errors import Exit
+from triton_matrix.config.settings import Settings
+from triton_matrix.results.merging import Matrix, MergedCell
+from triton_matrix.results.toolchains import Toolchain
+
+
+@dataclass(frozen=True)
+class Findings:
+    matrix: Matrix
+    causes: Causes
+    expected: Sequence[Expectation] = ()
+
+    @cached_property
+    def judgement(self) -> Judgement:
+        return expectations.judge(self.matrix.cells, self.causes, self.expected)
+
+    @cached_property
+    def squares(self) -> dict[tuple[Toolchain, str], Square]:
+        return table_entries.squares(self.matrix)
+
+    @cached_property
+    def unexpected(self) -> set[tuple[MergedCell, str]]:
+        """The cell and test of each result that is not as expected."""
+        failures = {(failure.cell, failure.result.test) for failure in self.judgement.unexpected}
+        return failures | {(surprise.cell, surprise.test) for surprise in self.judgement.surprises}
+
+    def only_known_failures(self, square: Square) -> bool:
+        failures = [(cell, result.test) for cell in square.cells for result in cell.failures]
+        return bool(failures) and self.unexpected.isdisjoint(failures)
+
+    @property
+    def nothing_to_run(self) -> bool:
+        """Whether `--shard` or `--changed-since` left no test to any cell that could have run one."""
+        able = [cell for cell in self.matrix.cells if set(+cell.statuses) != {"unsupported"}]
+        return bool(able) and all(cell.nothing_selected for cell in able)
+
+    @property
+    def lacks_verdict(self) -> bool:
+        return not self.nothing_to_run and not any(cell.verdicts for cell in self.matrix.cells)
+
+    @property
+    def exit(self) -> Exit:
+        if not self.judgement.as_expected:
+            return Exit.UNEXPECTED
+        return Exit.INCOMPLETE if self.matrix.incomplete or self.lacks_verdict else Exit.AS_EXPECTED
+
+
+def examine(matrix: Matrix, settings: Settings, expectations_file: Path | None = None) -> Findings:
+    causes = Causes(matrix.cells, signatures.read(settings.signatures, settings.gpus))
+    expected = expectations.read(expectations_file, settings.gpus, matrix.gpus) if expectations_file else ()
+    return Findings(matrix, causes, expected)
+
+
+def expectations_in(settings: Settings) -> Path | None:
+    """The file that the settings name, or else the default one if the project has it."""
+    default = settings.root / expectations.DEFAULT_FILE
+    return settings.expectations or (default if default.is_file() else None)

@@ -1,0 +1,99 @@
+"""How to install the pair that a cell was measured on."""
+
+import re
+import shlex
+from pathlib import Path
+
+from triton_matrix.config.releases import TRITON_DISTRIBUTIONS, Releases
+from triton_matrix.results.toolchains import public
+from triton_matrix_probe.contract.records import Cell
+
+_RELEASE = re.compile(r"\d+(\.\d+)*")
+
+
+def is_release(cell: Cell) -> bool:
+    """Whether both were published as releases, rather than as nightlies or loose wheels."""
+    own_build = cell.triton_distribution == "triton" and "+" in cell.triton
+    numbered = _RELEASE.fullmatch(public(cell.triton)) and _RELEASE.fullmatch(public(cell.torch))
+    return bool(numbered) and not own_build and not is_wheel(cell)
+
+
+def is_obtainable(cell: Cell) -> bool:
+    """False for a build that came with a container or was made by hand, and that no known index serves."""
+    triton = cell.triton_source or _RELEASE.fullmatch(cell.triton) or cell.triton_distribution != "triton"
+    return bool(triton and (cell.torch_index or _RELEASE.fullmatch(public(cell.torch))))
+
+
+def torch_index(cell: Cell) -> str:
+    """Empty for PyPI. An environment from `--python` records no index, but only a vendor's serves a vendor's build."""
+    if cell.torch_stand_in:
+        return ""
+    build = cell.torch.partition("+")[2]
+    return cell.torch_index or (_official_index(build) if build.startswith(("rocm", "xpu")) else "")
+
+
+def torch_requirement(cell: Cell) -> str:
+    return f"torch=={cell.torch if torch_index(cell) else public(cell.torch)}"
+
+
+def triton_requirement(cell: Cell) -> str:
+    if is_wheel(cell):
+        address = cell.triton_source if "://" in cell.triton_source else Path(cell.triton_source).absolute().as_uri()
+        return f"{cell.triton_distribution} @ {address}"
+    return f"{cell.triton_distribution}=={cell.triton}"
+
+
+def indexes(cell: Cell) -> list[str]:
+    return list(dict.fromkeys(filter(None, [torch_index(cell), "" if is_wheel(cell) else cell.triton_source])))
+
+
+def commands(cell: Cell) -> list[str]:
+    """Empty where the results show no pair that can be installed for this GPU."""
+    if not is_obtainable(cell) or needs_vendor_torch(cell):
+        return []
+    torch, triton = torch_requirement(cell), triton_requirement(cell)
+    where = [word for index in indexes(cell) for word in ("--extra-index-url", index)]
+    if not cell.off_pin:
+        return [shlex.join(["pip", "install", torch, triton, *where])]
+    # pip has no override, so torch comes with its own Triton, which is then replaced.
+    own = _own_distributions(cell)
+    return [
+        shlex.join(["pip", "install", torch, *where]),
+        *([shlex.join(["pip", "uninstall", "--yes", *own])] if own != [cell.triton_distribution] else []),
+        shlex.join(["pip", "install", "--no-deps", *["--force-reinstall"] * is_wheel(cell), triton, *where]),
+    ]
+
+
+def needs_vendor_torch(cell: Cell) -> bool:
+    return cell.torch_stand_in and cell.vendor != "nvidia"
+
+
+def vendor_torch(cell: Cell, known: Releases) -> str:
+    """The vendor's newest build of a torch that pins this Triton, such as "2.6.0+rocm6.2.4"; "" if none is known."""
+    prefix = "rocm" if cell.vendor == "amd" else "xpu"
+    builds = [
+        f"{version}+{build}"
+        for version, release in known.torch.items()
+        for build in release.builds.split()
+        if release.triton == cell.triton and build.startswith(prefix)
+    ]
+    same_release = [build for build in builds if public(build) == public(cell.torch)]
+    return (same_release or builds or [""])[-1]
+
+
+def vendor_command(torch: str) -> str:
+    index = _official_index(torch.partition("+")[2])
+    return shlex.join(["pip", "install", f"torch=={torch}", "--extra-index-url", index])
+
+
+def _own_distributions(cell: Cell) -> list[str]:
+    """The names under which this torch may bring a Triton."""
+    return list(TRITON_DISTRIBUTIONS) if torch_index(cell) else ["triton"]
+
+
+def _official_index(build: str) -> str:
+    return f"https://download.pytorch.org/whl/{build}"
+
+
+def is_wheel(cell: Cell) -> bool:
+    return cell.triton_source.partition("#")[0].endswith(".whl")

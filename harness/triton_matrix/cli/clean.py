@@ -1,0 +1,40 @@
+"""`triton-matrix clean`: the cache's sizes, and trimming it to its limit."""
+
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from triton_matrix.config import cache, settings
+from triton_matrix.config import setting_values as values
+from triton_matrix.config.errors import Exit
+from triton_matrix.running import cache_trimming
+from triton_matrix.running.cache_trimming import Entry
+
+
+def main(arguments: Namespace) -> Exit:
+    if arguments.limit is None:
+        limit = 0 if arguments.all else settings.load(Path.cwd()).cache_limit
+    else:
+        with values.about("--limit"):
+            limit = values.size(arguments.limit)
+    held = cache_trimming.entries(cache.directory())
+    print(f"{cache.directory()} holds {_size(held)}; the limit is {decimal(limit)}")
+    for kind in ("environments", "downloads", "store", "journal", "triton"):
+        print(f"  {kind:14}{_size([entry for entry in held if entry.kind == kind]):>10}")
+
+    removed = cache_trimming.trim(held, limit, dry_run=arguments.dry_run)
+    verb = "would remove" if arguments.dry_run else "removed"
+    for entry in held:
+        if entry.name:
+            fate = verb if entry in removed else "in use" if entry.in_use else "kept"
+            print(f"  {fate:14}{decimal(entry.size):>10}  {entry.name}")
+    print(f"{verb} {_size(removed)}" if removed else "nothing to remove")
+    if sum(entry.size for entry in held) - sum(entry.size for entry in removed) > limit:
+        print("the rest is over the limit, but a run is using it")
+    return Exit.AS_EXPECTED
+
+
+def _size(entries: Sequence[Entry]) -> str:
+    return decimal(sum(entry.size for entry in entries))

@@ -1,0 +1,26 @@
+"""`triton-matrix run`: plan, run, conclude."""
+
+from argparse import Namespace
+from functools import partial
+
+from triton_matrix.cli.answer_flags import check_inputs, conclude
+from triton_matrix.cli.plan_from_flags import select
+from triton_matrix.config.errors import Exit
+from triton_matrix.environments import building
+from triton_matrix.running import matrix
+
+
+def main(arguments: Namespace) -> Exit:
+    settings, plan = select(arguments)
+    check_inputs(settings, [cell.gpu_id for cell in plan.cells])
+    prepare = partial(building.prepare, cache=plan.cache)
+    if settings.executor == "slurm":
+        from triton_matrix.running import slurm
+
+        files = slurm.run(plan, settings, prepare)
+    else:
+        files = matrix.run(plan, prepare)
+    if plan.compile_only and not files:
+        print(f"compiled into {plan.cache / 'store'}; nothing was run")
+        return Exit.AS_EXPECTED
+    return conclude(files, settings)

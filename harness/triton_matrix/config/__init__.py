@@ -1,0 +1,1 @@
+"""What the user and the catalogues say: settings, GPUs, releases and selectors."""

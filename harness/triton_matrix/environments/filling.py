@@ -1,0 +1,98 @@
+"""Fills a new environment, and checks that what imports there is what was asked for."""
+
+import csv
+import os
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from triton_matrix.config.credentials import redact
+from triton_matrix.config.errors import NotRunError
+from triton_matrix.environments import assembling, bytecode, fingerprints, inspection, locking, storage
+from triton_matrix.environments.inspection import Contents, Package
+from triton_matrix.environments.uv_calls import InstallerError
+from triton_matrix.plan import project
+from triton_matrix.plan.cells import Environment, EnvironmentSpec
+
+
+def install(spec: EnvironmentSpec, venv: Path, cache: Path) -> tuple[Environment, list[Path]]:
+    """The environment, and the source trees that are installed in it as editable."""
+    with assembling.new_venv(spec, venv, cache) as resolver:
+        spec, request, declared_triton = assembling.gather(spec, resolver)
+        pins = locking.pins(spec, request, assembling.python_version(venv))
+        try:
+            resolver.resolve(spec, replace(request, constraints=pins))
+        except InstallerError as error:
+            if pins and error.is_conflict:
+                raise NotRunError(f"{error} (as locked in {storage.lock_file(spec)})") from None
+            raise
+        resolver.install()
+        try:
+            contents = _first_import(spec, venv)
+        except NotRunError:
+            if not (damaged := _damaged(venv)):
+                raise
+            resolver.download_again(damaged)
+            contents = _first_import(spec, venv)
+
+    _check(venv, "Triton", contents.triton, Requirement(spec.triton_requirement), spec.triton)
+    _check(venv, "torch", contents.torch, Requirement(spec.torch_requirement), spec.torch)
+    found = inspection.environment(venv / "bin" / "python", contents)
+    environment = replace(
+        found,
+        lock=fingerprints.digest(contents.installed),
+        # A CPU build pins no Triton, and then only the data can say which one goes with its release.
+        off_pin=found.off_pin or (spec.off_pin and not inspection.triton_pins(contents.torch)),
+        triton_source=_source(spec, spec.triton_requirement),
+        torch_index=_source(spec, spec.torch_requirement),
+        declared_triton=declared_triton,
+    )
+    return environment, contents.editable
+
+
+def _first_import(spec: EnvironmentSpec, venv: Path) -> Contents:
+    """It also compiles bytecode, so environments on one torch take turns, and the later ones adopt the first's."""
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+    with storage.sole_builder(venv.with_name(f"torch-{spec.torch}")):
+        adopted = bytecode.adopt(venv)
+        contents = inspection.inspect(venv / "bin" / "python", cwd=venv, variables=variables, warm=not adopted)
+        bytecode.offer(venv)
+    return contents
+
+
+def _damaged(venv: Path) -> list[str]:
+    """The distributions whose files are not as their wheels list them, as when uv's cache has been written to."""
+    return [
+        distribution.name
+        for distribution in metadata.distributions(path=[str(storage.site_packages(venv))])
+        if any(
+            size and (fingerprints.of_file(str(distribution.locate_file(path))) or [None])[0] != int(size)
+            for path, _, size in csv.reader((distribution.read_text("RECORD") or "").splitlines())
+        )
+    ]
+
+
+def _check(venv: Path, title: str, package: Package, wanted: Requirement, label: str) -> None:
+    if not Path(package.directory).is_relative_to(venv.resolve()):
+        raise NotRunError(f"asked for {title} {label}, but the one in {package.directory} is imported")
+    names = sorted(map(canonicalize_name, package.distributions))
+    if names != [canonicalize_name(wanted.name)]:
+        raise NotRunError(
+            f"{title} should come from {wanted.name} alone, but comes from {' and '.join(names) or 'none'}"
+        )
+    [version] = package.distributions.values()
+    if not wanted.specifier.contains(version, prereleases=True):
+        raise NotRunError(f"asked for {title} {label}, but {version} was installed")
+    if not inspection.same_minor(version, package.version):
+        raise NotRunError(f"asked for {title} {label}, but the one that imports says it is {package.version}")
+
+
+def _source(spec: EnvironmentSpec, requirement: str) -> str:
+    """The wheel or index that a package came from; empty for PyPI and its mirrors."""
+    wanted = Requirement(requirement)
+    if wanted.url:
+        return str(project.local_path(wanted.url) or redact(wanted.url))
+    return next((redact(index.url) for index in spec.indexes if wanted.name in index.packages), "")

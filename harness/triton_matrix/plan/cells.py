@@ -1,0 +1,126 @@
+"""What a plan consists of: the records that pass from planning to environments and runs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from triton_matrix_probe.contract.records import Cell, Gpu
+from triton_matrix_probe.contract.tiers import Tier
+
+# The word after `--on` that gives each kind of evidence.
+TIER_OF = {"compiled": "virtual", "interpreted": "interpreter", "hardware": "hardware"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Index:
+    """A package index that serves only the packages assigned to it."""
+
+    name: str
+    url: str = field(repr=False)  # may hold credentials
+    packages: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Project:
+    """The project under test. Its directory need not hold a package."""
+
+    root: Path
+    extras: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    install: bool = True  # if false, only its groups are installed
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvironmentSpec:
+    """An environment as it was asked for."""
+
+    name: str  # safe as a file name
+    triton: str  # "3.2.0", "3.0-nightly"; empty for an existing interpreter
+    torch: str
+    existing_python: Path | None = None
+    off_pin: bool = False  # as far as is known before installing
+    triton_distribution: str = "triton"
+    triton_requirement: str = field(default="", repr=False)  # empty: the one torch pins; may hold credentials
+    torch_requirement: str = ""  # empty: the release that pins this Triton, or else the newest
+    needs: tuple[str, ...] = ()  # what a run needs beside the pair, unless a requirement says otherwise
+    indexes: tuple[Index, ...] = ()
+    python: str = ""  # a version or an interpreter to build on; empty: this one, if the pair has wheels for it
+    pythons: str = ""  # the versions for which the pair has wheels, as a specifier
+    requirements: tuple[str, ...] = ()  # from `--with` and the settings
+    project: Project | None = None
+    locks: Path | None = None  # the directory of lock files
+
+
+@dataclass(frozen=True, kw_only=True)
+class Environment:
+    """An environment that is ready to run, with what was found in it."""
+
+    python: Path
+    python_version: str
+    triton: str
+    triton_distribution: str
+    triton_build: str  # a hash of Triton's files
+    torch: str  # with its build tag
+    fingerprint: str  # changes whenever anything that is installed does
+    lock: str = ""
+    off_pin: bool = False
+    triton_source: str = ""
+    torch_index: str = ""
+    declared_triton: str = ""
+    borrowed: bool = False  # from `--python`: nothing may be written into it
+
+
+@dataclass(frozen=True, kw_only=True)
+class Device:
+    """A real GPU in this machine."""
+
+    gpu: Gpu
+    driver: str
+    visibility: Mapping[str, str]  # environment variables that leave only this one visible
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlannedCell:
+    environment: EnvironmentSpec
+    target: Gpu  # what kernels are compiled for, and what host code is told it has
+    tier: Tier
+    variables: Mapping[str, str] = field(default_factory=dict)
+    executors: tuple[Device, ...] = ()  # the real GPUs that run it, if its tier needs one and there is one
+
+    @property
+    def gpu_id(self) -> str:
+        return self.target.id if self.tier.speaks_for_gpu else "cpu"
+
+    def as_asked(self) -> Cell:
+        """What is known of this cell before its environment exists."""
+        spec = self.environment
+        return Cell(
+            triton=spec.triton,
+            torch=spec.torch,
+            gpu=self.gpu_id,
+            evidence=self.tier.evidence,
+            triton_distribution=spec.triton_distribution,
+            off_pin=spec.off_pin,
+            vendor=self.target.vendor,
+            arch=self.target.arch,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    root: Path  # the project's directory, in which pytest runs
+    paths: tuple[str, ...]  # as pytest takes them there
+    pytest_args: tuple[str, ...]
+    requirements: tuple[str, ...]  # added to every environment
+    cells: tuple[PlannedCell, ...]
+    out: Path
+    cache: Path
+    jobs: int
+    use_cache: bool = True
+    compile_timeout: float = 300
+    test_timeout: float = 900  # not counting waits for the compiler
+    each_config: bool = False  # on hardware, check values with every autotune config that fits
+    compile_only: bool = False  # fill the cache for hardware cells, and leave running them to another machine
+    changed_since: str | None = None
+    shard: tuple[int, int] | None = None  # (I, N), counted from 1
+    costs: tuple[Path, ...] = ()  # earlier results, by whose times the shards are balanced

@@ -1,0 +1,149 @@
+"""Reads one word of `--triton`, `--torch` or `--with`."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import InvalidVersion, Version
+
+from triton_matrix.config import suggest
+from triton_matrix.config.credentials import redact
+from triton_matrix.config.errors import UsageError
+from triton_matrix.config.releases import BUILD_TAG, PAIR, Releases
+
+NIGHTLY = "nightly"
+LATEST = "latest"
+OWN = "own"  # whichever release the other half of the pair goes with
+VENDORS = ("cu", "rocm", "xpu", "cpu")
+
+# A version this few minors past the newest known is taken for a new release, and one further off for a typo.
+_MINORS_AHEAD = 6
+
+
+@dataclass(frozen=True, kw_only=True)
+class Triton:
+    label: str
+    version: Version | None = None  # the release that it is, or is a build of
+    specifier: str = ""  # what follows the distribution's name in a requirement
+    distribution: str = ""  # empty if that depends on torch's vendor
+    index: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Torch:
+    label: str  # without the build
+    version: Version | None = None
+    build: str = ""  # a tag such as "rocm6.4", or just a vendor; empty for PyPI's
+
+    @property
+    def nightly(self) -> bool:
+        return self.label == NIGHTLY or ".dev" in self.label
+
+    @property
+    def vendor(self) -> str:
+        return self.build.rstrip("0123456789.")
+
+
+def triton(word: str, known: Releases, base: Path) -> Triton:
+    if "/" in word or word.endswith(".whl"):
+        return _triton_wheel(_url(word, base))
+    word = word.strip().lower()
+    if build := known.named.get(word):
+        return Triton(
+            label=word,
+            version=Version(Version(build.version).base_version),
+            specifier=f"=={build.version}",
+            distribution=build.distribution,
+            index=build.index,
+        )
+    if word == NIGHTLY:
+        return Triton(label=word)
+    if word == LATEST:
+        return Triton(label=word, specifier=f">={max(known.triton)}")
+    version = _release("Triton version", word, known.triton, [*known.named, NIGHTLY, LATEST])
+    return Triton(label=str(version), version=version, specifier=specifier(version))
+
+
+def torch(word: str, known: Releases) -> Torch:
+    word = word.strip().lower()
+    release, _, build = ("", "", word) if word in VENDORS or BUILD_TAG.fullmatch(word) else word.partition("+")
+    if build and build not in VENDORS and not BUILD_TAG.fullmatch(build):
+        raise suggest.unknown("torch build", build, [*VENDORS[1:], *all_builds(known)])
+    if release in ("", OWN, NIGHTLY):
+        return Torch(label=release or OWN, build=build)
+    version = _release("torch version", release, known.torch, [OWN, NIGHTLY])
+    return Torch(label=str(version), version=version, build=build)
+
+
+def all_builds(known: Releases) -> list[str]:
+    """Every known build tag, those of the oldest release first."""
+    return [tag for release in known.torch.values() for tag in release.builds.split()]
+
+
+def specifier(version: Version) -> str:
+    return f"=={version}.*" if re.fullmatch(r"\d+\.\d+", str(version)) else f"=={version}"
+
+
+def requirement(word: str, base: Path) -> str:
+    """A requirement that means the same in any directory. A path or URL may come without a name."""
+    word = word.strip()
+    if re.match(r"[.~/]|[\w+]+://", word) or (word.endswith(".whl") and "@" not in word):
+        return _url(word, base)
+    try:
+        parsed = Requirement(word)
+    except InvalidRequirement as error:
+        if "/" in word and (base / word).exists():
+            return _url(word, base)
+        raise UsageError(f"{redact(word)!r} is not a requirement: {str(error).splitlines()[0]}") from None
+    if canonicalize_name(parsed.name) in PAIR:
+        raise UsageError(f"{parsed.name} cannot be added as a requirement; choose it with --triton or --torch")
+    if not parsed.url:
+        return word
+    parsed.url = _url(parsed.url, base)
+    return str(parsed)
+
+
+def _release(what: str, word: str, releases: Collection[Version], names: list[str]) -> Version:
+    """The newest known release that `word` stands for, or `word` itself if it may have come out since."""
+    try:
+        asked = Version(word)
+    except InvalidVersion:
+        minors = [f"{release.major}.{release.minor}" for release in releases]
+        raise suggest.unknown(what, word, [*reversed(minors), *map(str, releases), *names]) from None
+    if Version(asked.base_version) in releases and str(asked) != asked.base_version:
+        return asked  # a candidate or a nightly of a known release
+    if len(asked.release) > 1 and (
+        matches := [r for r in releases if r.release[: len(asked.release)] == asked.release]
+    ):
+        return max(matches)
+    newest = max(releases)
+    next_minor = asked.major == newest.major and 0 < asked.minor - newest.minor <= _MINORS_AHEAD
+    next_patch = asked.major == newest.major and 0 <= newest.minor - asked.minor <= 1 and asked.micro <= 3
+    next_major = asked.release[:2] == (newest.major + 1, 0)
+    if len(asked.release) in (2, 3) and (next_minor or next_patch or next_major):
+        return asked
+    same_minor = [release for release in releases if release.release[:2] == asked.release[:2]]
+    if (asked < min(releases) and asked.major == min(releases).major) or asked.release[:2] < (2, 4):
+        raise UsageError(f"unknown {what} {word!r}; the oldest supported is '{min(releases)}'")
+    raise suggest.unknown(what, word, map(str, sorted(same_minor or releases, reverse=True)))
+
+
+def _triton_wheel(url: str) -> Triton:
+    try:
+        name, version, _, _ = parse_wheel_filename(unquote(urlsplit(url).path.rpartition("/")[2]))
+    except InvalidWheelFilename:
+        raise UsageError(f"{redact(url)} is not named like a wheel: NAME-VERSION-PYTHON-ABI-PLATFORM.whl") from None
+    return Triton(label=str(version), version=Version(version.base_version), specifier=f" @ {url}", distribution=name)
+
+
+def _url(word: str, base: Path) -> str:
+    if "://" in word:
+        return word
+    path = (base / Path(word).expanduser()).resolve()
+    if not path.exists():
+        raise suggest.unknown("path", word, (str(Path(word).parent / other.name) for other in path.parent.glob("*")))
+    return path.as_uri()

@@ -1,0 +1,1 @@
+"""Words and formats for what the analysis found."""

@@ -1,0 +1,61 @@
+"""The report for GitHub Actions: annotations on kernel source lines, and the job's summary."""
+
+import os
+from collections.abc import Iterator
+from typing import TextIO
+
+from triton_matrix.analysis import separation
+from triton_matrix.analysis.causes import Cause
+from triton_matrix.analysis.findings import Findings
+from triton_matrix.analysis.wording import clipped, counted
+from triton_matrix.config.errors import Exit
+from triton_matrix.reports import cause_text, markdown, summary
+from triton_matrix.reports.document import printable
+
+_MOST_ANNOTATIONS = 50  # GitHub keeps no more of a job's
+_MOST_SUMMARY_CHARACTERS = 250_000  # within GitHub's 1 MiB in any script
+
+
+def write(findings: Findings, out: TextIO) -> None:
+    """Annotations go to `out`. So does the summary, unless GitHub has named a file for it."""
+    if findings.exit != Exit.AS_EXPECTED:
+        print(_command("error", summary.conclusion(findings), title="triton-matrix"), file=out)
+    annotations = [
+        annotation
+        for cause in findings.causes.group(findings.judgement.unexpected)
+        for annotation in _annotations("error", cause, findings)
+    ]
+    for cause in findings.causes.group(findings.judgement.known):
+        annotations += _annotations("notice", cause, findings)
+    out.writelines(f"{annotation}\n" for annotation in annotations[:_MOST_ANNOTATIONS])
+    text = clipped(markdown.render(summary.blocks(findings)), _MOST_SUMMARY_CHARACTERS)
+    if file := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with open(file, "a", encoding="utf-8") as page:
+            page.write(text)
+    else:
+        out.write(f"\n{text}")
+
+
+def _annotations(level: str, cause: Cause, findings: Findings) -> Iterator[str]:
+    title = f"{'Known ' * (level == 'notice')}{cause.kind} {cause.id}"
+    where = f"{counted(len(cause.tests), 'test')} with Triton {cause_text.places(cause.cells, findings.matrix)}"
+    for fault in cause.kernels:
+        configs = f"{fault.name}: {counted(len(fault.failing), 'config')} {separation.describe(fault.conditions)}"
+        message = f"{cause.headline}\n{configs.strip()}\n{where}"
+        yield _command(level, message, file=fault.file, line=str(fault.line), title=title)
+    if not cause.kernels:
+        result = cause.failures[0].result
+        file, _, line = result.location.rpartition(":")
+        place = {"file": file, "line": line} if file and line.isdigit() else {"file": result.test.partition("::")[0]}
+        yield _command(level, f"{cause.headline}\n{where}", **place, title=title)
+
+
+def _command(level: str, message: str, **properties: str) -> str:
+    listing = ",".join(
+        f"{name}={_encoded(value).replace(':', '%3A').replace(',', '%2C')}" for name, value in properties.items()
+    )
+    return f"::{level} {listing}::{_encoded(message)}"
+
+
+def _encoded(text: str) -> str:
+    return printable(text).replace("%", "%25").replace("\n", "%0A")

@@ -1,0 +1,61 @@
+"""The HTML report: one file that works offline. What is short is rendered here, and its script shows the rest."""
+
+import base64
+import hashlib
+from collections.abc import Iterator
+from importlib.resources import files
+from itertools import pairwise
+from typing import TextIO
+
+import jinja2
+from markupsafe import Markup
+
+from triton_matrix.analysis import advice, audit
+from triton_matrix.analysis.findings import Findings
+from triton_matrix.config.releases import Releases
+from triton_matrix.reports import advice_text, audit_text, cause_text, summary
+from triton_matrix.reports.document import Block, printable
+from triton_matrix.reports.page import data
+
+
+def write(findings: Findings, known: Releases, out: TextIO) -> None:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: value if isinstance(value, Markup) else printable(str(value)),
+    )
+    templates.filters["kind"] = lambda value: type(value).__name__
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    script = "".join(_text(name) for name in ("page.js", "tests.js", "chart.js"))
+    given = advice.advise(findings)
+    page = templates.get_template("page.html").generate(
+        findings=findings,
+        matrix=findings.matrix,
+        summary=summary,
+        cause_text=cause_text,
+        suites=sorted({cell.about.suite for cell in findings.matrix.cells} - {""}),
+        audits=_audits(findings),
+        advice=advice_text.blocks(given, findings, known) if given.gpus else (),
+        index=data.index(findings),
+        details=map(data.details, findings.matrix.cells),
+        style=_text("page.css"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    out.writelines(page)
+
+
+def _audits(findings: Findings) -> Iterator[tuple[str, Iterator[Block]]]:
+    """Of each Triton that reached a verdict against the one before it."""
+    matrix = findings.matrix
+    versions = dict.fromkeys(cell.about.triton for cell in matrix.cells if cell.verdicts)
+    for before, after in pairwise(audit.side(matrix, version) for version in versions):
+        compared = audit.compare(before, after, findings.causes)
+        yield f"{before.name} to {after.name}", audit_text.blocks(compared, findings.causes)
+
+
+def _text(name: str) -> str:
+    return files(__name__).joinpath(name).read_text(encoding="utf-8")

@@ -1,0 +1,132 @@
+"""Advice for programs: a constraints file, and JSON."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from triton_matrix.analysis import install_commands
+from triton_matrix.analysis.advice import Advice, GpuAdvice, Option, Pin, Standing, blame
+from triton_matrix.analysis.findings import Findings
+from triton_matrix.analysis.wording import clipped, listed
+from triton_matrix.reports import advice_text, exports
+from triton_matrix.reports.document import one_line
+from triton_matrix.results.toolchains import public
+
+FIRST_LINE = "Written by `triton-matrix advise --format constraints`."
+
+# A file of comments alone would admit every version, those that fail included.
+_ADMITS_NOTHING = "triton<0"
+
+
+def refusal(advice: Advice, least_bad: bool) -> str:
+    """Why the constraints can admit no version, or ""."""
+    pin, names = advice.pin, listed([each.gpu for each in advice.covered or advice.gpus])
+    if pin and (pin.standing < Standing.FAILS or least_bad):
+        obtainable = all(install_commands.is_obtainable(option.about) for option in pin.options)
+        return "" if obtainable else f"the build to use on {names} is from no known index"
+    ways = ["--gpu pins for some GPUs only"] * (len(advice.covered) > 1)
+    ways += [f"--least-bad pins Triton {pin.options[0].about.triton} all the same"] if pin else []
+    return "; ".join([f"no version can be recommended for {names}", *ways])
+
+
+def constraints(advice: Advice, findings: Findings, least_bad: bool = False) -> str:
+    """One exact pair, since a range would admit releases that were never tested."""
+    why_not = refusal(advice, least_bad)
+    if why_not or not advice.pin:
+        comments, lines = [f"This admits nothing: {why_not}."], [_ADMITS_NOTHING]
+    else:
+        comments, lines = list(_remarks(advice.pin)), list(dict.fromkeys(_requirements(advice.pin, advice)))
+    for each in advice.gpus:
+        comments += _comparison(each, findings)
+    comments = [FIRST_LINE, *comments]
+    # pip joins a line that ends in a backslash to the next.
+    return "".join(f"{one_line(line).rstrip(chr(92))}\n" for line in [*(f"# {text}" for text in comments), *lines])
+
+
+def fields(advice: Advice, findings: Findings) -> dict[str, Any]:
+    usable = advice.pin if advice.pin and advice.pin.standing < Standing.FAILS else None
+    failures = [failure for each in advice.gpus for option in each.options for failure in option.failures]
+    failures += [failure for each in advice.gpus for failure in each.shared]
+    return {
+        "pin": usable and _pin_fields(usable),
+        "gpus": {each.gpu: _gpu_fields(each, findings) for each in advice.gpus},
+        "declared_allows_failing": advice_text.allowed_failures(advice),
+        "causes": list(map(exports.cause_fields, findings.causes.group(failures))),
+    }
+
+
+def _requirements(pin: Pin, advice: Advice) -> Iterator[str]:
+    cells = [option.about for option in pin.options]
+    real = [cell for cell in cells if not install_commands.needs_vendor_torch(cell)]
+    # One file for several vendors can name neither an index nor a build; each user's own index then decides.
+    one_build = len({(install_commands.torch_requirement(cell), *install_commands.indexes(cell)) for cell in real}) == 1
+    if one_build:
+        yield from (f"--extra-index-url {index}" for index in install_commands.indexes(real[0]))
+    yield from map(install_commands.triton_requirement, cells)
+    if any(cell.off_pin for cell in real):
+        # Left free, torch falls back to the release that pins this Triton, which must not be one that failed.
+        failing = [option.about for each in advice.gpus for option in each.having(Standing.FAILS)]
+        torches = {public(cell.torch) for cell in failing if cell.triton == real[0].triton} - {public(real[0].torch)}
+        yield from (f"torch!={torch}" for torch in sorted(torches))
+    elif real:
+        yield install_commands.torch_requirement(real[0]) if one_build else f"torch=={public(real[0].torch)}"
+
+
+def _remarks(pin: Pin) -> Iterator[str]:
+    for option in pin.options:
+        if option.standing != Standing.CLEAN:
+            broken = sorted(option.square.failed | {failure.result.test for failure in option.failures})
+            yield clipped(f"NOT CLEAN on {option.square.gpu}: no version is. Broken: {listed(broken, most=3)}", 400)
+        if option.about.torch_stand_in:
+            yield (
+                f"On {option.square.gpu}, torch {option.about.torch} stood in for the vendor's build,"
+                " so this is not a tested pin there."
+            )
+    for torch in dict.fromkeys(option.about.torch for option in pin.options if option.about.off_pin):
+        yield f"Tested with torch {torch}, which pins another Triton, so torch is left free here. For the tested pair:"
+        yield f"  echo torch=={public(torch)} | uv pip install --requirements - --overrides THIS_FILE"
+
+
+def _comparison(gpu: GpuAdvice, findings: Findings) -> list[str]:
+    parts = []
+    for option in gpu.options:
+        state = {Standing.FAILS: "fails", Standing.UNPROVEN: option.doubt, Standing.SHARED_FAILURES: "not clean"}
+        name = findings.matrix.name(option.square.toolchain)
+        parts.append(f"{name} {state.get(option.standing) or advice_text.evidence(option)}")
+    return [f"{gpu.gpu}: {'; '.join(parts)}"]
+
+
+def _pin_fields(pin: Pin) -> dict[str, Any]:
+    cell = min((option.about for option in pin.options), key=install_commands.needs_vendor_torch)
+    return {
+        "triton": cell.triton,
+        "torch": None if install_commands.needs_vendor_torch(cell) else public(cell.torch),
+        "clean": pin.standing == Standing.CLEAN,
+        "gpus": [option.square.gpu for option in pin.options],
+        "torch_stood_in_on": [option.square.gpu for option in pin.options if option.about.torch_stand_in],
+    }
+
+
+def _gpu_fields(gpu: GpuAdvice, findings: Findings) -> dict[str, Any]:
+    def described(option: Option) -> dict[str, Any]:
+        about = option.about
+        facts = {key: getattr(about, key) for key in ("triton", "triton_build", "torch", "off_pin", "torch_stand_in")}
+        causes = [
+            {"cause": cause.id, "tests": len(cause.tests), "blame": blame(cause.failures, gpu.options)}
+            for cause in findings.causes.group(option.failures)
+        ]
+        return facts | ({"causes": causes} if causes else {"why": option.doubt} if option.doubt else {})
+
+    def recommended(option: Option) -> dict[str, Any]:
+        how = {"evidence": advice_text.evidence(option), "install": install_commands.commands(option.about)}
+        return described(option) | {"clean": option.standing == Standing.CLEAN} | how
+
+    clean = gpu.having(Standing.CLEAN)
+    return {
+        "best": recommended(gpu.best) if gpu.best and clean else None,
+        "use": list(map(recommended, clean)),
+        "least_bad": recommended(gpu.best) if gpu.best and not clean else None,
+        "only_shared_failures": list(map(recommended, gpu.having(Standing.SHARED_FAILURES))),
+        "avoid": list(map(described, gpu.having(Standing.FAILS))),
+        "unproven": list(map(described, gpu.having(Standing.UNPROVEN))),
+        "failing_on_every_version": sorted({failure.result.test for failure in gpu.shared}),
+    }

@@ -1,0 +1,184 @@
+"""The report that people read: the table of Triton by GPU, and under it the failures by cause."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from triton_matrix.analysis import table_entries
+from triton_matrix.analysis.causes import Cause
+from triton_matrix.analysis.findings import Findings
+from triton_matrix.analysis.messages import shape
+from triton_matrix.analysis.table_entries import Square
+from triton_matrix.analysis.wording import clipped, counted, listed
+from triton_matrix.config.errors import Exit
+from triton_matrix.reports import cause_text
+from triton_matrix.reports.document import Block, Bullets, Code, Heading, Line, Paragraph, Table, Toned, Verbatim
+from triton_matrix.results.merging import Matrix, MergedCell
+from triton_matrix.results.toolchains import Toolchain
+from triton_matrix_probe.contract.records import WHOLE_SUITE
+
+_MOST_CAUSES = 25
+_COLOURS = {"fails": "red", "works": "green", "compiles": "cyan", "interprets": "cyan", "unsupported": "dim"}
+_MEANINGS = {
+    "compiles": "compiles: every launch compiles and fits that GPU; no value was checked there.",
+    "interprets": "interprets: the values are right on a CPU, which says nothing of a GPU.",
+    "works": "works: every test that counts passed on the real GPU.",
+}
+
+
+def blocks(findings: Findings) -> Iterator[Block]:
+    yield from table(findings)
+    ranked = findings.causes.ranked
+    if ranked:
+        yield Heading(["Failures by cause"])
+    for cause in ranked[:_MOST_CAUSES]:
+        yield from cause_blocks(cause, findings)
+    if len(ranked) > _MOST_CAUSES:
+        yield Paragraph(
+            [f"And {counted(len(ranked) - _MOST_CAUSES, 'smaller cause')}; the HTML and JSON reports have all."]
+        )
+    yield from remarks(findings)
+    yield Paragraph([conclusion(findings)])
+
+
+def table(findings: Findings) -> Iterator[Block]:
+    matrix = findings.matrix
+    rows: list[list[str | Toned]] = []
+    for toolchain in matrix.toolchains:
+        row = [findings.squares.get((toolchain, gpu)) for gpu in matrix.gpus]
+        names = [toolchain.triton_name(matrix.toolchains), torch_name(toolchain, matrix)]
+        rows.append([*names, *(_square(square, findings) if square else "-" for square in row)])
+    yield Table(["Triton", "torch", *matrix.gpus], rows)
+    if any(square.verdicts for square in findings.squares.values()):
+        yield Paragraph(["Counts are of tests that launched a kernel or failed."])
+    if lines := legend(findings):
+        yield Bullets([[line] for line in lines])
+
+
+def torch_name(toolchain: Toolchain, matrix: Matrix) -> str:
+    off_pin = any(cell.about.off_pin for cell in matrix.cells if cell.toolchain == toolchain)
+    return toolchain.torch + " (off pin)" * off_pin
+
+
+def legend(findings: Findings) -> list[str]:
+    cells = findings.matrix.cells
+    shown = {square.state for square in findings.squares.values()}
+    lines = [meaning for state, meaning in _MEANINGS.items() if state in shown]
+    if "compiles" not in shown and any("compiled" in square.tiers for square in findings.squares.values()):
+        lines.append("Unless a square says hardware, its GPU was virtual, and no value was checked there.")
+    if any(cell.about.off_pin for cell in cells):
+        lines.append("off pin: that torch pins another Triton.")
+    stood_in = {cell.about.gpu for cell in cells if cell.about.torch_stand_in and cell.about.gpu != "cpu"}
+    if stood_in:
+        lines.append(f"On {listed(sorted(stood_in))}, another build of torch stood in for the vendor's.")
+    return lines
+
+
+def cause_blocks(cause: Cause, findings: Findings, *, whole: bool = False) -> Iterator[Block]:
+    yield Heading(cause_text.title(cause), 2)
+    if whole:
+        yield Verbatim(cause.message)
+    yield Bullets([*cause_text.details(cause, findings.matrix, whole=whole), *known(cause, findings)])
+
+
+def known(cause: Cause, findings: Findings) -> Iterator[Line]:
+    entries = [findings.judgement.known.get(failure) for failure in cause.failures]
+    if reasons := sorted({entry.reason for entry in entries if entry}):
+        share = f" but for {counted(entries.count(None), 'result')}" if None in entries else ""
+        yield [f"known{share}: {listed(reasons, most=2)}"]
+
+
+def remarks(findings: Findings) -> Iterator[Block]:
+    """All that is not a plain pass or failure."""
+    matrix = findings.matrix
+    sections: dict[str, list[Line]] = {
+        "Listed as known failures, but": list(_surprises(findings)),
+        "The tiers disagree": list(_disagreements(matrix)),
+        "Flaky: failed, then passed in a fresh process": list(_flaky(matrix)),
+        "Not run": [*_reasons(matrix, "not-run", matrix.cells)],
+        "Inconclusive": [*_reasons(matrix, "inconclusive", matrix.cells)],
+        "Without a verdict": [*_without_verdict(findings)],
+        "Notes": [[note] for note in matrix.notes],
+    }
+    for heading, lines in sections.items():
+        if lines:
+            yield Heading([heading])
+            yield Bullets.first(lines)
+
+
+def conclusion(findings: Findings) -> str:
+    judgement, cells = findings.judgement, findings.matrix.cells
+    failures = sum(len(cell.failures) for cell in cells)
+    unexpected = len({(failure.cell, failure.result.test) for failure in judgement.unexpected})
+    passes = len({(surprise.cell, surprise.test) for surprise in judgement.surprises if surprise.passed})
+    parts = [counted(unexpected, "unexpected failure")] * bool(unexpected)
+    parts += [f"{passes:,} unexpected pass{'es' * (passes > 1)}"] * bool(passes)
+    parts += [counted(failures - unexpected, "known failure")] * (failures > unexpected)
+    if unfinished := sum(bool(cell.statuses["not-run"]) for cell in cells) + len(findings.matrix.unreadable):
+        parts.append(f"{counted(unfinished, 'cell')} not run in full")
+    if findings.nothing_to_run:
+        parts.append("--shard or --changed-since left no test of a kernel")
+    if findings.lacks_verdict:
+        parts.append("no test reached a verdict")
+    verdicts = sum(len(cell.verdicts) for cell in cells)
+    opening = {Exit.AS_EXPECTED: "As expected", Exit.UNEXPECTED: "Not as expected"}.get(findings.exit, "Incomplete")
+    size = f"{counted(verdicts, 'verdict')} in {counted(len(cells), 'cell')}"
+    return f"{opening}: {listed(parts) or 'no failures'} ({size})."
+
+
+def _square(square: Square, findings: Findings) -> Toned:
+    all_known = findings.only_known_failures(square)
+    return Toned(square.text(all_known), "magenta" if all_known else _COLOURS.get(square.state, "yellow"))
+
+
+def _surprises(findings: Findings) -> Iterator[Line]:
+    grouped = defaultdict(list)
+    for surprise in findings.judgement.surprises:
+        grouped[surprise.entry, surprise.passed].append(surprise)
+    for (entry, passed), group in grouped.items():
+        where = cause_text.places((surprise.cell for surprise in group), findings.matrix)
+        tests = cause_text.some(sorted({surprise.test for surprise in group}))
+        yield [
+            *tests,
+            f" {'passed' if passed else 'failed in another way'} with {where} ({entry.name}: {entry.reason})",
+        ]
+
+
+def _disagreements(matrix: Matrix) -> Iterator[Line]:
+    grouped = defaultdict(list)
+    for found in table_entries.disagreements(matrix):
+        grouped[found.failing, found.passing, found.result.kind].append(found.result.test)
+    for (failing, passing, kind), tests in grouped.items():
+        how = "compiled for" if passing.about.evidence == "compiled" else "passed on"
+        yield [
+            *cause_text.some(tests),
+            f" failed ({kind}) with {cause_text.places([failing], matrix)}, but {how} {cause_text.place(passing)}",
+        ]
+
+
+def _flaky(matrix: Matrix) -> Iterator[Line]:
+    for cell in matrix.cells:
+        if tests := [test for test, result in cell.results.items() if result.flaky]:
+            yield [*cause_text.some(tests), f" with {cause_text.places([cell], matrix)}"]
+
+
+def _without_verdict(findings: Findings) -> Iterator[Line]:
+    idle = [square for square in findings.squares.values() if square.state in ("unsupported", "no verdict")]
+    cells = [cell for square in idle for cell in square.cells]
+    for status in ("unsupported", "skip", "pass"):
+        yield from _reasons(findings.matrix, status, cells)
+    if empty := [cell for cell in cells if not cell.results]:
+        yield [f"{cause_text.places(empty, findings.matrix)}: no test was selected"]
+
+
+def _reasons(matrix: Matrix, status: str, cells: Sequence[MergedCell]) -> Iterator[Line]:
+    """One line for each reason that results of `status` give, commonest first."""
+    grouped = defaultdict(list)
+    for cell in (cell for cell in cells if cell.statuses[status]):
+        for result in cell.results.values():
+            if result.status == status:
+                grouped[result.message if result.test == WHOLE_SUITE else shape(result.message)].append((cell, result))
+    for group in sorted(grouped.values(), key=len, reverse=True):
+        tests = {result.test for _, result in group}
+        count = "" if WHOLE_SUITE in tests else f", {counted(len(tests), 'test')}"
+        reason = "no kernel was launched" if status == "pass" else group[0][1].message or status
+        yield [f"{cause_text.places((cell for cell, _ in group), matrix)}{count}: ", Code(clipped(reason, 400))]

@@ -1,0 +1,1 @@
+"""Stored results: writing them, reading them back, and merging several runs into one matrix."""

@@ -1,0 +1,238 @@
+"""Merges runs into one result for each test and cell. The order of the runs makes no difference."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+
+from triton_matrix.config.errors import UsageError
+from triton_matrix.results import loading
+from triton_matrix.results.loading import Run
+from triton_matrix.results.toolchains import Toolchain, public
+from triton_matrix_probe.contract.records import WHOLE_SUITE, Cell, Evidence, Kernel, Result, to_line
+
+TIERS: tuple[Evidence, ...] = ("compiled", "interpreted", "hardware")
+
+# Of two results for one test and cell, the later in this list wins.
+_PRECEDENCE = ("not-run", "unsupported", "skip", "inconclusive", "pass", "fail")
+
+
+@dataclass(eq=False)
+class MergedCell:
+    """All that is known of one toolchain on one GPU in one tier."""
+
+    about: Cell
+    runs: Sequence[Run]
+    results: dict[str, Result] = field(default_factory=dict)  # by test, sorted
+    origins: dict[str, Run] = field(default_factory=dict)  # kernel ids mean something only within their run
+
+    @cached_property
+    def toolchain(self) -> Toolchain:
+        return Toolchain.of(self.about)
+
+    @cached_property
+    def failures(self) -> list[Result]:
+        return [result for result in self.results.values() if result.status == "fail"]
+
+    @cached_property
+    def verdicts(self) -> set[str]:
+        """The tests that count."""
+        return {test for test, result in self.results.items() if result.counts}
+
+    @cached_property
+    def statuses(self) -> Counter[str]:
+        return Counter(result.status for result in self.results.values())
+
+    @property
+    def nothing_selected(self) -> bool:
+        """Whether `--shard` or `--changed-since` left it no test that could have reached a verdict."""
+        narrowed = all(run.notes.get("nothing_selected") or run.notes.get("changed_only") for run in self.runs)
+        return narrowed and not (self.verdicts or self.statuses["inconclusive"] or self.statuses["not-run"])
+
+    @cached_property
+    def nodes(self) -> set[str]:
+        """The files and folders whose tests were listed, and the suite if any was."""
+        files = {test.partition("::")[0] for test in self.results if "::" in test}
+        return files.union(*map(enclosing, files))
+
+    @cached_property
+    def kernels_by_name(self) -> dict[str, list[Kernel]]:
+        found = defaultdict(list)
+        for kernel in self.kernels():
+            found[kernel.name].append(kernel)
+        return found
+
+    def speaks_of(self, node: str) -> bool:
+        """Whether a test, or any in a file, passed or failed here."""
+        result = self.results.get(node)
+        return result.status in ("pass", "fail") if result else node in self.nodes
+
+    def kernels(self) -> Iterator[Kernel]:
+        for run in self.runs:
+            yield from run.kernels.values()
+
+    def kernels_of(self, result: Result) -> list[Kernel]:
+        kernels = self.origins[result.test].kernels
+        return [kernels[kernel] for kernel in result.kernels if kernel in kernels]
+
+    def speaking_for(self, test: str) -> Result | None:
+        """The test's own result, or else that of the file or suite which kept it from being listed."""
+        own = self.results.get(test)
+        return own or next((self.results[node] for node in enclosing(test) if node in self.results), None)
+
+
+@dataclass(frozen=True)
+class Matrix:
+    cells: Sequence[MergedCell]  # by toolchain, GPU and tier
+    unreadable: Sequence[Path] = ()  # files of ours whose cell is unknown, so that the table may lack a cell
+    notes: Sequence[str] = ()
+
+    @cached_property
+    def toolchains(self) -> list[Toolchain]:
+        return list(dict.fromkeys(cell.toolchain for cell in self.cells))
+
+    @cached_property
+    def gpus(self) -> list[str]:
+        return list(dict.fromkeys(about.gpu for about in sorted((cell.about for cell in self.cells), key=_gpu_order)))
+
+    @property
+    def incomplete(self) -> bool:
+        return bool(self.unreadable) or any(cell.statuses["not-run"] for cell in self.cells)
+
+    def name(self, toolchain: Toolchain) -> str:
+        """Its Triton, and its torch where that Triton has more than one."""
+        name = toolchain.triton_name(self.toolchains)
+        torches = {other.torch for other in self.toolchains if other.triton == toolchain.triton}
+        return f"{name} (torch {toolchain.torch})" if len(torches) > 1 else name
+
+
+def load(places: Iterable[Path], *, any_suite: bool = False, all_shards: bool = True) -> Matrix:
+    """The merged results of the files and directories in `places`. One shard's own table lacks `all_shards`."""
+    files = loading.find_files(places)
+    shared: loading.Shared = {}
+    runs = {file: loading.read_run(file, shared) for file in files}
+    unreadable = sorted(file for file, run in runs.items() if run is None and not loading.is_foreign(file))
+    if files and not unreadable and not any(runs.values()):
+        raise UsageError(f"{files[0]} is not a triton-matrix results file")
+    return merge(
+        [run for run in runs.values() if run], unreadable=unreadable, any_suite=any_suite, all_shards=all_shards
+    )
+
+
+def merge(
+    runs: Iterable[Run], *, unreadable: Sequence[Path] = (), any_suite: bool = False, all_shards: bool = True
+) -> Matrix:
+    ordered = sorted(runs, key=lambda run: (run.cell.started, to_line(run.cell), run.path))
+    notes = [f"{file} is empty or damaged, so a cell may be missing." for file in unreadable]
+    notes += [f"{run.path} has damaged lines, which were left out." for run in ordered if run.damaged]
+    notes += _check_suites(ordered, any_suite)
+    groups = defaultdict(list)
+    for run in _without_made_up_for(ordered):
+        groups[Toolchain.of(run.cell), run.cell.gpu, run.cell.evidence].append(run)
+    cells = [_merged(group, all_shards) for group in groups.values()]
+    cells.sort(key=lambda cell: (cell.toolchain.order, _gpu_order(cell.about), TIERS.index(cell.about.evidence)))
+    return Matrix(cells, unreadable, notes)
+
+
+def enclosing(test: str) -> Iterator[str]:
+    """The nodes that hold `test`, innermost first.
+
+    >>> list(enclosing("ops/test_a.py::test_b[x/1]"))
+    ['ops/test_a.py::test_b', 'ops/test_a.py', 'ops', '(suite)']
+    """
+    name, parameters, _ = test.partition("[")
+    if parameters:
+        yield name
+    for separator in reversed(list(re.finditer("::|/", name))):
+        yield name[: separator.start()]
+    yield WHOLE_SUITE
+
+
+def _check_suites(runs: Sequence[Run], any_suite: bool) -> list[str]:
+    suites = {run.cell.suite: run.path for run in runs if run.cell.suite}
+    if len(suites) < 2:
+        return []
+    if any_suite:
+        return [f"These results are of {len(suites)} versions of the suite: {', '.join(sorted(suites))}."]
+    one, other = (f"{suites[suite]} ({suite})" for suite in sorted(suites)[:2])
+    raise UsageError(
+        f"{one} and {other} are results of different versions of the suite; "
+        "compare them with `audit --from DIR --to DIR`, or merge them anyway with --any-suite"
+    )
+
+
+def _without_made_up_for(runs: Sequence[Run]) -> list[Run]:
+    """Drops a run that never started if another, say on a machine that has the GPU, did the same work."""
+
+    def work(cell: Cell) -> tuple[object, ...]:
+        selection = (tuple(cell.paths), tuple(cell.pytest_args), cell.shard)
+        return cell.triton, cell.triton_distribution, public(cell.torch), cell.gpu, cell.evidence, selection
+
+    def started(run: Run) -> bool:
+        return bool(run.collected) or any(result.status != "not-run" for result in run.results)
+
+    done = defaultdict(list)
+    for run in filter(started, runs):
+        done[work(run.cell)].append(run.cell)
+
+    def made_up_for(cell: Cell) -> bool:
+        # A cell that was never built knows neither its Triton's hash nor, perhaps, its torch's build tag.
+        return any(
+            cell.triton_build in ("", other.triton_build) and cell.torch in (other.torch, public(other.torch))
+            for other in done[work(cell)]
+        )
+
+    return [run for run in runs if started(run) or not made_up_for(run.cell)]
+
+
+def _merged(runs: Sequence[Run], all_shards: bool) -> MergedCell:
+    results: dict[str, Result] = {}
+    origins: dict[str, Run] = {}
+    stored = ((result, run) for run in runs for result in (*run.results, *_owed(run)))
+    for result, run in chain(stored, _missing_shards(runs) if all_shards else ()):
+        rival = results.get(result.test)
+        if rival is None or _weight(result) > _weight(rival):
+            results[result.test], origins[result.test] = result, run
+    return MergedCell(runs[-1].cell, runs, {test: results[test] for test in sorted(results)}, origins)
+
+
+def _weight(result: Result) -> tuple[object, ...]:
+    return result.counts, _PRECEDENCE.index(result.status), result.flaky, result.kind or "", result.message
+
+
+def _owed(run: Run) -> Iterator[Result]:
+    """A not-run result for all that the run promised and did not deliver."""
+    reason = "its result is missing from the file" if run.end else "the run was interrupted"
+    answered = {result.test for result in run.results}
+    yield from (Result(test, "not-run", message=reason) for test in run.collected or () if test not in answered)
+    if run.collected is None and WHOLE_SUITE not in answered and (run.damaged or not run.end or not answered):
+        yield Result(WHOLE_SUITE, "not-run", message=reason)
+
+
+def _missing_shards(runs: Sequence[Run]) -> Iterator[tuple[Result, Run]]:
+    """A not-run result for each selection of tests that its shards do not cover."""
+    selections: defaultdict[tuple[object, ...], list[Run]] = defaultdict(list)
+    for run in runs:
+        selections[tuple(run.cell.paths), tuple(run.cell.pytest_args)].append(run)
+    for group in selections.values():
+        present = {run.cell.shard for run in group}
+        if "" in present:
+            continue
+        counts = sorted({int(count) for shard in present if (count := shard.partition("/")[2]).isdigit()})
+        missing = [shard for count in counts for i in range(count) if (shard := f"{i + 1}/{count}") not in present]
+        total = max(run.notes.get("tests_in_all_shards", 0) for run in group)
+        lost = total - len({test for run in group for test in run.collected or ()})
+        if missing:
+            yield Result(WHOLE_SUITE, "not-run", message=f"no results from shard {', '.join(missing)}"), group[0]
+        elif lost > 0:
+            reason = f"{lost} of {total} tests were in no shard; give every shard the same --costs"
+            yield Result(WHOLE_SUITE, "not-run", message=reason), group[0]
+
+
+def _gpu_order(cell: Cell) -> tuple[object, ...]:
+    """NVIDIA, AMD and Intel, each from old to new, and then the interpreter."""
+    vendor = {"nvidia": 0, "amd": 1, "intel": 2}.get(cell.vendor, 3)
+    return cell.gpu == "cpu", vendor, len(cell.arch), cell.arch, cell.gpu

@@ -1,0 +1,180 @@
+"""Starts an environment's zygote, and talks to the runners and workers that it forks."""
+
+import asyncio
+import contextlib
+import itertools
+import json
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import triton_matrix_probe
+from triton_matrix.config.errors import NotRunError
+from triton_matrix_probe.contract.failures import ending, one_line, read_output
+
+Message = dict[str, Any]
+
+PROBE = Path(triton_matrix_probe.__file__).parent
+
+_LONGEST_MESSAGE = 1 << 30
+_MOST_OUTPUT_BYTES = 64 << 20
+
+
+class Child:
+    """A runner or a compile worker."""
+
+    def __init__(self, directory: Path, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.directory = directory  # its own, to write in
+        self.pid: int | None = None
+        # Its exit code; None if it went down with its zygote, and so says nothing of its work.
+        self.ended: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
+        self._reader, self._writer = reader, writer
+        # A process that it forked may hold the socket open.
+        self.ended.add_done_callback(lambda _: asyncio.get_running_loop().call_later(1, writer.close))
+
+    @property
+    def output(self) -> Path:
+        return self.directory / "output"
+
+    def printed(self) -> str:
+        return read_output(self.output)
+
+    def send(self, **fields: Any) -> None:
+        if not self._writer.is_closing():
+            self._writer.write(json.dumps(fields, default=vars).encode() + b"\n")
+
+    async def receive(self) -> Message | None:
+        """None once it has died."""
+        try:
+            message: Message = json.loads(await self._reader.readuntil())
+        except (asyncio.IncompleteReadError, ConnectionError):
+            return None
+        return message
+
+    @contextlib.asynccontextmanager
+    async def within(self, seconds: float) -> AsyncIterator[None]:
+        """Like `asyncio.timeout`, but time that it spends queueing for a core on a busy machine does not count."""
+
+        async def watch() -> None:
+            left, queued = seconds, self._seconds_queued()
+            while left > 0:
+                await asyncio.sleep(max(left, 0.1))
+                before, queued = queued, self._seconds_queued()
+                left = min(queued - before, left * 0.95) if left > 0.1 else 0
+            deadline.reschedule(0)
+
+        async with asyncio.timeout(None) as deadline:
+            watcher = asyncio.create_task(watch())
+            try:
+                yield
+            finally:
+                watcher.cancel()
+
+    def _seconds_queued(self) -> float:
+        """As the kernel's scheduler has counted them."""
+        try:
+            return int(Path(f"/proc/{self.pid}/schedstat").read_text().split()[1]) / 1e9
+        except (OSError, IndexError):
+            return 0.0
+
+    def signal(self, number: int) -> None:
+        if self.pid is not None and not self.ended.done():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def kill(self) -> None:
+        self.signal(signal.SIGKILL)  # the zygote then kills the rest of its group
+        self._writer.close()
+
+    async def exit_code(self) -> int | None:
+        return await asyncio.shield(self.ended)
+
+
+class Zygote:
+    def __init__(self, python: Path, variables: Mapping[str, str], scratch: Path) -> None:
+        self._scratch = scratch
+        self._children: dict[int, Child] = {}
+        self._numbers = itertools.count()
+        self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._ready: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self.alive = True
+        with theirs, tempfile.NamedTemporaryFile(dir=scratch, delete=False) as log:
+            self._log = Path(log.name)
+            self._process = subprocess.Popen(
+                [python, PROBE / "__main__.py", str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=variables,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        asyncio.get_running_loop().add_reader(self._control, self._listen)
+
+    async def ready(self) -> None:
+        if not await asyncio.shield(self._ready):
+            last = read_output(self._log).strip().rpartition("\n")[2]
+            how = ending(await asyncio.to_thread(self._process.wait))
+            raise NotRunError(f"torch, Triton or pytest cannot be driven: {one_line(last) or f'Python {how}'}")
+
+    async def fork(self, role: str) -> Child:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            reader, writer = await asyncio.open_unix_connection(sock=ours, limit=_LONGEST_MESSAGE)
+            child = Child(Path(tempfile.mkdtemp(dir=self._scratch)), reader, writer)
+            child.output.touch()
+            number = next(self._numbers)
+            order = json.dumps({"number": number, "role": role, "output": str(child.output)}).encode()
+            try:
+                socket.send_fds(self._control, [order], [theirs.fileno()])
+            except OSError:
+                child.ended.set_result(None)
+            else:
+                self._children[number] = child
+        return child
+
+    def limit_output(self) -> None:
+        for child in self._children.values():
+            with contextlib.suppress(OSError):
+                if child.output.stat().st_size > _MOST_OUTPUT_BYTES:
+                    os.truncate(child.output, 0)
+
+    def close(self) -> None:
+        if not self.alive:
+            return
+        self.alive = False
+        asyncio.get_running_loop().remove_reader(self._control)
+        self._control.close()
+        for child in self._children.values():
+            if child.pid is not None:
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(child.pid, signal.SIGKILL)
+            child.ended.set_result(None)
+        self._children.clear()
+        if not self._ready.done():
+            self._ready.set_result(False)
+
+    def stop(self) -> None:
+        """Closes it, and waits for its end."""
+        if not self._ready.done():
+            self._process.kill()
+        self.close()
+        self._process.wait()
+
+    def _listen(self) -> None:
+        packet = b""
+        with contextlib.suppress(ConnectionError):
+            packet = self._control.recv(4096)
+        if not packet:
+            self.close()
+        elif "ready" in (event := json.loads(packet)):
+            self._ready.set_result(True)
+        elif "pid" in event:
+            self._children[event["number"]].pid = event["pid"]
+        else:
+            self._children.pop(event["number"]).ended.set_result(event["code"])

@@ -1,0 +1,77 @@
+"""What differs between a commit and the working tree, untracked files included."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from triton_matrix.config import suggest
+from triton_matrix.config.errors import UsageError
+from triton_matrix.plan.cells import Plan
+from triton_matrix.selection.history import LastRun
+from triton_matrix.selection.suite_version import git
+
+_LEFT_BY_TOOLS = re.compile(r"(^|/)(__pycache__|\.nox|\.hypothesis|[^/]*\.egg-info)/|triton-[^/]*\.jsonl(\.gz)?$")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Changes:
+    top: Path  # of the repository, which may hold more than the project
+    base: str  # a commit; empty if the ref shares no history with HEAD
+    files: tuple[Path, ...] = ()
+
+    def name(self, file: Path) -> str:
+        return str(file.relative_to(self.top) if file.is_relative_to(self.top) else file)
+
+    def text_at_base(self, file: Path) -> str | None:
+        return git(self.top, "cat-file", "blob", f"{self.base}:{self.name(file)}")
+
+
+def since_ref(plan: Plan, ref: str) -> Changes:
+    """Since HEAD parted from `ref`, so that what happened on `ref` meanwhile does not count."""
+    top = _top(plan)
+    if top is None:
+        raise UsageError(f"--changed-since needs git and a repository, and {plan.root} is not in one")
+    commit = git(top, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+    if commit is None:
+        refs = git(top, "for-each-ref", "--format=%(refname:short)") or ""
+        raise suggest.unknown("git ref", ref, ["HEAD", *refs.split()])
+    base = git(top, "merge-base", commit.strip(), "HEAD") or ""
+    return since_commit(plan, top, base.strip()) or Changes(top=top, base="")
+
+
+def since_run(plan: Plan, last: LastRun) -> Changes | None:
+    """The Python files that were edited after the last run, or with no such run, since the last commit."""
+    top = _top(plan)
+    changes = top and (since_commit(plan, top, last.commit) or since_commit(plan, top, "HEAD"))
+    if not changes:
+        return None
+    sources = (file for file in changes.files if file.suffix == ".py" and file.is_file())
+    return replace(changes, files=tuple(file for file in sources if file.stat().st_mtime > last.time))
+
+
+def since_commit(plan: Plan, top: Path, commit: str) -> Changes | None:
+    """None if git does not know that commit."""
+    edited = commit.isalnum() and git(top, "diff", "-z", "--name-only", "--no-renames", commit, "--")
+    if not isinstance(edited, str):
+        return None
+    untracked = git(top, "ls-files", "-z", "--others", "--exclude-standard") or ""
+    names = sorted(name for name in (edited + untracked).split("\0") if name and not _LEFT_BY_TOOLS.search(name))
+    # Results may be written into the very folder that holds the sources, and then only their names tell them apart.
+    ours = [place.resolve() for place in (plan.out, plan.cache, *plan.costs)]
+    files = (top / name for name in names)
+    kept = (file for file in files if file.suffix == ".py" or not any(_is_output(file, place, plan) for place in ours))
+    return Changes(top=top, base=commit, files=tuple(kept))
+
+
+def python_files(top: Path) -> list[Path]:
+    names = git(top, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", "*.py") or ""
+    return [top / name for name in names.split("\0") if name]
+
+
+def _is_output(file: Path, place: Path, plan: Plan) -> bool:
+    return file.is_relative_to(place) and not plan.root.resolve().is_relative_to(place)
+
+
+def _top(plan: Plan) -> Path | None:
+    top = git(plan.root, "rev-parse", "--show-toplevel")
+    return Path(top.removesuffix("\n")).resolve() if top else None

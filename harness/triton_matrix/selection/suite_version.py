@@ -1,0 +1,78 @@
+"""Says which version of the suite is being run, and whether anything in its directory has changed."""
+
+import itertools
+import os
+import subprocess
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from triton_matrix.plan.cells import Plan
+from triton_matrix_probe.contract.digests import digest, stamp
+
+# People redirect output into these. One that a suite reads is tracked by the probe, like any file.
+_OUTPUT_SUFFIXES = (".md", ".rst", ".txt", ".log", ".out", ".err", ".csv", ".html", ".xml", ".json", "")
+_NEVER_INPUT = ("__pycache__", "node_modules", ".egg-info", ".jsonl", ".pyc")
+_CASE_SUFFIXES = (".toml", ".yaml", ".yml")
+_OUR_OWN = ("/pyproject.toml", "/expectations.toml")
+_MOST_FILES = 50_000  # past this, the directory is not a project, and only the tests' own are looked at
+
+
+@dataclass(frozen=True)
+class Suite:
+    version: str  # as `Cell.suite` has it
+    snapshot: str
+
+
+def examine(plan: Plan) -> Suite:
+    skipped = {str(plan.out.resolve()), str(plan.cache)}
+    named = {Path(os.path.normpath(plan.root / path.partition("::")[0])) for path in plan.paths}
+    beside_tests = {file for path in named for file in _files(path, skipped)}
+    in_project = set(itertools.islice(_files(plan.root, skipped), _MOST_FILES))
+    files = sorted(beside_tests | in_project if len(in_project) < _MOST_FILES else beside_tests)
+    snapshot = digest(*((file, "" if Path(file).suffix in _OUTPUT_SUFFIXES else stamp(file)) for file in files))
+
+    commit = git(plan.root, "rev-parse", "--short=12", "--verify", "HEAD")
+    if not commit:
+        return Suite(_sources_digest(plan.root, files, beside_tests), snapshot)
+    tracked = _paths(plan.root, "ls-files")
+    changed = _paths(plan.root, "diff", "--name-only", "--relative", "HEAD")
+    untracked = _paths(plan.root, "ls-files", "--others", "--exclude-standard") | (beside_tests - tracked)
+    edits = _sources_digest(plan.root, changed | (untracked & set(files)), beside_tests)
+    return Suite(commit.strip() + (f"+{edits[:8]}" if edits else ""), snapshot)
+
+
+def git(root: Path, *arguments: str) -> str | None:
+    """Its output, or None if it fails or is not installed."""
+    try:
+        done = subprocess.run(["git", *arguments], cwd=root, capture_output=True, stdin=subprocess.DEVNULL)
+    except OSError:
+        return None
+    return None if done.returncode else os.fsdecode(done.stdout)
+
+
+def _paths(root: Path, command: str, *arguments: str) -> set[str]:
+    return {str(root / name) for name in (git(root, command, "-z", *arguments) or "").split("\0") if name}
+
+
+def _sources_digest(root: Path, files: Iterable[str], beside_tests: set[str]) -> str:
+    """Of code and tables of cases alone, so that writing a report or a setting does not make it another suite."""
+    cases = {file for file in beside_tests if file.endswith(_CASE_SUFFIXES) and not file.endswith(_OUR_OWN)}
+    sources = sorted(Path(file) for file in files if file.endswith(".py") or file in cases)
+    named = [(str(file.relative_to(root)) if file.is_relative_to(root) else file.name, file) for file in sources]
+    contents = [(name, file.read_bytes() if file.is_file() else b"") for name, file in named]
+    return digest(*contents)[:12] if contents else ""
+
+
+def _files(path: Path, skipped: set[str]) -> Iterator[str]:
+    """For a file, it and its neighbours."""
+    for folder, folders, names in os.walk(path if path.is_dir() else path.parent):
+        if "pyvenv.cfg" in names or "conda-meta" in folders or folder in skipped:
+            folders.clear()
+            continue
+        folders[:] = sorted(name for name in folders if path.is_dir() and _may_be_input(name))
+        yield from (os.path.join(folder, name) for name in names if _may_be_input(name))
+
+
+def _may_be_input(name: str) -> bool:
+    return not name.startswith(".") and not name.endswith(_NEVER_INPUT)

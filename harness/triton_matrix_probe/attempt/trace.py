@@ -1,0 +1,121 @@
+"""What one attempt at a test did with Triton.
+
+On a virtual GPU a launch does not wait for its compile, so that one test fills every core. If a compile then fails in
+a way that the suite could have caught, the attempt is void, and the test is run again by a `careful` runner.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from triton_matrix_probe.compiler import errors, places
+from triton_matrix_probe.contract.failures import Failure
+
+if TYPE_CHECKING:
+    from triton_matrix_probe.compiler.pending_kernel import PendingKernel
+
+
+@dataclass(frozen=True)
+class Use:
+    """A kernel that was compiled, and perhaps launched."""
+
+    kernel: PendingKernel
+    launched: bool = False
+    refusal: Failure | None = field(default=None, hash=False)  # of this launch's grid or arguments
+    without_scratch: Failure | None = field(default=None, hash=False)  # applies if it needs scratch memory
+
+    def kernel_failure(self) -> Failure | None:
+        return self.kernel.load_failure() if self.launched else self.kernel.compile_failure()
+
+    def failure(self) -> Failure | None:
+        failure = self.kernel_failure() or self.refusal
+        return failure or (self.without_scratch if self.without_scratch and self.kernel.needs_scratch() else None)
+
+
+@dataclass
+class Step:
+    """One launch, or all the configs that an autotuner tried for one."""
+
+    tuner: Any = None
+    uses: dict[Use, Any] = field(default_factory=dict)  # with the autotuner's config for each
+    chosen: Use | None = None
+    location: str = ""
+    raised: bool = False
+
+    @property
+    def tuned(self) -> Any:
+        """Stands for the autotuned kernel, even if a test makes its autotuner anew each time."""
+        return self.tuner and self.tuner.base_fn.__code__
+
+    def blame(self) -> Failure | None:
+        """What a real GPU would have raised here, or died of. It waits for the compiles."""
+        failures = [use.failure() for use in self.uses]
+        for failure in filter(None, failures):
+            if not self.drops(failure):
+                return failure
+        return failures[0] if failures and all(failures) else None
+
+    def drops(self, failure: Failure) -> bool:
+        return self.tuner is not None and errors.autotuner_drops(failure)
+
+    def first_that_fits(self) -> Use:
+        return next((use for use in self.uses if not use.failure()), next(iter(self.uses)))
+
+
+@dataclass
+class Trace:
+    careful: bool = True
+    survives_crashes: bool = False  # carry on after one, to find the other kernels that abort
+    forced: dict[Any, int] = field(default_factory=dict)  # by `Step.tuned`, the index of the config to pick
+    steps: dict[tuple[Any, ...], Step] = field(default_factory=dict)
+    launches: int = 0
+    tuning: Step | None = None
+    trying: Any = None  # the config that an autotuner is timing
+
+    def note(self, use: Use) -> Step:
+        step = self.tuning
+        of_a_hook = step and step.tuner and step.tuner.base_fn is not use.kernel.src.fn.fn
+        if step is None or of_a_hook:
+            return self.keep(Step(uses={use: None}, chosen=use))
+        step.uses.setdefault(use, self.trying)
+        if self.trying is None:
+            step.chosen = use
+        return step
+
+    @property
+    def choice_is_forced(self) -> bool:
+        return self.tuning is not None and self.tuning.tuned in self.forced
+
+    def keep(self, step: Step) -> Step:
+        """A loop of equal launches is one step."""
+        kept = self.steps.setdefault((step.tuner is None, step.raised, self.careful, *step.uses), step)
+        kept.location = kept.location or _caller()
+        return kept
+
+    def raise_if_failed(self, step: Step) -> None:
+        failure = step.blame()
+        if failure and (failure.catchable or not self.survives_crashes):
+            step.raised = True
+            raise errors.exception_for(failure)
+
+    def keys(self) -> set[str]:
+        return {use.kernel.key for step in self.steps.values() for use in step.uses}
+
+
+current = Trace()
+
+
+def begin(trace: Trace) -> Trace:
+    global current
+    current = trace
+    return trace
+
+
+def _caller() -> str:
+    frame: Any = sys._getframe()
+    while frame.f_back and places.is_machinery(frame.f_code.co_filename):
+        frame = frame.f_back
+    return f"{places.short(os.path.abspath(frame.f_code.co_filename))}:{frame.f_lineno}"

@@ -1,0 +1,28 @@
+"""Names source files the same way on every machine."""
+
+from __future__ import annotations
+
+import functools
+import os
+
+import torch
+import triton
+
+import triton_matrix_probe
+
+_MACHINERY = tuple(os.path.dirname(str(package.__file__)) + os.sep for package in (triton_matrix_probe, torch, triton))
+
+root = ""  # the project's directory; the runner sets it
+
+
+def is_machinery(path: str) -> bool:
+    return path.startswith(_MACHINERY)
+
+
+@functools.cache
+def short(path: str) -> str:
+    """Relative to site-packages, or else to the project."""
+    for packages in ("/site-packages/", "/dist-packages/"):
+        if packages in path:
+            return path.rpartition(packages)[2]
+    return os.path.relpath(path, root)

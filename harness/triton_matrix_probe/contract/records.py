@@ -1,0 +1,147 @@
+"""The record format that the probe writes and the host reads.
+
+A results directory holds one `*.jsonl` file for each run of a cell, one record a line:
+
+    Cell                     once, first
+    Collected                the tests that this run owes a result for
+    Kernel and Result ...    as they arrive; a Kernel comes before the first Result that names it
+    End                      last; a file without it was interrupted
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Union
+
+from triton_matrix_probe.contract.tiers import BY_EVIDENCE, Tier
+
+FORMAT = 1
+
+Evidence = str
+Status = Literal["pass", "fail", "unsupported", "skip", "inconclusive", "not-run"]
+Kind = Literal["crash", "compile", "resources", "timeout", "mismatch", "device-fault", "import", "error"]
+
+# The `test` of a result that speaks for a whole cell whose tests could not be listed.
+WHOLE_SUITE = "(suite)"
+
+# A test that skips itself with a reason that starts so is `unsupported`: a stated rule rejects the case.
+UNSUPPORTED_PREFIX = "unsupported: "
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """What host code can learn about a GPU, and what its launches are checked against."""
+
+    id: str
+    name: str  # as torch reports it
+    vendor: Literal["nvidia", "amd", "intel"]
+    arch: str  # "sm_90", "gfx942", "pvc"
+    shared_bytes: int
+    processors: int  # as torch reports them
+    memory_bytes: int
+    warp_size: int = 32
+
+
+@dataclass(frozen=True)
+class Cell:
+    """What a run was measured on. Where an environment could not be built, the versions are those asked for."""
+
+    triton: str
+    torch: str  # with its build tag: "2.10.0+cu128"
+    gpu: str  # catalogue id; "cpu" on the interpreter
+    evidence: str  # its tier, as stored results name it
+    triton_distribution: str = "triton"
+    triton_build: str = ""  # a hash of its files, since two builds can share a version number
+    triton_source: str = ""  # the wheel or index, without credentials, when it is not PyPI
+    torch_index: str = ""  # likewise
+    off_pin: bool = False  # this torch pins another Triton
+    torch_stand_in: bool = False  # another vendor's torch build stood in for this GPU's
+    python: str = ""
+    lock: str = ""
+    vendor: str = ""
+    arch: str = ""
+    shared_bytes: int = 0
+    device_name: str = ""  # on hardware
+    driver: str = ""  # on hardware
+    suite: str = ""  # the commit, with a digest of uncommitted changes; without git, a digest of the sources
+    paths: Sequence[str] = ()
+    pytest_args: Sequence[str] = ()
+    requirements: Sequence[str] = ()  # those added with `--with`
+    declared_triton: str = ""  # the project's own requirement, such as "triton>=3.0"
+    shard: str = ""  # "2/4"
+    started: str = ""  # ISO 8601, UTC
+    format: int = FORMAT
+
+    @property
+    def tier(self) -> Tier:
+        return BY_EVIDENCE[self.evidence]
+
+
+@dataclass(frozen=True)
+class Collected:
+    tests: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One specialisation of a kernel under one config."""
+
+    id: str  # unique within its file
+    name: str
+    file: str  # relative to the project or to site-packages
+    line: int
+    config: Mapping[str, Any]  # constexprs and launch options, as JSON scalars
+    signature: str  # argument types and their specialisation
+    outcome: str  # "ok"; "dropped" by the autotuner; or the Kind of its failure
+    message: str = ""  # the telling line, unless it is ok
+    autotuned: bool = False
+    shared_bytes: int | None = None
+    registers: int | None = None
+    spills: int | None = None
+    seconds: float | None = None  # CPU time of its compile, whenever that was done
+    reproducer: str = ""  # a standalone script, on the first kernel of a file to fail in its way
+
+
+@dataclass(frozen=True)
+class Result:
+    test: str  # pytest's node id; a file's, for a failure to import it; or WHOLE_SUITE
+    status: Status
+    kind: Kind | None = None
+    message: str = ""  # the telling line of a failure, or the reason for any other status but a pass
+    log: str = ""
+    location: str = ""  # "file:line" at which a failure was raised or its kernel launched
+    launches: int = 0
+    kernels: Sequence[str] = ()
+    seconds: float = 0.0
+    flaky: bool = False  # it failed, and then passed in a fresh process
+
+    @property
+    def counts(self) -> bool:
+        """Whether this is a verdict on Triton. A pass that launched no kernel is not."""
+        return self.status == "fail" or (self.status == "pass" and self.launches > 0)
+
+
+@dataclass(frozen=True)
+class End:
+    seconds: float = 0.0
+    gpu_seconds: float = 0.0  # how long a real GPU was held
+    notes: Mapping[str, Any] = field(default_factory=dict)
+
+
+Record = Union[Cell, Collected, Kernel, Result, End]
+_TYPES: dict[str, type[Record]] = {kind.__name__.lower(): kind for kind in (Cell, Collected, Kernel, Result, End)}
+
+
+def to_fields(record: Record) -> dict[str, Any]:
+    return {"record": type(record).__name__.lower(), **vars(record)}
+
+
+def from_fields(fields: dict[str, Any]) -> Record:
+    """The inverse of `to_fields`. It consumes `fields`."""
+    return _TYPES[fields.pop("record")](**fields)
+
+
+def to_line(record: Record) -> str:
+    return json.dumps(to_fields(record), separators=(",", ":")) + "\n"

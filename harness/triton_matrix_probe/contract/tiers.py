@@ -1,0 +1,67 @@
+"""The tiers: the ways in which a cell can be run, and what a pass in each is worth.
+
+Code asks a tier what it does, and never which one it is. So a new tier is a record here and a module in the probe's
+`tiers` package.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tier:
+    name: str  # after `--on`
+    evidence: str  # in stored results and exports
+    module: str  # in which the probe finds its `Executor`
+
+    compiles: bool  # kernels are compiled for the cell's target, and checked against its limits
+    computes_values: bool  # kernels are executed, so a test's own assertions mean something
+    needs_device: bool  # they are executed by a real GPU
+    speaks_for_gpu: bool  # its results are about the target, and not about the source alone
+
+    strength: int  # the higher, the more a pass shows
+    pass_word: str  # what a table says of a pass
+    pass_meaning: str  # and what its legend says of that word
+
+
+INTERPRETER = Tier(
+    name="interpreter",
+    evidence="interpreted",
+    module="triton_matrix_probe.tiers.interpreter",
+    compiles=False,
+    computes_values=True,
+    needs_device=False,
+    speaks_for_gpu=False,
+    strength=0,
+    pass_word="interprets",
+    pass_meaning="the values are right on a CPU, which says nothing of a GPU.",
+)
+VIRTUAL = Tier(
+    name="virtual",
+    evidence="compiled",
+    module="triton_matrix_probe.tiers.virtual",
+    compiles=True,
+    computes_values=False,
+    needs_device=False,
+    speaks_for_gpu=True,
+    strength=1,
+    pass_word="compiles",
+    pass_meaning="every launch compiles and fits that GPU; no value was checked there.",
+)
+HARDWARE = Tier(
+    name="hardware",
+    evidence="hardware",
+    module="triton_matrix_probe.tiers.hardware",
+    compiles=True,
+    computes_values=True,
+    needs_device=True,
+    speaks_for_gpu=True,
+    strength=2,
+    pass_word="works",
+    pass_meaning="every test that counts passed on the real GPU.",
+)
+
+TIERS = (VIRTUAL, INTERPRETER, HARDWARE)
+BY_NAME = {tier.name: tier for tier in TIERS}
+BY_EVIDENCE = {tier.evidence: tier for tier in TIERS}

@@ -1,0 +1,121 @@
+"""The torch side of the virtual GPU: CPU tensors that say `cuda:0`, and whose values are computed only if needed.
+
+tensors, factories, autocast, eager        what the suite sees of tensors
+cuda, streams                              what it sees of the GPU
+dispatch, operators, calls, evaluation     what happens to each operator
+marks, shapes, recipes, arithmetic         what is known of a storage, and how its values are laid out or computed
+reading, unknown, arrays                   values on their way to Python
+guesses, source, dataflow                  answers about unknown values
+outcomes, exploration                      what those answers mean for the verdict
+"""
+
+from __future__ import annotations
+
+import importlib
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import torch
+
+from triton_matrix_probe.fake_cuda import (
+    autocast,
+    cuda,
+    dispatch,
+    eager,
+    factories,
+    internals,
+    reading,
+    recipes,
+    tensors,
+)
+from triton_matrix_probe.fake_cuda.calls import on_gpu
+from triton_matrix_probe.fake_cuda.marks import mark_of, state
+from triton_matrix_probe.fake_cuda.streams import unknown_time
+from triton_matrix_probe.unknowns import guesses
+from triton_matrix_probe.unknowns.exploration import Exploration
+from triton_matrix_probe.unknowns.outcomes import needs_hardware
+from triton_matrix_probe.unknowns.unknown import Unknown, UnknownBool, UnknownInt, guessed
+
+__all__ = [
+    "Exploration",
+    "install",
+    "kernel_argument",
+    "launched",
+    "needs_hardware",
+    "on_gpu",
+    "plain",
+    "preload",
+    "real_values",
+    "unknown_time",
+]
+
+# Triton specialises a kernel for an integer that is 1 or a multiple of 16. This one stands for all the others.
+_ORDINARY_INTEGER = 17
+
+
+def preload() -> None:
+    """Imports, before forking, what every process would. It changes nothing, so a real GPU can follow."""
+    with suppress(ImportError):
+        importlib.import_module("numpy.random")
+
+
+def install(executes: bool) -> None:
+    """Gives this process a GPU, for good. If kernels are executed, every value is computed and none is guessed."""
+    guesses.executes = executes
+    for part in (tensors, factories, reading, cuda, autocast, eager):
+        part.install()
+    # Filling uninitialised memory would touch it.
+    torch.utils.deterministic.fill_uninitialized_memory = False
+    internals.enter_on_this_thread(dispatch.MODE)
+    start_thread = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
+
+    def start_thread_with_gpu(thread: threading.Thread) -> None:
+        internals.enter_on_this_thread(dispatch.MODE)
+        start_thread(thread)
+
+    threading.Thread._bootstrap_inner = start_thread_with_gpu  # type: ignore[attr-defined]
+
+
+def launched(written: Iterable[Any], anywhere: bool) -> None:
+    """A kernel was compiled and not run. With `anywhere`, it stores through addresses that it holds as integers."""
+    guesses.note_launch()
+    marks = [*map(mark_of, written), *(tensors.addressed if anywhere else ())]
+    for mark in marks:
+        mark.forget_values()
+    if state.captured is not None:
+        state.captured += marks
+    state.last_on_gpu = True
+
+
+@contextmanager
+def plain() -> Iterator[None]:
+    """Torch as it is without a virtual GPU."""
+    with internals.without_dispatch(), tensors.hidden():
+        yield
+
+
+@contextmanager
+def real_values(arguments: Iterable[Any]) -> Iterator[None]:
+    """Like `plain`, with the values of these tensors in their memory, to be read and written."""
+    for tensor in arguments:
+        if not recipes.materialise(tensor, reading.STEERING_BUDGET):
+            guesses.give_up("a kernel would have to be executed on unknown values")
+        recipes.before_write(mark_of(tensor))
+    with plain():
+        yield
+    state.last_on_gpu = True
+
+
+def kernel_argument(value: Any, constexpr: bool) -> Any:
+    """What to compile a kernel for, given this argument."""
+    if not isinstance(value, Unknown):
+        if constexpr and guesses.attempt.guesses and isinstance(value, (int, float)):
+            guesses.attempt.arguments.append(repr(value))
+        return value
+    if isinstance(value, UnknownBool):
+        return bool(value) if constexpr else value.hint
+    if constexpr:
+        guesses.give_up("a kernel's constexpr depends on values that no kernel computed")
+    return _ORDINARY_INTEGER if isinstance(value, UnknownInt) else guessed(value)

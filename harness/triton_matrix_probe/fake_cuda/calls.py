@@ -1,0 +1,122 @@
+"""One call of an operator: what it reads and changes, on which device, and what that makes of its results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from triton_matrix_probe.fake_cuda import arithmetic, internals
+from triton_matrix_probe.fake_cuda.marks import HOST, Mark, mark_of, names_gpu, state, storage_of
+from triton_matrix_probe.fake_cuda.operators import Operator, tensors_in
+
+
+class Call:
+    """Its arguments are turned into what the CPU accepts. Every operator comes through here, so it is kept quick."""
+
+    seed: int | None = None
+    targets: Sequence[Any] = ()
+    pinned = unusual = False
+    # About the values that it reads.
+    unknown = deferred = inexact = False
+    hint = True
+
+    def __init__(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> None:
+        self.op, self.args, self.kwargs = op, args, kwargs
+        self.tensors = self.read = tensors_in([*args, *kwargs.values()] if kwargs else args)
+        marks = [mark_of(each) for each in self.tensors]
+        self._place(marks)
+        if op.written:
+            self.targets = op.targets(args, kwargs)
+        if not op.reads_values or (op.written and op.overwrites):
+            self.read = [each for each in self.tensors if op.reads_values and not self._replaces_all_of(each)]
+            marks = [mark_of(each) for each in self.read]
+        for mark in reversed(marks):
+            self.hint = mark.hint
+            if mark.unknown:
+                self.unknown = True
+            elif mark.recipe:
+                self.deferred = True
+            if mark.inexact:
+                self.inexact = True
+
+    def _replaces_all_of(self, tensor: Any) -> bool:
+        return (
+            any(tensor is each for each in self.targets)
+            and sum(tensor is each for each in self.tensors) == 1
+            and not mark_of(tensor).unusual
+            and tensor.numel() * tensor.element_size() == storage_of(tensor).nbytes()
+        )
+
+    def _place(self, marks: list[Mark]) -> None:
+        gpu = host = False
+        for mark in marks:
+            if mark.unusual:
+                self.unusual = True
+            if not mark.place_is_inferred:
+                gpu, host = gpu or mark.gpu, host or not mark.gpu
+        if gpu and host and self.op.one_device:
+            _refuse_host_tensors(self.tensors)
+        self.gpu, self.inferred = gpu, not (gpu or host)
+        if self.inferred:
+            self.gpu = any(mark.gpu for mark in marks) if marks else state.last_on_gpu
+        if self.kwargs:
+            self._read_options(self.kwargs)
+        state.last_on_gpu = self.gpu
+
+    def _read_options(self, options: dict[str, Any]) -> None:
+        device = options.get("device")
+        # Calls from Python always say whether to pin; C++ code that copies another tensor's options never does.
+        if device is not None and (device != HOST or ("pin_memory" in options and self.op.name != "_to_copy")):
+            self.gpu, self.inferred = names_gpu(device), False
+            if self.gpu:
+                options["device"] = HOST
+            elif device.type != "cpu":
+                self.unusual = True
+        if options.get("layout") not in (None, torch.strided):
+            self.unusual = True
+        if options.get("pin_memory"):
+            self.pinned, options["pin_memory"] = True, False
+
+    def take_seed(self) -> None:
+        if self.op.random and self.seed is None:
+            default = arithmetic.gpu_generator if self.gpu else None
+            self.seed = arithmetic.draw_seed(self.kwargs.get("generator") or default)
+            if "generator" in self.kwargs:
+                self.kwargs["generator"] = None
+
+
+def _refuse_host_tensors(tensors: list[Any]) -> None:
+    # In a backward pass torch moves gradients between devices itself, which cannot be seen from here.
+    if not internals.in_backward() and any(each.dim() and not on_gpu(each) for each in tensors):
+        raise RuntimeError(
+            "Expected all tensors to be on the same device, but found at least two devices, cuda:0 and cpu!"
+        )
+
+
+def on_gpu(tensor: Any) -> bool:
+    """False only for a tensor that is certainly not on the GPU."""
+    mark = mark_of(tensor)
+    return mark.gpu or mark.place_is_inferred
+
+
+def mark_results(call: Call, new: list[Any], floating: bool) -> list[Mark]:
+    """The marks of the changed arguments and then of the new tensors, all but their values up to date."""
+    op = call.op
+    marks = [mark_of(each) for each in call.targets]
+    for mark in marks:
+        if mark.place_is_inferred:
+            mark.gpu, mark.place_is_inferred = call.gpu, call.inferred
+    for each in new:
+        mark = mark_of(each)
+        mark.gpu, mark.place_is_inferred = call.gpu and not each.is_meta, call.inferred
+        mark.shared, mark.pinned = False, call.pinned
+        marks.append(mark)
+    inexact = call.inexact or op.blank or (floating and call.gpu and not op.exact)
+    hint = call.hint != op.negates if op.hint is None else op.hint
+    for mark in marks:
+        mark.inexact, mark.hint = inexact, hint
+    if state.captured is not None:
+        state.captured += marks
+    return marks

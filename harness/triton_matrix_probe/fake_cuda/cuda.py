@@ -1,0 +1,170 @@
+"""What `torch.cuda` and its neighbours say about the pretended GPU."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import re
+import sys
+import uuid
+from typing import Any
+
+import torch
+
+from triton_matrix_probe.fake_cuda import arithmetic, internals, streams
+from triton_matrix_probe.fake_cuda.device import fact
+from triton_matrix_probe.fake_cuda.marks import GPU, names_gpu, state
+from triton_matrix_probe.unknowns import guesses
+from triton_matrix_probe.unknowns.unknown import UnknownInt
+
+# For a build of torch that stands in for the vendor's.
+_STAND_IN_VERSIONS = {"cuda": "12.8", "hip": "6.4.43482"}
+_THREADS_PER_PROCESSOR = {(7, 5): 1024, (8, 6): 1536, (8, 7): 1536, (8, 9): 1536, (12, 0): 1536, (12, 1): 1536}
+_L2_MEBIBYTES = {(7, 0): 6, (8, 0): 40, (8, 6): 6, (8, 9): 72, (9, 0): 50, (10, 0): 126, (12, 0): 96}
+
+
+def _is_amd() -> bool:
+    return bool(fact("vendor") == "amd")
+
+
+def _capability() -> tuple[int, int]:
+    match = re.match(r"sm_(\d+)(\d)|gfx(\d+)(\w)\w$", fact("arch"))
+    major, minor = filter(None, match.groups()) if match else ("0", "0")
+    return int(major), int(minor, 16)
+
+
+class Properties:
+    """Each fact is read only when it is asked for, so that GPUs which differ in the others share a run."""
+
+    name = property(lambda _: fact("name"))
+    major = property(lambda _: _capability()[0])
+    minor = property(lambda _: _capability()[1])
+    total_memory = property(lambda _: fact("memory_bytes"))
+    multi_processor_count = property(lambda _: fact("processors"))
+    warp_size = property(lambda _: fact("warp_size"))
+    gcnArchName = property(
+        lambda _: (
+            fact("arch") + (":sramecc+:xnack-" if fact("arch").startswith("gfx9") else "")
+            if _is_amd()
+            else fact("name")
+        )
+    )
+    shared_memory_per_block = property(lambda _: fact("shared_bytes") if _is_amd() else 48 << 10)
+    shared_memory_per_block_optin = property(lambda _: fact("shared_bytes"))
+    # From Ampere on, CUDA keeps a kibibyte of each block's shared memory for itself.
+    shared_memory_per_multiprocessor = property(
+        lambda self: fact("shared_bytes") + (1024 if not _is_amd() and self.major >= 8 else 0)
+    )
+    max_threads_per_multi_processor = property(
+        lambda _: 2048 if _is_amd() else _THREADS_PER_PROCESSOR.get(_capability(), 2048)
+    )
+    L2_cache_size = property(lambda _: (4 if _is_amd() else _L2_MEBIBYTES.get(_capability(), 4)) << 20)
+    regs_per_multiprocessor = 65536
+    max_threads_per_block = 1024
+    is_integrated = is_multi_gpu_board = pci_bus_id = pci_device_id = pci_domain_id = 0
+    uuid = uuid.UUID(int=0)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("clock_rate", "memory_clock_rate", "memory_bus_width"):
+            return _measurement()
+        raise AttributeError(name)
+
+    def __repr__(self) -> str:
+        return f"_CudaDeviceProperties(name={self.name!r}, major={self.major}, minor={self.minor})"
+
+
+def _properties(device: Any = None) -> Properties:
+    if device is not None and not names_gpu(getattr(device, "idx", device)):
+        raise ValueError(f"Expected a cuda device, but got: {device}")
+    return Properties()
+
+
+def _measurement(*args: Any, **kwargs: Any) -> int:
+    if guesses.executes:
+        guesses.attempt.unreliable = "it measures a GPU's memory or clocks, and the interpreter has none"
+        return 1
+    return UnknownInt(guesses.choose((1,), guesses.asker()))
+
+
+def _nothing(*args: Any, **kwargs: Any) -> None:
+    pass
+
+
+def _set_device(device: Any) -> None:
+    if not isinstance(device, int) or device >= 0:
+        _properties(device)
+
+
+def _bf16_supported(including_emulation: bool = True) -> bool:
+    return including_emulation or _is_amd() or _capability() >= (8, 0)
+
+
+_MEASUREMENTS = """memory_allocated max_memory_allocated memory_reserved max_memory_reserved memory_cached
+    max_memory_cached memory_usage device_memory_used utilization temperature power_draw clock_rate"""
+_WITHOUT_EFFECT = """init synchronize empty_cache ipc_collect reset_peak_memory_stats reset_max_memory_allocated
+    reset_max_memory_cached reset_accumulated_memory_stats set_per_process_memory_fraction set_sync_debug_mode"""
+
+
+def _answers() -> dict[str, Any]:
+    return {
+        **dict.fromkeys(_MEASUREMENTS.split(), _measurement),
+        # Dynamo keeps a table of these functions, and refuses one that is there under two names.
+        **{name: lambda *args, **kwargs: None for name in _WITHOUT_EFFECT.split()},
+        "is_available": lambda: True,
+        "device_count": lambda: 1,
+        "current_device": lambda: 0,
+        "set_device": _set_device,
+        "get_device_properties": _properties,
+        "get_device_name": lambda device=None: _properties(device).name,
+        "get_device_capability": lambda device=None: _properties(device) and _capability(),
+        "get_arch_list": lambda: [fact("arch")],
+        "is_bf16_supported": _bf16_supported,
+        "mem_get_info": lambda device=None: (fact("memory_bytes"), fact("memory_bytes")),
+        "memory_stats": lambda device=None: collections.defaultdict(_measurement),
+        "memory_summary": lambda *args, **kwargs: "",
+        "default_generators": (arithmetic.gpu_generator,),
+        "Stream": streams.Stream,
+        "ExternalStream": streams.Stream,
+        "Event": streams.Event,
+        "stream": lambda stream: stream or contextlib.nullcontext(),
+        "current_stream": streams.current_stream,
+        "default_stream": lambda device=None: streams.default_stream,
+        "set_stream": streams.set_stream,
+        "CUDAGraph": streams.CUDAGraph,
+        "graph": streams.graph,
+        "graph_pool_handle": lambda: (0, 0),
+        "make_graphed_callables": lambda callables, *args, **kwargs: callables,
+        "is_current_stream_capturing": lambda: state.captured is not None,
+    }
+
+
+def _replace(package: str, answers: dict[str, Any]) -> None:
+    """Replaces names in a package, and in each of its modules that has them."""
+    for name, module in list(sys.modules.items()):
+        if name == package or name.startswith(package + "."):
+            vars(module).update({key: answers[key] for key in answers.keys() & vars(module).keys()})
+
+
+def install() -> None:
+    answers = _answers()
+    internals.start_cuda(raw_stream=lambda index=0: streams.current_stream().cuda_stream)
+    _replace("torch.cuda", answers)
+    _replace(
+        "torch.cuda.nvtx", dict.fromkeys(["range_push", "range_pop", "range_start", "range_end", "mark"], _nothing)
+    )
+    accelerator = {
+        "current_accelerator": lambda check_available=False: torch.device(GPU.type),
+        **dict.fromkeys(["current_device_index", "current_device_idx"], answers["current_device"]),
+        **dict.fromkeys(["set_device_index", "set_device_idx"], _set_device),
+        "device_index": lambda index: contextlib.nullcontext(),
+        "get_memory_info": answers["mem_get_info"],
+    }
+    del answers["get_device_capability"]  # which means something else there
+    _replace("torch.accelerator", {**answers, **accelerator})
+    internals.keep_plain_attention_enabled()
+    platform, other = ("hip", "cuda") if _is_amd() else ("cuda", "hip")
+    setattr(torch.version, platform, getattr(torch.version, platform) or _STAND_IN_VERSIONS[platform])
+    setattr(torch.version, other, None)
+    torch.backends.cuda.is_built = lambda: True
+    torch.backends.cudnn.is_acceptable = lambda tensor: False
+    torch.Generator = streams.Generator

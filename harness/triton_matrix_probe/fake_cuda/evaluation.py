@@ -1,0 +1,134 @@
+"""Decides whether to compute an operator, defer it, or only lay out its results."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from triton_matrix_probe.fake_cuda import arithmetic, reading, recipes, shapes
+from triton_matrix_probe.fake_cuda.calls import Call, mark_results
+from triton_matrix_probe.fake_cuda.marks import Mark, mark_of, storage_of
+from triton_matrix_probe.fake_cuda.operators import Operator, replaced, tensors_in
+from triton_matrix_probe.unknowns import guesses
+
+# Up to this many elements, computing is no slower than deferring.
+_SMALL = 4096
+# Integers are what steers launches, and the host's random numbers should come in a real run's order.
+_WORTH_HAVING = 1 << 20
+
+
+def run(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+    call = Call(op, args, kwargs)
+    if op.random and call.gpu:
+        call.take_seed()
+    if guesses.executes or call.unusual:
+        return compute_anyway(call)
+    at_hand = not (call.unknown or call.deferred)
+    if at_hand and _is_surely_small(call):
+        return compute(call)
+    try:
+        prediction = shapes.predict(op, args, kwargs)
+    except shapes.NoShapeRuleError:
+        return compute_anyway(call)
+    except RuntimeError:
+        if sum(each.numel() for each in call.tensors) > reading.CHECK_BUDGET:
+            raise
+        # Some shape functions word an objection differently from the operator, and some object to more.
+        arithmetic.rehearse(op, args, kwargs)
+        return compute_anyway(call)
+    worth_having = prediction.integers_only or (op.random and not call.gpu)
+    if at_hand and prediction.work <= (_WORTH_HAVING if worth_having else _SMALL):
+        return compute(call)
+    if op.written and any(mark_of(each).shared and not mark_of(each).gpu for each in call.targets):
+        return compute_anyway(call)
+    return defer(call, prediction, call.unknown)
+
+
+def _is_surely_small(call: Call) -> bool:
+    if call.op.takes_sizes or not call.tensors:
+        return False
+    broadcast = 1
+    for each in call.tensors:
+        broadcast *= each.numel() or _SMALL
+    return broadcast <= _SMALL
+
+
+def compute(call: Call, unknown: bool = False) -> Any:
+    for each in call.targets:
+        recipes.before_write(mark_of(each))
+    try:
+        results = arithmetic.compute(call.op, call.args, call.kwargs, call.seed)
+    except arithmetic.CpuLacksError as lack:
+        return _do_without(call, lack)
+    new = [each for each in tensors_in([results]) if not any(each is given for given in call.tensors)]
+    if call.op.blank and not new[0].is_meta and new[0].layout == torch.strided:
+        storage_of(new[0]).fill_(0)  # the same run must give the same verdict
+    for mark in mark_results(call, new, any(map(shapes.is_floating, new or call.targets))):
+        mark.unknown, mark.recipe = unknown, None
+    return results
+
+
+def _do_without(call: Call, lack: arithmetic.CpuLacksError) -> Any:
+    if not call.gpu:
+        return call.op.call(*call.args, **call.kwargs)
+    if not guesses.executes:
+        try:
+            return defer(call, shapes.predict(call.op, call.args, call.kwargs), unknown=True)
+        except shapes.NoShapeRuleError:
+            pass
+    guesses.give_up(str(lack))
+
+
+def compute_anyway(call: Call) -> Any:
+    """For what cannot be deferred. Unknown arguments count as zeros, and make the results unknown."""
+    missing = [each for each in call.read if not recipes.materialise(each, reading.STEERING_BUDGET)]
+    if not missing:
+        return compute(call)
+    if sum(each.numel() for each in call.tensors) > reading.STEERING_BUDGET:
+        guesses.give_up(f"{call.op.func} would have to be computed on tensors too large for a CPU")
+    for each in missing:
+        mark = mark_of(each)
+        mark.forget_values()
+        if not mark.unusual:
+            recipes.before_write(mark)
+            shapes.view_of(storage_of(each), each.dtype, each.storage_offset(), each.shape, each.stride()).zero_()
+    try:
+        return compute(call, unknown=True)
+    except (RuntimeError, IndexError) as error:
+        guesses.give_up(f"{call.op.func} needs values that no kernel computed: {error}")
+
+
+def defer(call: Call, prediction: shapes.Prediction, unknown: bool) -> Any:
+    call.take_seed()
+    made = new = [_result(call, layout) for layout in prediction.layouts]
+    if call.targets:
+        new = [each for each, layout in zip(made, prediction.layouts) if layout.argument is None]
+    step = None
+    if not unknown:
+        step = recipes.Step(call.op, (call.args, call.kwargs), call.read, prediction, call.seed)
+        for each in call.targets:
+            recipes.before_write(mark_of(each))  # or the storage would hold a recipe that holds the storage
+        unknown = step.depth > recipes.MAX_DEPTH or _writes_one_storage_twice(call)
+    for index, mark in enumerate(mark_results(call, new, prediction.floating)):
+        mark.unknown, mark.recipe = unknown, None if unknown else recipes.Contents(None, step, index)
+    if isinstance(prediction.results, shapes.Layout):
+        return made[0]
+    remaining = iter(made)
+    return replaced(prediction.results, shapes.Layout, lambda _: next(remaining))
+
+
+def _writes_one_storage_twice(call: Call) -> bool:
+    return len(call.targets) > 1 and len({mark_of(each) for each in call.targets}) < len(call.targets)
+
+
+def _result(call: Call, layout: shapes.Layout) -> Any:
+    if layout.argument is None:
+        result = layout.allocate()
+        storage_of(result).virtual_mark = Mark()
+        return result
+    given = call.tensors[layout.argument]
+    if given.shape != layout.size:  # an `out=` of another size
+        given.set_(storage_of(layout.allocate()), 0, layout.size, layout.stride)
+        mark_of(given).shared, mark_of(given).place_is_inferred = False, True
+    return given

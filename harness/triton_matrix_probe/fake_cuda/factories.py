@@ -1,0 +1,131 @@
+"""The ways of making a tensor that choose its device without passing the dispatcher."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from triton_matrix_probe.fake_cuda import internals, reading
+from triton_matrix_probe.fake_cuda.internals import Plain
+from triton_matrix_probe.fake_cuda.marks import GPU, HOST, mark_of, names_gpu
+from triton_matrix_probe.fake_cuda.tensors import hidden, moved, parse_type, put, to, with_named_device
+from triton_matrix_probe.unknowns import guesses, unknown
+
+
+def _holds_unknown(data: Any) -> bool:
+    if isinstance(data, (list, tuple)):
+        return any(map(_holds_unknown, data))
+    if isinstance(data, Plain):
+        return not reading.available([data], sizes=True)
+    return isinstance(data, unknown.Uncomputed)
+
+
+def _from_data(make: Callable[..., Any], copies: bool) -> Callable[..., Any]:
+    """`torch.tensor` and its like."""
+
+    @functools.wraps(make)
+    def function(data: Any, *args: Any, device: Any = None, **kwargs: Any) -> Any:
+        if len(args) > 1:
+            args, device = args[:1], args[1]
+        device = internals.default_device() if device is None else device
+        if device is not None and not names_gpu(device) and torch.device(device).type != "cpu":
+            return make(data, *args, device=device, **kwargs)
+        pinned, requires_grad = kwargs.pop("pin_memory", False), kwargs.pop("requires_grad", False)
+        if isinstance(data, Plain):
+            dtype = args[0] if args else kwargs.get("dtype")
+            result = to(
+                data.detach() if copies else data, device=device, dtype=dtype, copy=copies or bool(kwargs.get("copy"))
+            )
+        else:
+            result = _built(make, data, args, kwargs)
+            result = put(result, names_gpu(device)) if copies else moved(result, names_gpu(device))
+        mark_of(result).pinned |= pinned
+        return result.requires_grad_() if requires_grad else result
+
+    return function
+
+
+def _built(make: Callable[..., Any], data: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    first = data
+    while isinstance(first, (list, tuple)) and first:
+        first = first[0]
+    # Looking through a long list of plain numbers would take longer than making the tensor.
+    plain = type(first) in (int, float) and not guesses.attempt.guesses
+    uncomputed = not plain and _holds_unknown(data)
+    with hidden():
+        result = make(data, *args, device=HOST, **kwargs)
+    if uncomputed:
+        mark_of(result).forget_values()
+    return result
+
+
+def _new_tensor(self: Any, data: Any, *, dtype: Any = None, device: Any = None, **kwargs: Any) -> Any:
+    kwargs.pop("layout", None)
+    return torch.tensor(data, dtype=dtype or self.dtype, device=self.device if device is None else device, **kwargs)
+
+
+def _new(self: Any, *args: Any, device: Any = None) -> Any:
+    result = Plain.new(self, *args)
+    shares = args and isinstance(args[0], (Plain, torch.UntypedStorage, torch.TypedStorage))
+    return result if shares else put(result, mark_of(self).gpu if device is None else names_gpu(device))
+
+
+def _from_numpy(make: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(make)
+    def function(array: Any) -> Any:
+        result = make(array)
+        if isinstance(array, unknown.Uncomputed):
+            mark_of(result).forget_values()
+        return result
+
+    return function
+
+
+def _accept_device_numbers(factories: list[str]) -> None:
+    """`device=0` names the machine's accelerator, and some builds of torch look for one before they accept it."""
+    with contextlib.suppress(RuntimeError):
+        if torch.device(0) == GPU:
+            return
+
+    def accepting(make: Callable[..., Any]) -> Callable[..., Any]:
+        return functools.wraps(make)(lambda *args, **kwargs: make(*args, **with_named_device(kwargs)))
+
+    for name in [*factories, *(name for name in dir(torch) if name.endswith("_like"))]:
+        setattr(torch, name, accepting(getattr(torch, name)))
+    for name in ("new_empty", "new_empty_strided", "new_full", "new_ones", "new_zeros"):
+        setattr(torch.Tensor, name, accepting(getattr(Plain, name)))
+
+
+def _legacy_type(on_host: Any) -> type:
+    """`torch.cuda.FloatTensor` and its like."""
+
+    class Legacy(type):
+        def __call__(cls, *args: Any, device: Any = None) -> Any:
+            return moved(on_host(*args), True)
+
+        def __instancecheck__(cls, value: Any) -> bool:
+            return isinstance(value, on_host) and value.is_cuda
+
+    return Legacy(on_host.__name__, (), {"__module__": "torch.cuda", "dtype": on_host.dtype, "is_cuda": True})
+
+
+def _set_default_tensor_type(kind: Any) -> None:
+    gpu, dtype = parse_type(kind)
+    torch.set_default_dtype(dtype)
+    torch.set_default_device(GPU if gpu else None)
+
+
+def install() -> None:
+    _accept_device_numbers(internals.factories())
+    torch.tensor = _from_data(torch.tensor, copies=True)
+    torch.as_tensor = _from_data(torch.as_tensor, copies=False)
+    torch.asarray = _from_data(torch.asarray, copies=False)
+    torch.set_default_tensor_type = _set_default_tensor_type
+    torch.from_numpy = _from_numpy(torch.from_numpy)
+    for kind in ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool"):
+        setattr(torch.cuda, f"{kind}Tensor", _legacy_type(getattr(torch, f"{kind}Tensor")))
+    torch.Tensor.new, torch.Tensor.new_tensor = _new, _new_tensor

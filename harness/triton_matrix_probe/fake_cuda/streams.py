@@ -1,0 +1,138 @@
+"""Streams, events, graphs and generators of a GPU on which everything is over as soon as it is asked for."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from triton_matrix_probe.fake_cuda import internals
+from triton_matrix_probe.fake_cuda.marks import GPU, HOST, Mark, names_gpu, state
+from triton_matrix_probe.unknowns import guesses
+from triton_matrix_probe.unknowns.unknown import UnknownFloat
+
+_StreamBase, _EventBase = internals.stream_and_event_bases()
+_handles = itertools.count()
+
+
+def unknown_time() -> float:
+    if guesses.executes:
+        guesses.attempt.unreliable = "it measures time on a GPU, and the interpreter has none"
+        return 1.0
+    return UnknownFloat(guesses.choose((1.0,), guesses.asker()))
+
+
+class _Finished:
+    device = GPU
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        return super().__new__(cls)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.cuda_stream = self.cuda_event = next(_handles)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def query(self) -> bool:
+        return True
+
+    def synchronize(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    wait = wait_event = wait_stream = record = synchronize
+
+
+class Event(_Finished, _EventBase):  # type: ignore[misc, valid-type]
+    def elapsed_time(self, end: Event) -> float:
+        return unknown_time()
+
+
+class Stream(_Finished, _StreamBase):  # type: ignore[misc, valid-type]
+    device_index = priority = 0
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        return internals.new_stream(cls, HOST)
+
+    def record_event(self, event: Event | None = None) -> Event:
+        return event or Event()
+
+    def __enter__(self) -> Stream:
+        _entered.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _entered.pop()
+
+
+default_stream = Stream()
+_entered: list[Stream] = [default_stream]
+
+
+def current_stream(device: Any = None) -> Stream:
+    return _entered[-1]
+
+
+def set_stream(stream: Stream) -> None:
+    _entered[-1] = stream
+
+
+class CUDAGraph:
+    """Its work runs once, while it is captured. A replay only makes what that wrote unknown."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._written: list[Mark] = []
+
+    def capture_begin(self, *args: Any, **kwargs: Any) -> None:
+        if guesses.executes:
+            guesses.give_up("the interpreter cannot capture a CUDA graph")
+        state.captured = self._written = []
+
+    def capture_end(self) -> None:
+        state.captured = None
+        self.replay()
+
+    def replay(self) -> None:
+        for mark in self._written:
+            if mark.gpu:
+                mark.forget_values()
+
+    def pool(self) -> tuple[int, int]:
+        return (0, 0)
+
+    def reset(self, *args: Any) -> None:
+        pass
+
+    instantiate = register_generator_state = enable_debug_mode = reset
+
+
+@contextmanager
+def graph(cuda_graph: CUDAGraph, *args: Any, **kwargs: Any) -> Iterator[None]:
+    cuda_graph.capture_begin()
+    try:
+        yield
+    finally:
+        cuda_graph.capture_end()
+
+
+class _AnyGenerator(type(internals.Generator)):  # type: ignore[misc]
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, internals.Generator)
+
+
+class Generator(internals.Generator, metaclass=_AnyGenerator):
+    """A CPU generator that says it is wherever it was asked to be."""
+
+    device = HOST
+
+    def __new__(cls, device: Any = HOST) -> Any:
+        generator = super().__new__(cls)
+        generator.device = GPU if names_gpu(device) else HOST
+        return generator
+
+    def __init__(self, device: Any = HOST) -> None:
+        pass

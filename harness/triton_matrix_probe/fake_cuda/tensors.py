@@ -1,0 +1,191 @@
+"""Makes CPU tensors say that they are on the GPU, and move to and from it."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from typing import Any
+
+import torch
+
+from triton_matrix_probe.fake_cuda import internals, shapes
+from triton_matrix_probe.fake_cuda.internals import Plain
+from triton_matrix_probe.fake_cuda.marks import GPU, Mark, mark_of, names_gpu, state, storage_of
+from triton_matrix_probe.unknowns import guesses
+
+# Storages whose address the host took, so that a kernel may write to them without being given them.
+addressed: weakref.WeakSet[Mark] = weakref.WeakSet()
+
+_real_address = torch.UntypedStorage.data_ptr
+_plain_device = Plain.device.__get__
+
+
+def _says_gpu(tensor: Any) -> bool:
+    return mark_of(tensor).gpu and not state.hidden
+
+
+def put(tensor: Any, gpu: bool) -> Any:
+    mark = mark_of(tensor)
+    mark.gpu, mark.place_is_inferred, mark.shared = gpu, False, False
+    state.last_on_gpu = gpu
+    return tensor
+
+
+def moved(tensor: Any, gpu: bool, dtype: Any = None, copy: bool = False, memory_format: Any = None) -> Any:
+    was_on_gpu = mark_of(tensor).gpu
+    moves = gpu != was_on_gpu and not state.hidden
+    if tensor.is_meta:
+        raise NotImplementedError("Cannot copy out of meta tensor; no data!")
+    result = Plain.to(
+        tensor, dtype or tensor.dtype, copy=copy or moves, memory_format=memory_format or torch.preserve_format
+    )
+    if moves:
+        put(result, gpu)
+        if result.grad_fn:
+            result.grad_fn.register_hook(
+                lambda grads, _: tuple(each if each is None else moved(each, was_on_gpu) for each in grads)
+            )
+    return result
+
+
+def to(self: Any, *args: Any, copy: bool = False, **kwargs: Any) -> Any:
+    if len(args) == 1 and not kwargs and isinstance(args[0], torch.dtype):
+        return Plain.to(self, args[0], copy=copy)
+    if len(args) > 2 and isinstance(args[-1], bool) and isinstance(args[-2], bool):
+        args, copy = args[:-1], args[-1]
+    device, dtype, _, memory_format = _parse_to(*args, **kwargs)
+    if device is not None and device.type not in ("cpu", "cuda"):
+        return Plain.to(self, *args, copy=copy, **kwargs)
+    if device is None and self.is_meta:
+        return Plain.to(self, *args, copy=copy, **kwargs)
+    return moved(self, mark_of(self).gpu if device is None else names_gpu(device), dtype, copy, memory_format)
+
+
+def _parse_to(*args: Any, **kwargs: Any) -> tuple[Any, Any, bool, Any]:
+    if "other" in kwargs:
+        args = (kwargs.pop("other"), *args)
+    if args and type(args[0]) is int:
+        args = (torch.device("cuda", args[0]), *args[1:])
+    device, dtype, non_blocking, memory_format = internals.parse_to(*args, **with_named_device(kwargs))
+    return args[0].device if args and isinstance(args[0], Plain) else device, dtype, non_blocking, memory_format
+
+
+def with_named_device(options: dict[str, Any]) -> dict[str, Any]:
+    device = options.get("device")
+    return {**options, "device": torch.device("cuda", device)} if type(device) is int else options
+
+
+def _cuda(self: Any, device: Any = None, non_blocking: bool = False, memory_format: Any = None) -> Any:
+    return moved(self, names_gpu(GPU if device is None else device), memory_format=memory_format)
+
+
+def _cpu(self: Any, memory_format: Any = None) -> Any:
+    return moved(self, False, memory_format=memory_format)
+
+
+def _type(self: Any, dtype: Any = None, non_blocking: bool = False, **kwargs: Any) -> Any:
+    if dtype is None:
+        with internals.without_overrides():  # which would come back here
+            name = Plain.type(self)
+        return name.replace("torch.", "torch.cuda.") if _says_gpu(self) else name
+    if isinstance(dtype, torch.dtype):
+        return Plain.to(self, dtype)
+    return moved(self, *parse_type(dtype))
+
+
+def parse_type(kind: Any) -> tuple[bool, Any]:
+    """Whether one such as `torch.cuda.FloatTensor` is on the GPU, and its dtype."""
+    if kind is torch.Tensor:
+        return False, torch.get_default_dtype()
+    name = kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__name__}"
+    return ".cuda." in name, getattr(torch, name.rpartition(".")[2]).dtype
+
+
+def _pin_memory(self: Any, device: Any = None) -> Any:
+    if _says_gpu(self):
+        raise RuntimeError(f"cannot pin '{self.type()}' only dense CPU tensors can be pinned")
+    pinned = self if mark_of(self).pinned else self.clone()
+    mark_of(pinned).pinned = True
+    return pinned
+
+
+def _as_subclass(self: Any, kind: type) -> Any:
+    # Under a dispatch mode, torch 2.4 gives the alias to the wrong class.
+    with internals.without_dispatch():
+        return Plain.as_subclass(self, kind)
+
+
+def _data_ptr(self: Any) -> int:
+    with internals.without_overrides():
+        address: int = Plain.data_ptr(self)
+    caller = sys._getframe(1).f_globals.get("__name__", "triton.")  # Triton's argument binder has no module
+    if guesses.executes or caller.startswith(("triton.", "triton_matrix_probe.")) or not _says_gpu(self):
+        return address
+    addressed.add(mark_of(self))
+    storage = storage_of(self)
+    return address and address - _real_address(storage) + _storage_address(storage)
+
+
+def _storage_address(self: Any) -> int:
+    """CUDA aligns to 512 bytes and the CPU to 64. Nothing reads through an address here, so it can be scaled."""
+    scaled = getattr(self, "virtual_mark", Mark).gpu and not (guesses.executes or state.hidden)
+    return int(_real_address(self) * (8 if scaled else 1))
+
+
+def _clone_storage(self: Any) -> Any:
+    """What `copy.deepcopy` does to a tensor's memory. The copy is worth what the original is."""
+    mark = getattr(self, "virtual_mark", Mark())
+    with internals.without_dispatch():
+        if mark.unknown or mark.recipe:
+            clone = shapes.untouched_storage(self.nbytes())
+        else:
+            clone = torch.UntypedStorage(self.nbytes(), device=self.device).copy_(self)
+    clone.virtual_mark = Mark()
+    vars(clone.virtual_mark).update(vars(mark), lent=None, shared=False)
+    return clone
+
+
+class hidden:
+    """While it lasts, tensors look like the CPU tensors that they are."""
+
+    def __enter__(self) -> None:
+        self._before, state.hidden = state.hidden, True
+
+    def __exit__(self, *_: object) -> None:
+        state.hidden = self._before
+
+
+def _saved_location(storage: Any) -> str | None:
+    return str(GPU) if getattr(storage, "virtual_mark", Mark).gpu else None
+
+
+def _restored(storage: Any, location: str) -> Any:
+    if not location.startswith("cuda"):
+        return None
+    storage.virtual_mark = Mark()
+    storage.virtual_mark.gpu = names_gpu(location)
+    return storage
+
+
+def install() -> None:
+    torch.serialization.register_package(1, _saved_location, _restored)
+    members = {
+        "device": property(lambda self: GPU if _says_gpu(self) else _plain_device(self)),
+        "is_cuda": property(_says_gpu),
+        "is_cpu": property(lambda self: self.device.type == "cpu"),
+        "get_device": lambda self: 0 if _says_gpu(self) else -1,
+        "to": to,
+        "cuda": _cuda,
+        "cpu": _cpu,
+        "type": _type,
+        "type_as": lambda self, other: to(self, other),
+        "pin_memory": _pin_memory,
+        "is_pinned": lambda self, device=None: mark_of(self).pinned,
+        "record_stream": lambda self, stream: None,
+        "as_subclass": _as_subclass,
+        "data_ptr": _data_ptr,
+    }
+    for name, member in members.items():
+        setattr(torch.Tensor, name, member)
+    torch.UntypedStorage.clone, torch.UntypedStorage.data_ptr = _clone_storage, _storage_address
+    internals.replace_parse_to(_parse_to)

@@ -1,0 +1,112 @@
+"""A kernel that is ready to execute, and its run over a grid."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from triton_matrix_probe.compiler import ttir
+from triton_matrix_probe.interpreter import control, windows
+from triton_matrix_probe.interpreter.effects import Batch
+from triton_matrix_probe.interpreter.elementwise import scalar
+from triton_matrix_probe.interpreter.errors import CannotInterpret, DeviceFault
+from triton_matrix_probe.interpreter.memory import Memory
+from triton_matrix_probe.interpreter.values import Array
+
+# A batch's largest tensor holds about this many elements: enough to hide numpy's overhead, and still in cache.
+_BATCH_ELEMENTS = 1 << 16
+
+
+class Kernel:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        module = ttir.parse(text)
+        functions = module.regions[0][0].operations
+        entry = next(function for function in functions if function.text("sym_visibility", "public") == "public")
+        self.functions = {function.text("sym_name"): control.prepare(function.regions[0]) for function in functions}
+        self.entry = self.functions[entry.text("sym_name")]
+        self.parameters = ttir.parameter_types(entry)
+        operations = list(module.walk())
+        self.real_addresses = any(map(_exposes_addresses, operations))
+        largest = max((math.prod(type.shape) for each in operations for type in each.result_types), default=1)
+        # In step with others, a program that has taken a lock would wait for those that want it.
+        self.batch_size = 1 if any(map(control.polls, operations)) else max(_BATCH_ELEMENTS // largest, 1)
+
+    def run(self, grid: tuple[int, ...], arguments: Sequence[tuple[str, Any]]) -> None:
+        """Takes the names and values of the arguments that are not constants."""
+        memory = Memory(self.real_addresses)
+        if len(arguments) != len(self.parameters):
+            raise CannotInterpret(f"{len(arguments)} arguments became {len(self.parameters)} in the IR")
+        values = [_argument(memory, *argument, type) for argument, type in zip(arguments, self.parameters)]
+        try:
+            self._run_grid(grid, memory, values)
+            if not memory.stray_load:
+                return
+            # GPUs let a load run a little past a tensor. That is harmless if what it finds there does not matter.
+            written = memory.roll_back()
+            memory.garbage = True
+            self._run_grid(grid, memory, values)
+            if memory.holds(written):
+                return
+        except DeviceFault:
+            if not memory.garbage:
+                raise
+        raise CannotInterpret(f"the result depends on undefined memory: {memory.stray_load}")
+
+    def _run_grid(self, grid: tuple[int, ...], memory: Memory, values: list[Array]) -> None:
+        batches = (
+            self.entry(control.Frame(batch, self.functions, {}), control.EVERY_PROGRAM, values)
+            for batch in self._batches(grid, memory)
+        )
+        try:
+            _take_turns(batches, memory)
+        except control.Failure as failure:
+            cause, line = failure.__cause__, ttir.source_line(self.text, failure.operation.location)
+            if isinstance(cause, (CannotInterpret, DeviceFault)):
+                raise type(cause)(f"{cause}, at {line}") from None
+            raise CannotInterpret(f"{failure.operation.name} at {line} could not be interpreted: {cause!r}") from cause
+
+    def _batches(self, grid: tuple[int, ...], memory: Memory) -> Iterator[Batch]:
+        programs = math.prod(grid)
+        for first in range(0, programs, self.batch_size):
+            ids = np.unravel_index(np.arange(first, min(first + self.batch_size, programs)), grid, order="F")
+            yield Batch(tuple(axis.astype(np.int32) for axis in ids), grid, memory)
+
+
+def _take_turns(batches: Iterator[control.Running], memory: Memory) -> None:
+    """Runs each batch until it ends or waits, and then those that wait in turn."""
+    waiting = [batch for batch in batches if next(batch, None) is not None]
+    while waiting:
+        changes = memory.changes
+        stuck = [next(batch, None) for batch in waiting]
+        if all(stuck) and memory.changes == changes:
+            raise CannotInterpret("a loop waits for something that no program does")
+        waiting = [batch for batch, state in zip(waiting, stuck) if state is not None]
+
+
+def _exposes_addresses(operation: ttir.Operation) -> bool:
+    if operation.name == "tt.load":
+        return operation.result_types[0].element == "ptr"
+    if operation.name == "tt.store":
+        return operation.operand_types[1].element == "ptr"
+    return operation.name in ("tt.int_to_ptr", "tt.ptr_to_int")
+
+
+def _argument(memory: Memory, name: str, value: Any, type: ttir.Type) -> Array:
+    if type.element != "ptr":
+        return scalar(value, type.element)
+    tensor = value
+    while not hasattr(tensor, "untyped_storage"):
+        if not hasattr(tensor, "base"):
+            raise CannotInterpret(f"the memory behind {name} is not a tensor's")
+        tensor = tensor.base  # A descriptor, or the wrapper from `triton.reinterpret`.
+    address = scalar(memory.admit(tensor, name), "ptr")
+    if not type.is_block_pointer:
+        return address
+    if getattr(value, "round_f32_to_tf32", False):
+        raise CannotInterpret(f"{name} rounds to tf32, which is a matter of the GPU")
+    fields = [scalar(number, "i64") for number in (*value.shape, *value.strides)]
+    return windows.descriptor(address, getattr(value, "padding", "") == "nan", *fields)

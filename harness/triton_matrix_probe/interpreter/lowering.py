@@ -1,0 +1,129 @@
+"""From a kernel's source to Triton IR, through the front end of the Triton under test.
+
+So types, constexprs and specialisation are those of compiled code, which Python's own semantics are not.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+from unittest import mock
+
+import triton.language as tl
+from triton._C.libtriton import ir, passes
+from triton.compiler import make_backend
+from triton.compiler.compiler import filter_traceback
+
+from triton_matrix_probe.compiler import pipeline
+from triton_matrix_probe.interpreter.errors import CannotInterpret
+
+# This tier speaks for no GPU, so it allows what any of them does.
+_PERMISSIONS = {
+    "supported_fp8_dtypes": ("fp8e5", "fp8e5b16", "fp8e4nv", "fp8e4b8", "fp8e4b15"),
+    "deprecated_fp8_dtypes": (),
+    "deprecated_fp8_dot_operand_dtypes": (),
+}
+# They tidy the IR and leave its loops, pointers and arithmetic as written.
+_PASSES = ("inliner", "canonicalizer", "cse", "licm", "symbol_dce")
+
+
+class Rejected(Exception):
+    """Carries an error of the front end. Unlike the interpreter's own errors, that is the kernel's failure."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+def ir_arguments(source: Any, arguments: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """What the IR's parameters stand for, with a name for each: no constants, and tuples and descriptors in parts."""
+    found = []
+    for index, name in enumerate(source.fn.arg_names):
+        # A parameter is known by its name, its index or its path of indices, depending on the Triton.
+        kind = source.signature.get(name, source.signature.get(index))
+        if kind is None or name in source.constants or index in source.constants:
+            continue
+        for path, leaf, value in _leaves((index,), kind, arguments[name]):
+            if path not in source.constants and leaf != "constexpr":
+                parts = (*value.shape, *value.strides) if leaf.startswith("tensordesc") else ()
+                found += [(name, part) for part in (value, *parts)]
+    return found
+
+
+def _leaves(path: tuple[int, ...], kind: Any, value: Any) -> Iterator[tuple[tuple[int, ...], str, Any]]:
+    if isinstance(kind, tuple):
+        for index, inner in enumerate(kind):
+            yield from _leaves((*path, index), inner, value[index])
+    else:
+        yield path, kind, value
+
+
+def generic_ir(source: Any, target: Any, options: Any) -> str:
+    """The kernel's IR, in MLIR's generic form."""
+    if getattr(source.fn, "is_gluon", bool)():
+        raise CannotInterpret("Gluon kernels are written for one GPU's layouts and instructions")
+    changes: dict[str, Any] = dict(_PERMISSIONS)
+    if not options.debug:
+        changes["sanitize_overflow"] = False  # These checks are built even when nothing asserts them.
+    options = dataclasses.replace(options, **{name: changes[name] for name in changes.keys() & vars(options).keys()})
+    try:
+        return _generate(source, target, options)
+    except Rejected:
+        # In early Tritons one option decides whether dots take OCP's fp8 or FNUZ.
+        if hasattr(options, "allow_fp8e4nv"):
+            with contextlib.suppress(Rejected):
+                return _generate(source, target, dataclasses.replace(options, allow_fp8e4nv=not options.allow_fp8e4nv))
+        raise
+
+
+def _generate(source: Any, target: Any, options: Any) -> str:
+    backend = make_backend(target)
+    context = pipeline.new_context(backend)
+    builder = ir.builder(context)
+    codegen = {
+        **pipeline.call(backend.get_codegen_implementation, options=options),
+        "min_dot_size": lambda *_: (1, 1, 1),
+    }
+    known = {"target": target, "options": options, "context": context, "codegen_fns": codegen}
+    known["module_map"] = getattr(backend, "get_module_map", dict)()
+    if str(builder.get_fp8e4nv_ty()) != str(builder.get_fp8e4b8_ty()):
+        return _print(_front_end(source, known), builder)
+    # Early Tritons give OCP's e4m3 the IR type of FNUZ's, so only the front end knows which is meant.
+    used, to_ir = set(), tl.dtype.to_ir
+
+    def noting_to_ir(dtype: Any, builder: Any) -> Any:
+        used.add(dtype.name)
+        return to_ir(dtype, builder)
+
+    with mock.patch.object(tl.dtype, "to_ir", noting_to_ir):
+        text = _print(_front_end(source, known), builder)
+    if used >= {"fp8e4nv", "fp8e4b8"}:
+        raise CannotInterpret("this Triton's IR cannot tell fp8e4nv from fp8e4b8, and the kernel uses both")
+    return text.replace("f8E4M3FNUZ", "f8E4M3FN") if "fp8e4nv" in used else text
+
+
+def _front_end(source: Any, known: dict[str, Any]) -> Any:
+    try:
+        _ = source.fn.cache_key  # Finding a kernel's dependencies is where Triton refuses some of them.
+        return pipeline.call(source.make_ir, **known)
+    except Exception as error:
+        filter_traceback(error)
+        raise Rejected(error) from None
+
+
+def _print(module: Any, builder: Any) -> str:
+    manager = ir.pass_manager(module.context)
+    for name in _PASSES:
+        getattr(passes.common, f"add_{name}")(manager)
+    try:
+        manager.run(module)
+    except TypeError:  # Later Tritons want a name for the pipeline.
+        manager.run(module, "interpreter")
+    # The bindings have no switch for the generic form, but MLIR prints in it any module that does not verify.
+    unfinished = builder.get_or_insert_function(
+        module, "unfinished.", builder.get_function_ty([], []), "private", False
+    )
+    module.push_back(unfinished)
+    unfinished.add_entry_block()
+    return str(module.str())

@@ -1,0 +1,1 @@
+"""The processes of an environment: the zygote, and the pytest run that gives each test its verdict."""

@@ -1,0 +1,134 @@
+"""Steers Triton's autotuner. Its own code still prunes the configs, runs the hooks and catches the errors.
+
+On a virtual GPU every config is compiled, at every launch. On the interpreter one is run. On hardware all are timed,
+but briefly.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import triton.testing
+from triton.runtime import autotuner
+from triton.runtime.autotuner import Autotuner
+
+from triton_matrix_probe.attempt import trace
+from triton_matrix_probe.attempt.trace import Step
+from triton_matrix_probe.compiler.pending_kernel import PendingKernel
+from triton_matrix_probe.contract.records import Evidence
+
+_BEST, _WORSE = [0.0] * 3, [1.0] * 3
+
+# In milliseconds, for each config. Triton's 25 and 100 would be most of the time that a GPU is held.
+_WARM_UP, _REPEAT = 1, 4
+
+_tritons_own_run = Autotuner.run
+_tritons_own_bench = Autotuner._bench
+_tritons_own_prune = Autotuner.prune_configs
+
+
+def install(evidence: Evidence) -> None:
+    def measure(launch: Callable[[], None], quantiles: Any = None, **_: Any) -> Any:
+        now = trace.current
+        if evidence == "hardware" and not now.choice_is_forced:
+            return triton.testing.do_bench(launch, warmup=_WARM_UP, rep=_REPEAT, quantiles=quantiles)
+        launch()
+        if now.tuning and now.choice_is_forced:
+            index = now.forced[now.tuning.tuned]
+            return _BEST if now.trying in now.tuning.tuner.configs[index : index + 1] else _WORSE
+        return _BEST
+
+    def run(self: Any, *args: Any, **kwargs: Any) -> Any:
+        now = trace.current
+        self.do_bench, self.use_cuda_graph, self.cache_results = measure, False, False
+        if len(self.configs) == 1 or now.tuning:
+            return _tritons_own_run(self, *args, **kwargs)
+        step = now.tuning = Step(tuner=self)
+        afresh = evidence == "compiled" or now.choice_is_forced
+        vars(self).update(_step=None, _found_one=False)
+        try:
+            with _choices_hidden(self) if afresh else contextlib.nullcontext():
+                kernel = _tritons_own_run(self, *args, **kwargs)
+        finally:
+            now.tuning = None
+            now.keep(step)
+        if evidence != "compiled" or not step.uses:
+            return kernel
+        self._step = step
+        return _Choice(step)
+
+    def bench(self: Any, *args: Any, config: Any, **meta: Any) -> Any:
+        if evidence == "interpreted" and vars(self).get("_found_one"):
+            return _WORSE
+        now = trace.current
+        outer, now.trying = now.trying, config
+        try:
+            timing = _tritons_own_bench(self, *args, config=config, **meta)
+        finally:
+            now.trying = outer
+        self._found_one = timing is _BEST
+        return timing
+
+    Autotuner.run, Autotuner._bench = run, bench
+    autotuner.do_bench = measure  # where the autotuner has no `do_bench` of its own
+    if evidence == "compiled":
+        Autotuner.best_config = property(_best_config, lambda self, config: vars(self).update(best_config=config))
+    if evidence == "hardware":
+        Autotuner.prune_configs = _prune_and_start_compiling
+
+
+def shows_errors_to_the_suite(tuner: Any) -> bool:
+    """A hook of the suite's own is given each config's exception."""
+    return bool(getattr(tuner.post_hook, "__module__", None) != autotuner.__name__)
+
+
+@contextlib.contextmanager
+def _choices_hidden(tuner: Any) -> Iterator[None]:
+    """Makes the autotuner try its configs again. Choices that the suite itself put in its cache still hold."""
+    ours = vars(tuner).setdefault("_our_keys", set())
+    hidden = {key: tuner.cache.pop(key) for key in ours if key in tuner.cache}
+    theirs = set(tuner.cache)
+    try:
+        yield
+    finally:
+        ours.update(set(tuner.cache) - theirs)
+        for key, config in hidden.items():
+            tuner.cache.setdefault(key, config)
+
+
+def _best_config(tuner: Any) -> Any:
+    """Which configs fit is not known until they are compiled, so only a suite that asks has to wait."""
+    if "best_config" not in vars(tuner):
+        raise AttributeError("best_config")
+    step = vars(tuner).get("_step")
+    return (step and step.uses[step.first_that_fits()]) or vars(tuner)["best_config"]
+
+
+class _Choice:
+    """The kernel that an autotuned launch returns, found as late as `_best_config`."""
+
+    def __init__(self, step: Step) -> None:
+        self._step = step
+
+    __class__ = PendingKernel.__dict__["__class__"]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._step.first_that_fits().kernel, name)
+
+    def __getitem__(self, grid: Any) -> Any:
+        return self._step.first_that_fits().kernel[grid]
+
+
+def _prune_and_start_compiling(self: Any, kwargs: dict[str, Any]) -> Any:
+    """So that configs which the virtual pass missed are compiled side by side, not as each is timed."""
+    configs = _tritons_own_prune(self, kwargs)
+    now = trace.current
+    if now.tuning is not None:
+        trace.begin(trace.Trace(tuning=Step()))
+        for config in configs:
+            with contextlib.suppress(Exception):  # it is raised again when that config's turn comes
+                self.fn.run(*self.nargs.values(), **{**kwargs, "warmup": True}, **config.all_kwargs())
+        trace.begin(now)
+    return configs

@@ -1,0 +1,128 @@
+"""Numbers that nothing computed. Arithmetic keeps them unknown, and a truth test is answered by a guess."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from triton_matrix_probe.unknowns import guesses
+
+# What a comparison likely gives if the kernels are right: results are equal, and errors are small.
+COMPARISON_HINTS = {"eq": True, "le": True, "lt": True, "ne": False, "ge": False, "gt": False}
+_BINARY = "add sub mul truediv floordiv mod pow lshift rshift and or xor"
+
+
+class Uncomputed:
+    """A number or an array that nothing computed."""
+
+
+class Unknown(Uncomputed):
+    """Code written in C sees the guessed number underneath."""
+
+    hint = False
+
+    def __bool__(self) -> bool:
+        return guesses.decide(self.hint, guesses.asker())
+
+    def __repr__(self) -> str:
+        return "<unknown>"
+
+    def __format__(self, spec: str) -> str:
+        return repr(self)
+
+    def item(self) -> Unknown:
+        return self
+
+
+class UnknownFloat(Unknown, float):
+    __hash__ = float.__hash__
+
+    def __float__(self) -> float:
+        return guesses.number(float, plain=True)
+
+    def __int__(self) -> int:
+        return int(guesses.number(int, plain=True))
+
+
+class UnknownInt(Unknown, int):
+    __hash__ = int.__hash__
+
+
+class UnknownBool(UnknownInt):
+    @property
+    def hint(self) -> bool:  # type: ignore[override]
+        return bool(int.__int__(self))
+
+    def all(self) -> UnknownBool:
+        return self
+
+    any = all
+
+
+def unknown_truth(hint: bool) -> Any:
+    who = guesses.asker()
+    if any(line.needs_real_bools for line in who.lines[:2]):
+        return guesses.decide(hint, who)
+    return guesses.choose([UnknownBool(hint)], who)
+
+
+def guessed(value: Any) -> Any:
+    """The plain number under an unknown one."""
+    if isinstance(value, UnknownBool):
+        return value.hint
+    if isinstance(value, UnknownInt):
+        return int.__int__(value)
+    return float.__float__(value) if isinstance(value, UnknownFloat) else value
+
+
+def unknown(value: Any) -> Any:
+    if isinstance(value, bool):
+        return UnknownBool(value)
+    return UnknownInt(value) if isinstance(value, numbers.Integral) else UnknownFloat(value.real)
+
+
+def _arithmetic(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+    def method(*operands: Any) -> Any:
+        if not all(isinstance(each, numbers.Real) for each in operands):
+            return NotImplemented
+        try:
+            return unknown(function(*map(guessed, operands[::-1] if reflected else operands)))
+        except ArithmeticError:
+            return operands[0]
+
+    return method
+
+
+def _comparison(hint: bool) -> Callable[..., Any]:
+    def method(self: Unknown, other: Any) -> Any:
+        if other is None or isinstance(other, (str, list, tuple)) or math.prod(getattr(other, "shape", ())) != 1:
+            return NotImplemented
+        if isinstance(self, UnknownBool) and isinstance(other, bool):
+            return bool(self) == (other == hint)
+        return UnknownBool(hint)
+
+    return method
+
+
+for _name, _hint in COMPARISON_HINTS.items():
+    setattr(Unknown, f"__{_name}__", _comparison(_hint))
+for _name in _BINARY.split():
+    setattr(Unknown, f"__{_name}__", _arithmetic(getattr(operator, f"__{_name}__")))
+    setattr(Unknown, f"__r{_name}__", _arithmetic(getattr(operator, f"__{_name}__"), reflected=True))
+for _function in (abs, round, operator.neg, operator.pos, operator.invert, math.ceil, math.floor, math.trunc):
+    setattr(Unknown, f"__{_function.__name__}__", _arithmetic(_function))
+
+
+def teach_math() -> None:
+    """Makes the functions of `math` that checks use keep an unknown number unknown."""
+
+    def aware(function: Callable[..., Any], result: Any) -> Callable[..., Any]:
+        def replacement(*args: Any, **kwargs: Any) -> Any:
+            return result if any(isinstance(each, Unknown) for each in args) else function(*args, **kwargs)
+
+        return replacement
+
+    math.isclose = aware(math.isclose, UnknownBool(True))
