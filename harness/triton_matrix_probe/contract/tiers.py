@@ -19,9 +19,11 @@ class Tier:
     computes_values: bool  # kernels are executed, so a test's own assertions mean something
     needs_device: bool  # they are executed by a real GPU
     speaks_for_gpu: bool  # its results are about the target, and not about the source alone
+    runs_on_target: bool  # the target itself executes them, which alone shows that a kernel works
 
     strength: int  # the higher, the more a pass shows
-    pass_word: str  # what a table says of a pass
+    place: str  # ends the sentence "It ran on ..."
+    pass_word: str  # what a table says of a pass; it ends the sentence "It ..."
     pass_meaning: str  # and what its legend says of that word
 
 
@@ -33,7 +35,9 @@ INTERPRETER = Tier(
     computes_values=True,
     needs_device=False,
     speaks_for_gpu=False,
+    runs_on_target=False,
     strength=0,
+    place="the interpreter",
     pass_word="interprets",
     pass_meaning="the values are right on a CPU, which says nothing of a GPU.",
 )
@@ -45,7 +49,9 @@ VIRTUAL = Tier(
     computes_values=False,
     needs_device=False,
     speaks_for_gpu=True,
+    runs_on_target=False,
     strength=1,
+    place="a virtual GPU",
     pass_word="compiles",
     pass_meaning="every launch compiles and fits that GPU; no value was checked there.",
 )
@@ -57,7 +63,9 @@ HARDWARE = Tier(
     computes_values=True,
     needs_device=True,
     speaks_for_gpu=True,
+    runs_on_target=True,
     strength=2,
+    place="hardware",
     pass_word="works",
     pass_meaning="every test that counts passed on the real GPU.",
 )
