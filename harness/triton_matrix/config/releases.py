@@ -4,7 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,6 @@ from packaging.version import Version
 
 from triton_matrix.config import suggest
 from triton_matrix.config.errors import UsageError
-from triton_matrix.plan.cells import Index
 
 # They all write the same `triton` package, so an environment holds exactly one.
 TRITON_DISTRIBUTIONS = (
@@ -30,6 +29,15 @@ TRITON_DISTRIBUTIONS = (
 PAIR = ("torch", *TRITON_DISTRIBUTIONS)
 DEFAULT_INDEX = "pypi"  # the name under which a mirror of PyPI is set
 BUILD_TAG = re.compile(r"cpu|xpu|cu\d{3}|rocm\d+(\.\d+){1,2}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Index:
+    """A package index that serves only the packages assigned to it."""
+
+    name: str
+    url: str = field(repr=False)  # may hold credentials
+    packages: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

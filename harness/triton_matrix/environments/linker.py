@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from triton_matrix.config.errors import NotRunError
+from triton_matrix.config.releases import Index
 from triton_matrix.environments import storage
-from triton_matrix.plan.cells import Index
 
 _ZIG_VERSION = "0.17.1"
 

@@ -15,10 +15,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from triton_matrix.config.errors import NotRunError
-from triton_matrix.config.releases import DEFAULT_INDEX, TRITON_DISTRIBUTIONS
+from triton_matrix.config.releases import DEFAULT_INDEX, TRITON_DISTRIBUTIONS, Index
 from triton_matrix.environments import uv_calls
 from triton_matrix.environments.uv_calls import InstallerError
-from triton_matrix.plan.cells import EnvironmentSpec, Index
+from triton_matrix.plan.cells import EnvironmentSpec
 from triton_matrix.plan.project import local_path
 from triton_matrix.plan.version_words import NIGHTLY
 

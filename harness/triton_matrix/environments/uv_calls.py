@@ -7,9 +7,8 @@ from pathlib import Path
 
 from triton_matrix.config.credentials import redact
 from triton_matrix.config.errors import NotRunError
-from triton_matrix.config.releases import DEFAULT_INDEX
+from triton_matrix.config.releases import DEFAULT_INDEX, Index
 from triton_matrix.environments import subprocesses
-from triton_matrix.plan.cells import Index
 
 # The user's choice of mirrors, certificates and so on reaches uv. These would change what is installed.
 _NOT_INHERITED = re.compile(

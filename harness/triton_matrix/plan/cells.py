@@ -4,20 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from triton_matrix.config.releases import Index
 from triton_matrix_probe.contract.records import Cell, Gpu
 from triton_matrix_probe.contract.tiers import Tier
 
 # The word after `--on` that gives each kind of evidence.
 TIER_OF = {"compiled": "virtual", "interpreted": "interpreter", "hardware": "hardware"}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Index:
-    """A package index that serves only the packages assigned to it."""
-
-    name: str
-    url: str = field(repr=False)  # may hold credentials
-    packages: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

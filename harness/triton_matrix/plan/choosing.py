@@ -12,10 +12,10 @@ from packaging.version import Version
 from triton_matrix.config import suggest
 from triton_matrix.config.credentials import redact
 from triton_matrix.config.errors import UsageError
-from triton_matrix.config.releases import TRITON_DISTRIBUTIONS, Releases, TritonRelease
+from triton_matrix.config.releases import TRITON_DISTRIBUTIONS, Index, Releases, TritonRelease
 from triton_matrix.environments.fingerprints import digest
 from triton_matrix.plan import version_words
-from triton_matrix.plan.cells import EnvironmentSpec, Index
+from triton_matrix.plan.cells import EnvironmentSpec
 from triton_matrix.plan.version_words import NIGHTLY, OWN, Torch, Triton
 from triton_matrix.plan.version_words import requirement as requirement
 

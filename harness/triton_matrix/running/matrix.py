@@ -58,9 +58,9 @@ class _Run:
         self._scratch = scratch
         self._caches = plan.cache if plan.use_cache else scratch
         self._suite = suite_version.examine(plan)
-        self._selector = Selector(plan)  # it reads the last results, before they are replaced
-        self._output = Output(plan)
         self._progress = Progress()
+        self._selector = Selector(plan, self._progress.say)  # it reads the last results, before they are replaced
+        self._output = Output(plan)
         self._capacity = Capacity(plan.jobs)
         self._compiler = Compiler(Store(self._caches / "store"), self._capacity, plan.compile_timeout)
         self._builds = asyncio.Semaphore(_BUILDS_AT_ONCE)
@@ -146,7 +146,7 @@ class _Run:
         async with self._turns[key]:
             began, held = time.monotonic(), 0.0
             journal = Journal(self._caches / "journal" / key, cell.target, self._stamps)
-            ledger = Ledger(file, journal, partial(self._selector.choose, cell))
+            ledger = Ledger(file, journal, self._selector.choose)
             self._ledgers += [ledger] * bool(file or self._plan.compile_only)
             setting = passes.Setting(
                 orders=orders,

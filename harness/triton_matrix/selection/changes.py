@@ -22,9 +22,6 @@ class Changes:
     def name(self, file: Path) -> str:
         return str(file.relative_to(self.top) if file.is_relative_to(self.top) else file)
 
-    def text_at_base(self, file: Path) -> str | None:
-        return git(self.top, "cat-file", "blob", f"{self.base}:{self.name(file)}")
-
 
 def since_ref(plan: Plan, ref: str) -> Changes:
     """Since HEAD parted from `ref`, so that what happened on `ref` meanwhile does not count."""
@@ -36,31 +33,32 @@ def since_ref(plan: Plan, ref: str) -> Changes:
         refs = git(top, "for-each-ref", "--format=%(refname:short)") or ""
         raise suggest.unknown("git ref", ref, ["HEAD", *refs.split()])
     base = git(top, "merge-base", commit.strip(), "HEAD") or ""
-    return since_commit(plan, top, base.strip()) or Changes(top=top, base="")
+    return _since_commit(plan, top, base.strip()) or Changes(top=top, base="")
 
 
 def since_run(plan: Plan, last: LastRun) -> Changes | None:
     """The Python files that were edited after the last run, or with no such run, since the last commit."""
     top = _top(plan)
-    changes = top and (since_commit(plan, top, last.commit) or since_commit(plan, top, "HEAD"))
-    if not changes:
+    if top is None:
+        return None
+    changes = _since_commit(plan, top, last.commit) or _since_commit(plan, top, "HEAD")
+    if changes is None:
         return None
     sources = (file for file in changes.files if file.suffix == ".py" and file.is_file())
     return replace(changes, files=tuple(file for file in sources if file.stat().st_mtime > last.time))
 
 
-def since_commit(plan: Plan, top: Path, commit: str) -> Changes | None:
+def _since_commit(plan: Plan, top: Path, commit: str) -> Changes | None:
     """None if git does not know that commit."""
-    edited = commit.isalnum() and git(top, "diff", "-z", "--name-only", "--no-renames", commit, "--")
-    if not isinstance(edited, str):
+    if not commit:
+        return None
+    edited = git(top, "diff", "-z", "--name-only", "--no-renames", commit, "--")
+    if edited is None:
         return None
     untracked = git(top, "ls-files", "-z", "--others", "--exclude-standard") or ""
     names = sorted(name for name in (edited + untracked).split("\0") if name and not _LEFT_BY_TOOLS.search(name))
-    # Results may be written into the very folder that holds the sources, and then only their names tell them apart.
-    ours = [place.resolve() for place in (plan.out, plan.cache, *plan.costs)]
     files = (top / name for name in names)
-    kept = (file for file in files if file.suffix == ".py" or not any(_is_output(file, place, plan) for place in ours))
-    return Changes(top=top, base=commit, files=tuple(kept))
+    return Changes(top=top, base=commit, files=tuple(file for file in files if not _is_our_output(file, plan)))
 
 
 def python_files(top: Path) -> list[Path]:
@@ -68,8 +66,12 @@ def python_files(top: Path) -> list[Path]:
     return [top / name for name in names.split("\0") if name]
 
 
-def _is_output(file: Path, place: Path, plan: Plan) -> bool:
-    return file.is_relative_to(place) and not plan.root.resolve().is_relative_to(place)
+def _is_our_output(file: Path, plan: Plan) -> bool:
+    """Results may be written into the very folder that holds the sources, and then only their names tell them apart."""
+    if file.suffix == ".py":
+        return False
+    folders = (place.resolve() for place in (plan.out, plan.cache, *plan.costs))
+    return any(file.is_relative_to(folder) and not plan.root.resolve().is_relative_to(folder) for folder in folders)
 
 
 def _top(plan: Plan) -> Path | None:

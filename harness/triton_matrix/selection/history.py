@@ -1,4 +1,4 @@
-"""What earlier results say of each test: whether it failed, what it cost, and which kernels it launched."""
+"""What earlier results say of each test: whether it failed, and what it cost."""
 
 import json
 import re
@@ -25,19 +25,19 @@ class LastRun:
 
 
 def last_run(out: Path) -> LastRun:
-    failed, written = set(), [(0.0, "")]
+    failed: set[str] = set()
+    time, commit = 0.0, ""
     for path in out.glob("*.jsonl"):
         with suppress(OSError, ValueError):
             text = path.read_bytes()
             failed |= set(map(json.loads, _FAILED.findall(text)))
             if suite := _SUITE.search(text):
-                written.append((path.stat().st_mtime, suite[1].decode()))
-    time, commit = max(written)
+                time, commit = max((time, commit), (path.stat().st_mtime, suite[1].decode()))
     return LastRun(failed=frozenset(failed), commit=commit, time=time)
 
 
-def runs(places: Iterable[Path]) -> Iterator[Run]:
-    """Those that can be read. A place may be empty, as it is in a project's first CI run."""
+def _readable_runs(places: Iterable[Path]) -> Iterator[Run]:
+    """A place may be empty, as it is in a project's first CI run."""
     for place in places:
         files: list[Path] = []
         with suppress(UsageError):
@@ -54,7 +54,7 @@ def costs(places: Iterable[Path]) -> dict[str, int]:
     One table serves all cells, so that a shard compiles on one machine the very tests that it executes on another.
     """
     samples = defaultdict(list)
-    for run in runs(places):
+    for run in _readable_runs(places):
         users = Counter(kernel for result in run.results for kernel in result.kernels)
         seconds = {name: (kernel.seconds or 0) / users[name] for name, kernel in run.kernels.items() if users[name]}
         for result in run.results:
@@ -62,14 +62,3 @@ def costs(places: Iterable[Path]) -> dict[str, int]:
                 total = result.seconds + sum(seconds.get(kernel, 0) for kernel in result.kernels)
                 samples[result.test].append(round(1000 * total))
     return {test: sum(each) // len(each) for test, each in samples.items()}
-
-
-def launched(run: Run) -> dict[str, set[str]]:
-    """The names of the kernels that each test launched, for the tests that ran to their end and whose are all known."""
-    return {
-        result.test: {run.kernels[kernel].name for kernel in result.kernels}
-        for result in run.results
-        if result.status in ("pass", "skip")
-        and (result.kernels or not result.launches)
-        and all(kernel in run.kernels for kernel in result.kernels)
-    }

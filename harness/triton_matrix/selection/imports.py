@@ -7,7 +7,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import accumulate
 from pathlib import Path
 
 _FROM = re.compile(r"from\b\s*(\.*)\s*([\w.]*)\s*\bimport\b[ \t]*(\((?:#.*+|[^)#])*+\)|[^;\n]*)")
@@ -38,15 +37,16 @@ class Imports:
             for start in range(1, len(parts)):
                 self._by_name[".".join(parts[start:])].append(file)
         self._direct = cache(self._direct_from)
-        self._around = cache(self._in_and_above)
-        self.reaches_any = cache(lambda file: bool(_LOADER.search(_text(file))))
+        self._files_above = cache(self._find_in_and_above)
+        self.may_load_anything = cache(lambda file: bool(_LOADER.search(_text(file))))
 
     def reached(self, test_file: Path, most_steps: int | None = None) -> dict[Path, int]:
         """The files that running `test_file` may load, each with the number of imports that lead to it."""
-        unasked = self._around(test_file.parent, "conftest.py") | self._around(test_file.parent, "__init__.py")
-        steps = dict.fromkeys(unasked, 1) | {test_file: 0}
+        folder = test_file.parent
+        loaded_by_pytest = self._files_above(folder, "conftest.py") | self._files_above(folder, "__init__.py")
+        steps = dict.fromkeys(loaded_by_pytest, 1) | {test_file: 0}
         waiting = sorted(steps, key=steps.__getitem__)
-        for file in waiting:  # grows
+        for file in waiting:  # grows as imports are found
             if steps[file] != most_steps:
                 new = self._direct(file).difference(steps)
                 steps.update(dict.fromkeys(new, steps[file] + 1))
@@ -54,12 +54,19 @@ class Imports:
         return steps
 
     def _direct_from(self, file: Path) -> set[Path]:
-        names = {each for name in set(_module_names(file)) for each in accumulate(name.split("."), "{}.{}".format)}
+        names = {each for name in set(_module_names(file)) for each in _with_packages(name)}
         found = {module for name in names for module in self._by_name.get(name, ())}
-        return found.union(*(self._around(module.parent, "__init__.py") for module in found), [file.resolve()])
+        packages = {init for module in found for init in self._files_above(module.parent, "__init__.py")}
+        return found | packages | {file.resolve()}  # the last is for a file that is a link
 
-    def _in_and_above(self, folder: Path, name: str) -> set[Path]:
+    def _find_in_and_above(self, folder: Path, name: str) -> set[Path]:
         return {each / name for each in (folder, *folder.parents)} & self._files
+
+
+def _with_packages(name: str) -> list[str]:
+    """Importing `a.b.c` also imports `a` and `a.b`."""
+    parts = name.split(".")
+    return [".".join(parts[:end]) for end in range(1, len(parts) + 1)]
 
 
 def _module_names(file: Path) -> Iterator[str]:

@@ -7,13 +7,11 @@ from dataclasses import replace
 
 import pytest
 
-from triton_matrix.config import gpus
 from triton_matrix.config.errors import UsageError
-from triton_matrix.plan.cells import EnvironmentSpec, Plan, PlannedCell
+from triton_matrix.plan.cells import Plan
 from triton_matrix.results import merging
 from triton_matrix.selection import Selector
-from triton_matrix_probe.contract import tiers
-from triton_matrix_probe.contract.records import Cell, Kernel, Result, to_line
+from triton_matrix_probe.contract.records import Cell, Result, to_line
 
 KERNELS = """\
 import triton
@@ -63,18 +61,13 @@ FILES = {"forward": "tests/test_ops.py", "backward": "tests/test_ops.py"}
 FILES |= {"norm": "tests/test_norm.py", "deep": "tests/deep/test_deep.py"}
 IDS = {name: f"{file}::test_{name}" for name, file in FILES.items()}
 ALL = list(FILES)
-CELL = PlannedCell(
-    environment=EnvironmentSpec(name="pair", triton="3.6.0", torch="2.10.0"),
-    target=gpus.find("h100", ()),
-    tier=tiers.VIRTUAL,
-)
 
 
 class Repository:
     def __init__(self, root):
         self.root = root
         where = {"root": root, "out": root / "results", "cache": root.parent / "cache"}
-        self.plan = Plan(paths=(), pytest_args=(), requirements=(), cells=(CELL,), jobs=1, **where)
+        self.plan = Plan(paths=(), pytest_args=(), requirements=(), cells=(), jobs=1, **where)
         self.write(SOURCES)
         self.git("init", "--initial-branch=main")
         self.commit()
@@ -92,27 +85,17 @@ class Repository:
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
             (self.root / name).write_text(text)
 
-    def edit_kernels(self, old, new):
-        file = self.root / "src/lib/ops/kernels.py"
-        assert old in file.read_text()
-        file.write_text(file.read_text().replace(old, new))
-
-    def record(self, folder="results", results={}, **about):  # noqa: B006
+    def record(self, folder="results", results={}):  # noqa: B006
         """Results as a run at HEAD would leave them, a minute ago."""
-        cell = Cell("3.6.0", "2.10.0+cu128", "h100", "compiled", suite=self.git("rev-parse", "--short=12", "HEAD"))
-        records = [replace(cell, **about)]
-        for name, test in IDS.items():
-            kernels = [name] if name in ("forward", "backward") else []
-            records += [Kernel(name, name, "src/lib/ops/kernels.py", 1, {}, "", "ok") for name in kernels]
-            result = Result(test, "pass", launches=len(kernels), kernels=kernels, seconds=1)
-            records.append(replace(result, **results.get(name, {})))
+        records = [Cell("3.6.0", "2.10.0+cu128", "h100", "compiled", suite=self.git("rev-parse", "--short=12", "HEAD"))]
+        records += [replace(Result(test, "pass", seconds=1), **results.get(name, {})) for name, test in IDS.items()]
         self.write({f"{folder}/triton-cell.jsonl": "".join(map(to_line, records))})
         file = self.root / folder / "triton-cell.jsonl"
         os.utime(file, (0, file.stat().st_mtime - 60))
 
     def choose(self, selector=None, **flags):
-        selector = selector or Selector(replace(self.plan, **flags))
-        chosen = selector.choose(CELL, {IDS[name]: str(self.root / file) for name, file in FILES.items()})
+        selector = selector or Selector(replace(self.plan, **flags), print)
+        chosen = selector.choose({IDS[name]: str(self.root / file) for name, file in FILES.items()})
         return [test.rpartition("::test_")[2] for test in chosen]
 
     def changed(self, ref="main"):
@@ -143,9 +126,9 @@ def repo(tmp_path):
 )
 def test_a_change_selects_the_tests_that_reach_it_and_says_why_once(repo, capsys, file, expected, reason):
     repo.write({file: SOURCES.get(file, "") + "\n# changed"})
-    selector = Selector(replace(repo.plan, changed_since="main"))
+    selector = Selector(replace(repo.plan, changed_since="main"), print)
     assert repo.choose(selector) == repo.choose(selector) == expected
-    said = capsys.readouterr().err
+    said = capsys.readouterr().out
     assert reason in said
     assert len(said.splitlines()) == len(set(said.splitlines()))
 
@@ -181,8 +164,8 @@ def test_a_plugin_and_a_deleted_file_select_everything(repo):
 
 
 def test_a_file_that_does_not_load_is_always_reported(repo):
-    selector = Selector(replace(repo.plan, changed_since="main"))
-    assert selector.choose(CELL, {"tests/test_ops.py": ""}) == ["tests/test_ops.py"]
+    selector = Selector(replace(repo.plan, changed_since="main"), print)
+    assert selector.choose({"tests/test_ops.py": ""}) == ["tests/test_ops.py"]
 
 
 def test_changes_count_from_where_the_branch_parted(repo):
@@ -206,53 +189,11 @@ def test_a_bad_ref_is_refused_with_the_nearest(repo, tmp_path):
         repo.choose(changed_since="main", root=tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "expected"),
-    [
-        ("+ 1", "+ 2", ["backward"]),
-        ("x * 2", "x * 3", ["forward"]),  # through its caller
-        ("def backward(x)", "def backward(x, y=1)", ["forward", "backward"]),
-        ("if back", "if not back", ["forward", "backward"]),
-    ],
-)
-def test_an_edit_inside_a_kernel_selects_the_tests_seen_to_launch_it(repo, old, new, expected):
-    repo.record()
-    repo.edit_kernels(old, new)
-    assert repo.changed() == expected
-
-
-@pytest.mark.parametrize(
-    "history",
-    [
-        {"gpu": "a100"},
-        {"triton": "3.2.0"},
-        {"suite": "0123456789ab"},
-        {"suite": "HEAD+edited"},
-        {"results": {"forward": {"status": "fail", "kind": "error"}}},
-        {"results": {"forward": {"kernels": []}}},
-    ],
-)
-def test_a_history_that_may_not_hold_narrows_nothing(repo, history):
-    repo.record(**history)
-    repo.edit_kernels("+ 1", "+ 2")
-    assert sorted(repo.changed()) == ["backward", "forward"]
-
-
-def test_a_history_from_before_the_host_code_changed_narrows_nothing(repo):
-    repo.record()
-    repo.edit_kernels("if back", "if not back")
+def test_prose_selects_the_tests_that_name_it(repo):
+    repo.write({"src/lib/maths.py": "EXAMPLES = open(ROOT + '/README.md')"})
     repo.commit()
-    repo.edit_kernels("+ 1", "+ 2")
-    assert repo.changed() == ["forward", "backward"]
-
-
-@pytest.mark.parametrize("use", ["from lib.ops.kernels import scale as other", "launch(ACTIVATION=kernels.scale)"])
-def test_a_kernel_that_is_passed_around_may_be_in_any_launch(repo, use):
-    repo.write({"src/lib/unused.py": use})
-    repo.commit()
-    repo.record()
-    repo.edit_kernels("x * 2", "x * 3")
-    assert repo.changed() == ["forward", "backward"]
+    repo.write({"README.md": "changed"})
+    assert repo.changed() == ["norm"]
 
 
 def test_failures_go_first_and_then_what_was_edited_in_whole_files(repo):
@@ -275,17 +216,13 @@ def test_shards_follow_the_recorded_costs_and_not_local_results(repo):
         repo.choose(shard=(1, 2), costs=(repo.plan.out,))
 
 
-def test_a_real_run_leaves_the_history_that_narrows_the_next(repo, environment):
-    def run(*flags):
-        where = ["--python", environment(), "--gpu", "h100", "--on", "virtual", "--out", "results"]
-        variables = {**os.environ, "PYTHONPATH": "src", "TRITON_MATRIX_CACHE": str(repo.plan.cache)}
-        command = [sys.executable, "-m", "triton_matrix", "run", "tests/test_ops.py", *where, *flags]
-        done = subprocess.run(command, cwd=repo.root, env=variables, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stderr
-
-    run()
-    repo.edit_kernels("x * 2", "x * 3")
-    assert "tests/test_ops.py: it launches forward" in run("--changed-since", "HEAD")
+def test_a_real_run_gives_results_for_the_affected_tests_alone(repo, environment):
+    repo.write({"src/lib/ops/kernels.py": KERNELS.replace("x * 2", "x * 3")})
+    where = ["--python", environment(), "--gpu", "h100", "--on", "virtual", "--out", "results"]
+    variables = {**os.environ, "PYTHONPATH": "src", "TRITON_MATRIX_CACHE": str(repo.plan.cache)}
+    command = [sys.executable, "-m", "triton_matrix", "run", "tests", *where, "--changed-since", "HEAD"]
+    done = subprocess.run(command, cwd=repo.root, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "tests/test_ops.py: it imports src/lib/ops/kernels.py" in done.stderr
     [cell] = merging.load([repo.plan.out]).cells
-    assert list(cell.results) == [IDS["forward"]]
+    assert set(cell.results) == {IDS["forward"], IDS["backward"]}
