@@ -39,7 +39,7 @@ def run_inside():
 
     def run(file, triton="3.6.0", *arguments):
         command = [_environment(triton), "-m", "pytest", "-q", "-p", "no:cacheprovider", file, *arguments]
-        variables = {**_VARIABLES, "PYTHONPATH": str(ROOT / "harness")}
+        variables = {**_VARIABLES, "PYTHONPATH": f"{ROOT}/harness:{ROOT}/tests/inside"}
         done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
         return done

@@ -33,7 +33,10 @@ def test_only_mem_goes_with_interwave(pipeline, epilogue):
     traits = {"pipeline": pipeline, "epilogue": epilogue}
     assert tiles.rejection("gfx942", "fp16", **traits, scheduler="intrawave") is None
     reason = tiles.rejection("gfx942", "fp16", **traits, scheduler="interwave")
-    assert reason is None if pipeline == "mem" else pipeline in reason and "interwave" in reason
+    if pipeline == "mem":
+        assert reason is None
+    else:
+        assert pipeline in reason and "interwave" in reason
 
 
 @pytest.mark.parametrize("arch", CDNA)

@@ -50,8 +50,15 @@ ON_GPU = {
     "pinned": lambda: torch.ones(3, pin_memory=True).to("cuda", non_blocking=True),
     "func.grad": lambda: torch.func.grad(lambda x: (x * torch.ones(3, device=x.device)).sum())(torch.ones(3).cuda()),
 }
+
+
+def zeros_after_work_on_the_gpu():
+    torch.ones(3).cuda().sum()
+    return torch.zeros(3)
+
+
 ON_HOST = {
-    "factory": lambda: torch.ones(3).cuda().sum() is None or torch.zeros(3),
+    "factory after work on the GPU": zeros_after_work_on_the_gpu,
     "cpu": lambda: torch.ones(3).cuda().cpu(),
     "to": lambda: torch.ones(3).cuda().to("cpu", torch.half),
     "like": lambda: torch.zeros_like(torch.ones(3).cuda(), device="cpu"),

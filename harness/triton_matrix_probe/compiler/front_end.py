@@ -9,9 +9,10 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
+from triton._C.libtriton import ir
 from triton.compiler import compiler
 
-from triton_matrix_probe.compiler import pipeline
+from triton_matrix_probe.compiler import pipeline, ttir
 from triton_matrix_probe.compiler.writes import Writes, find_writes
 from triton_matrix_probe.contract.digests import digest
 
@@ -34,7 +35,8 @@ _recent: deque[_Lowered] = deque(maxlen=64)
 
 def needs_tritons_own_compile(target: Any, options: dict[str, Any]) -> bool:
     """Whether the suite changes or watches the pipeline in a way that a worker would not honour."""
-    knobs, variables = getattr(compiler, "knobs", None), pipeline.compiler_variables()
+    knobs = getattr(compiler, "knobs", None)  # Early Tritons have none.
+    variables = pipeline.compiler_variables()
     return bool(
         target.backend not in ("cuda", "hip")
         or options.get("ir_override")
@@ -54,13 +56,47 @@ def make_job(source: Any, target: Any, options: Any, triton_build: str) -> tuple
     job = pipeline.Job(
         sources=lowered.sources,
         first_stage=source.ext,
-        language=language and language.name,
+        language=language.name if language else None,
         target=[target.backend, target.arch, target.warp_size],
         options=base64.b64encode(pickle.dumps(vars(options))).decode(),
         variables=variables,
         toolchain=toolchain,
     )
     return digest(toolchain, job.target, lowered.content, pipeline.portable(options)), job, lowered.writes
+
+
+def is_gluon(function: Any) -> bool:
+    return hasattr(function, "is_gluon") and bool(function.is_gluon())
+
+
+def make_ir(source: Any, backend: Any, context: Any, options: Any, **codegen_overrides: Any) -> Any:
+    """Runs Triton's front end, and returns its module. An error in the kernel's source is raised as Triton does."""
+    try:
+        return pipeline.call(
+            source.make_ir,
+            target=backend.target,
+            options=options,
+            codegen_fns={**pipeline.call(backend.get_codegen_implementation, options=options), **codegen_overrides},
+            module_map=backend.get_module_map() if hasattr(backend, "get_module_map") else {},
+            context=context,
+        )
+    except Exception as error:
+        compiler.filter_traceback(error)
+        raise
+
+
+def generic_form(module: Any) -> str:
+    """The module's text as `ttir.parse` reads it. The module is of no use afterwards.
+
+    The bindings have no switch for the generic form, but MLIR prints in it any module that does not verify. So this
+    adds a function with an empty block.
+    """
+    builder = ir.builder(module.context)
+    no_arguments = builder.get_function_ty([], [])
+    unfinished = builder.get_or_insert_function(module, "unfinished.", no_arguments, "private", False)
+    module.push_back(unfinished)
+    unfinished.add_entry_block()
+    return str(module.str())
 
 
 def _lower(source: Any, target: Any, options: Any, specialisation: tuple[Any, ...]) -> _Lowered:
@@ -75,22 +111,23 @@ def _lower(source: Any, target: Any, options: Any, specialisation: tuple[Any, ..
     backend = compiler.make_backend(target)
     context = pipeline.new_context(backend)
     _, first_stage = pipeline.stages_from(source.ext, backend, watched, getattr(source, "language", None))[0]
-    try:
-        module = pipeline.call(
-            source.make_ir,
-            target=target,
-            options=watched,
-            codegen_fns=pipeline.call(backend.get_codegen_implementation, options=watched),
-            module_map=getattr(backend, "get_module_map", dict)(),
-            context=context,
-        )
-    except Exception as error:
-        compiler.filter_traceback(error)
-        raise
+    module = make_ir(source, backend, context, watched)
     # Passes visit a value's uses in an order that text does not keep. As the front end leaves them, they are in the
     # order that a parser gives, so a worker starts from there. The tidied text makes the better key.
     raw = pipeline.without_locations(module)
-    tidy = pipeline.without_locations(first_stage(module, pipeline.first_metadata(target, options)))
+    module = first_stage(module, pipeline.first_metadata(target, options))
+    tidy = pipeline.without_locations(module)
+    content = digest(tidy)
     options_read = {name: fields[name] for name in read}
-    _recent.append(_Lowered(source.fn, specialisation, options_read, [raw, tidy], digest(tidy), find_writes(tidy)))
+    _recent.append(_Lowered(source.fn, specialisation, options_read, [raw, tidy], content, _writes(module, content)))
     return _recent[-1]
+
+
+def _writes(module: Any, content: str) -> Writes:
+    for known in _recent:
+        if known.content == content:
+            return known.writes
+    try:
+        return find_writes(ttir.parse(generic_form(module)))
+    except Exception:  # IR that we cannot read is no fault of the kernel, which may then have written anything.
+        return Writes(anywhere=True)

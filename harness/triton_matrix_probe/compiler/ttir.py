@@ -76,24 +76,25 @@ def parse(text: str) -> Operation:
     block = top
     enclosing: list[Block] = []
     for line in map(str.strip, text.split("\n")):
-        if line.startswith("^"):
+        if line.startswith("^"):  # a block's label and arguments
             if block.label or block.operations:
                 block = Block()
                 enclosing[-1].operations[-1].regions[-1].append(block)
             block.label = _LABEL.findall(line)[0]
             block.arguments = _ARGUMENT.findall(line)
-        elif line == "}, {":
+        elif line == "}, {":  # the operation's next region
             block = Block()
             enclosing[-1].operations[-1].regions.append([block])
-        elif line.startswith("})"):
+        elif line.startswith("})"):  # the end of its last region
             block = enclosing.pop()
             _read_tail(block.operations[-1], line[2:])
         elif found := _OPERATION.match(line):
             result, count, name, operands, successors, tail = found.groups("")
+            # `%0:2 = ` defines `%0#0` and `%0#1`.
             results = [f"{result}#{index}" for index in range(int(count))] if count else _split(result)
             operation = Operation(name, results, _split(operands), _split(successors))
             block.operations.append(operation)
-            if tail.endswith("({"):
+            if tail.endswith("({"):  # the start of its first region
                 enclosing.append(block)
                 block = Block()
                 operation.attributes, operation.regions = tail, [[block]]
@@ -102,6 +103,12 @@ def parse(text: str) -> Operation:
         elif line and not line.startswith("#"):
             raise ValueError(f"unreadable line of Triton IR: {line[:200]}")
     return top.operations[0]
+
+
+def functions(module: Operation) -> list[Operation]:
+    """The module's functions that have a body."""
+    members = module.regions[0][0].operations
+    return [member for member in members if member.name == "tt.func" and member.regions[0][0].operations]
 
 
 def parameter_types(function: Operation) -> tuple[Type, ...]:

@@ -5,26 +5,25 @@ It errs toward "written": a tensor wrongly thought unchanged would fail a test o
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-_VALUE = re.compile(r"%[\w$.-]+")
-_OPERATION = re.compile(r'\s*(?:(%[^=]*?) = )?"?([a-z_]\w*\.[\w.]+)"?(.*)')
-_ARGUMENT = re.compile(r"(%[\w$.-]+): ([^%]*)")
-_POINTER_TYPE = re.compile(r"!tt\.(ptr|tensordesc)")
+from triton_matrix_probe.compiler import ttir
+from triton_matrix_probe.compiler.ttir import Block, Operation
+
 # Their results are data, whatever address it came from.
 _READS = re.compile(r"tt\.(experimental_)?(descriptor_)?(load|gather)$")
 # They store through their first operand.
 _STORES = re.compile(r"tt\.((experimental_)?(descriptor_)?(store|scatter)|atomic_\w+|descriptor_reduce)$")
-# They only hand their operands on to their results.
+# They only hand their operands on, to their results or to a block.
 _PASSES_ON = re.compile(
-    r"(arith|math|scf|ub)\.|tt\.(addptr|splat|broadcast|expand_dims|reshape|trans|bitcast|advance|join|split|cat"
+    r"(arith|cf|math|scf|ub)\.|tt\.(addptr|splat|broadcast|expand_dims|reshape|trans|bitcast|advance|join|split|cat"
     r"|unsplat|make_tensor_ptr|make_tensor_descriptor|ptr_to_int|int_to_ptr|reduce|scan|dot|dot_scaled|fp_to_fp"
     r"|clampf|precise_\w+|mulhiui|extern_elementwise|histogram|assert|print)(\.return)?$|llvm\.intr\.assume"
 )
-# One value stands for all that a jump or a `while` loop hands on.
-_JUMPS = "jumps"
 
 
 @dataclass(frozen=True)
@@ -33,71 +32,82 @@ class Writes:
     anywhere: bool = False  # it also stores through addresses that it was given as numbers
 
 
-def find_writes(ttir: str) -> Writes:
-    anywhere = "tt.int_to_ptr" in ttir
-    functions = re.findall(r"tt\.func .*", ttir)
-    if len(functions) != 1:
+def find_writes(module: Operation) -> Writes:
+    operations = list(module.walk())
+    anywhere = any(operation.name == "tt.int_to_ptr" for operation in operations)
+    functions = ttir.functions(module)
+    if len(functions) != 1:  # Pointers are not followed into a function that was not inlined.
         return Writes(None, anywhere)
 
-    comes_from: defaultdict[str, set[str]] = defaultdict(set)
+    stored = _stored_through(operations)
+    arguments = zip(functions[0].regions[0][0].arguments, ttir.parameter_types(functions[0]))
+    return Writes(tuple(name in stored for name, type in arguments if type.element == "ptr"), anywhere)
+
+
+def _stored_through(operations: list[Operation]) -> set[str]:
+    """The values that are the address of a store, and all that such an address may be computed from."""
     stored: set[str] = set()
-    # For each open region, the values that its yield feeds.
-    regions: list[list[list[str]]] = []
-    for line in ttir.partition(functions[0])[2].splitlines():
-        if line.strip().startswith("}") and not line.rstrip().endswith("{") and regions:
-            regions.pop()
-        if line.lstrip().startswith("^"):  # a block, with its arguments
-            for name in _VALUE.findall(line):
-                comes_from[name].add(_JUMPS)
-        if not (operation := _OPERATION.match(line)):
-            continue
-        results, name, operands = _VALUE.findall(operation[1] or ""), operation[2], _values(operation[3])
-        if name.startswith("cf.") or name in ("scf.while", "scf.condition"):
-            comes_from[_JUMPS].update(operands)
-            if name == "scf.while":
-                regions.append([[_JUMPS]] * len(operands))
-                for value in (*results, *re.findall(r"(%[\w$.-]+) = ", operation[3])):
-                    comes_from[value].add(_JUMPS)
-            continue
-        if name in ("scf.for", "scf.if"):
-            carried = re.findall(r"(%[\w$.-]+) = (%[\w$.#-]+)", operation[3].partition("iter_args")[2])
-            regions.append(_result_slots(operation[1] or "", carried, comes_from))
-            continue
-        if line.rstrip().endswith("{"):
-            regions.append([])
-        if name == "scf.yield" and regions:
-            for slot, value in zip(regions[-1], operands):
-                for target in slot:
-                    comes_from[target].add(value)
-        elif _STORES.match(name):
-            stored.update(operands[:1])
-        elif _PASSES_ON.match(name):
-            for result in results:
-                comes_from[result].update(operands)
-        elif not _READS.match(name):
-            stored.update(operands)  # inline assembly, or an operation that is new to us
+    comes_from: defaultdict[str, set[str]] = defaultdict(set)
+    for operation in operations:
+        for blocks in operation.regions:
+            for origin, target in _jumps(blocks):
+                comes_from[target].add(origin)
+        if _PASSES_ON.match(operation.name):
+            for origin, target in _handed_on(operation):
+                comes_from[target].add(origin)
+        elif _STORES.match(operation.name):
+            stored.update(operation.operands[:1])
+        elif not _READS.match(operation.name):  # inline assembly, or an operation that is new to us
+            stored.update(operation.operands, _returned(operation))
 
     pending = list(stored)
     while pending:
-        value = pending.pop()
-        origins = (comes_from[value] | comes_from[value.partition("#")[0]]) - stored
+        origins = comes_from[pending.pop()] - stored
         stored |= origins
         pending += origins
-    arguments = _ARGUMENT.findall(functions[0])
-    return Writes(tuple(name in stored for name, kind in arguments if _POINTER_TYPE.match(kind)), anywhere)
+    return stored
 
 
-def _values(text: str) -> list[str]:
-    return re.findall(r"%[\w$.-]+(?:#\d+)?", text)
+def _handed_on(operation: Operation) -> Iterator[tuple[str, str]]:
+    """Pairs of a value and one that may be computed from it. Loops and branches keep their variables apart."""
+    if not operation.regions:
+        yield from itertools.product(operation.operands, operation.results)
+    elif operation.name == "scf.if":
+        for (side,) in operation.regions:
+            yield from zip(_last_operands(side), operation.results)
+    elif operation.name == "scf.for":
+        ((body,),) = operation.regions
+        _start, _stop, _step, *initial = operation.operands
+        _index, *variables = body.arguments
+        for values in (initial, _last_operands(body)):
+            yield from zip(values, variables)
+            yield from zip(values, operation.results)
+    elif operation.name == "scf.while":
+        (test,), (body,) = operation.regions
+        _condition, *passed = _last_operands(test)
+        yield from zip(operation.operands, test.arguments)
+        yield from zip(_last_operands(body), test.arguments)
+        yield from zip(passed, body.arguments)
+        yield from zip(passed, operation.results)
+    else:
+        arguments = [name for blocks in operation.regions for name in blocks[0].arguments]
+        yield from itertools.product([*operation.operands, *_returned(operation)], [*arguments, *operation.results])
 
 
-def _result_slots(results: str, carried: list[tuple[str, str]], comes_from: dict[str, set[str]]) -> list[list[str]]:
-    """For each result of a loop or branch, its name, and that of the loop's variable for it."""
-    slots: list[list[str]] = []
-    for name, count in re.findall(r"(%[\w$.-]+)(?::(\d+))?", results):
-        slots += [[f"{name}#{index}"] for index in range(int(count))] if count else [[name]]
-    for slot, (variable, initial) in zip(slots, carried):
-        slot.append(variable)
-        for target in slot:
-            comes_from[target].add(initial)
-    return slots
+def _jumps(blocks: list[Block]) -> Iterator[tuple[str, str]]:
+    """The same pairs for the jumps in a region: any operand of one may become any argument of where it leads."""
+    arguments = {block.label: block.arguments for block in blocks}
+    for block in blocks:
+        for jump in block.operations[-1:]:
+            for label in jump.successors:
+                yield from itertools.product(jump.operands, arguments[label])
+
+
+def _returned(operation: Operation) -> list[str]:
+    """What an operation's regions hand back to it."""
+    blocks = [block for region in operation.regions for block in region if block.operations]
+    return [name for block in blocks if not block.operations[-1].successors for name in _last_operands(block)]
+
+
+def _last_operands(block: Block) -> list[str]:
+    return block.operations[-1].operands if block.operations else []

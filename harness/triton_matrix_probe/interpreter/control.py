@@ -27,7 +27,7 @@ EVERY_PROGRAM = np.ones(1, bool)
 _PURE = {**elementwise.BUILDERS, **tensors.BUILDERS}
 
 
-class Failure(Exception):
+class OperationFailed(Exception):
     """Carries the operation at which its cause was raised."""
 
     def __init__(self, operation: Operation) -> None:
@@ -139,10 +139,10 @@ def _run_steps(steps: list[_Step], frame: Frame, active: Array) -> Generator[boo
                 result = step.function(frame.batch, active, *operands)
             else:
                 result = yield from step.function(frame, active, operands)
-        except Failure:
+        except OperationFailed:
             raise
         except Exception as error:
-            raise Failure(operation) from error
+            raise OperationFailed(operation) from error
         if isinstance(result, np.ndarray):
             values[operation.results[0]] = result
         elif result:
@@ -157,7 +157,8 @@ def _narrow(active: Array, condition: Array) -> Array | None:
         return active if condition[0] else None
     both = active & condition
     count = np.count_nonzero(both)
-    if count == (np.count_nonzero(active) if len(active) > 1 else len(both)):
+    active_count = np.count_nonzero(active) if len(active) > 1 else len(both)  # A mask of one stands for all.
+    if count == active_count:
         return active
     return both if count else None
 
@@ -221,6 +222,7 @@ def _while(operation: Operation) -> Control:
             if (looping := _narrow(looping, condition)) is None:
                 return results
             carried = yield from body(frame, looping, passed)
+            # Stuck: this round changed neither memory nor the loop's variables, so the next would do the same.
             stuck = memory.changes == changes and all(map(np.array_equal, before, carried))
             if stuck or waits:
                 yield stuck
@@ -262,7 +264,7 @@ def _across_elements(operation: Operation) -> Control:
             results = _finish(region(frame, lanes, flat))
             return [expand(result, (), len(flat[0])).reshape(programs, *shape) for result in results]
 
-        yield from ()
+        yield from ()  # Like every operation with regions, it is a generator.
         return execute(apply, tuple(operands))
 
     return run

@@ -24,7 +24,7 @@ class Kernel:
     def __init__(self, text: str) -> None:
         self.text = text
         module = ttir.parse(text)
-        functions = module.regions[0][0].operations
+        functions = ttir.functions(module)
         entry = next(function for function in functions if function.text("sym_visibility", "public") == "public")
         self.functions = {function.text("sym_name"): control.prepare(function.regions[0]) for function in functions}
         self.entry = self.functions[entry.text("sym_name")]
@@ -63,7 +63,7 @@ class Kernel:
         )
         try:
             _take_turns(batches, memory)
-        except control.Failure as failure:
+        except control.OperationFailed as failure:
             cause, line = failure.__cause__, ttir.source_line(self.text, failure.operation.location)
             if isinstance(cause, (CannotInterpret, DeviceFault)):
                 raise type(cause)(f"{cause}, at {line}") from None
@@ -77,14 +77,17 @@ class Kernel:
 
 
 def _take_turns(batches: Iterator[control.Running], memory: Memory) -> None:
-    """Runs each batch until it ends or waits, and then those that wait in turn."""
+    """Runs each batch until it ends or waits, and then those that wait in turn.
+
+    Resuming a batch gives None once it has ended, and otherwise whether it is stuck.
+    """
     waiting = [batch for batch in batches if next(batch, None) is not None]
     while waiting:
         changes = memory.changes
-        stuck = [next(batch, None) for batch in waiting]
-        if all(stuck) and memory.changes == changes:
+        states = [next(batch, None) for batch in waiting]
+        if all(state is True for state in states) and memory.changes == changes:
             raise CannotInterpret("a loop waits for something that no program does")
-        waiting = [batch for batch, state in zip(waiting, stuck) if state is not None]
+        waiting = [batch for batch, state in zip(waiting, states) if state is not None]
 
 
 def _exposes_addresses(operation: ttir.Operation) -> bool:

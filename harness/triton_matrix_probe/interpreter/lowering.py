@@ -14,9 +14,8 @@ from unittest import mock
 import triton.language as tl
 from triton._C.libtriton import ir, passes
 from triton.compiler import make_backend
-from triton.compiler.compiler import filter_traceback
 
-from triton_matrix_probe.compiler import pipeline
+from triton_matrix_probe.compiler import front_end, pipeline
 from triton_matrix_probe.interpreter.errors import CannotInterpret
 
 # This tier speaks for no GPU, so it allows what any of them does.
@@ -61,12 +60,13 @@ def _leaves(path: tuple[int, ...], kind: Any, value: Any) -> Iterator[tuple[tupl
 
 def generic_ir(source: Any, target: Any, options: Any) -> str:
     """The kernel's IR, in MLIR's generic form."""
-    if getattr(source.fn, "is_gluon", bool)():
+    if front_end.is_gluon(source.fn):
         raise CannotInterpret("Gluon kernels are written for one GPU's layouts and instructions")
     changes: dict[str, Any] = dict(_PERMISSIONS)
     if not options.debug:
         changes["sanitize_overflow"] = False  # These checks are built even when nothing asserts them.
-    options = dataclasses.replace(options, **{name: changes[name] for name in changes.keys() & vars(options).keys()})
+    known_to_this_triton = {name: value for name, value in changes.items() if name in vars(options)}
+    options = dataclasses.replace(options, **known_to_this_triton)
     try:
         return _generate(source, target, options)
     except Rejected:
@@ -81,14 +81,8 @@ def _generate(source: Any, target: Any, options: Any) -> str:
     backend = make_backend(target)
     context = pipeline.new_context(backend)
     builder = ir.builder(context)
-    codegen = {
-        **pipeline.call(backend.get_codegen_implementation, options=options),
-        "min_dot_size": lambda *_: (1, 1, 1),
-    }
-    known = {"target": target, "options": options, "context": context, "codegen_fns": codegen}
-    known["module_map"] = getattr(backend, "get_module_map", dict)()
     if str(builder.get_fp8e4nv_ty()) != str(builder.get_fp8e4b8_ty()):
-        return _print(_front_end(source, known), builder)
+        return _tidy_text(_make_ir(source, backend, context, options))
     # Early Tritons give OCP's e4m3 the IR type of FNUZ's, so only the front end knows which is meant.
     used, to_ir = set(), tl.dtype.to_ir
 
@@ -97,22 +91,21 @@ def _generate(source: Any, target: Any, options: Any) -> str:
         return to_ir(dtype, builder)
 
     with mock.patch.object(tl.dtype, "to_ir", noting_to_ir):
-        text = _print(_front_end(source, known), builder)
+        text = _tidy_text(_make_ir(source, backend, context, options))
     if used >= {"fp8e4nv", "fp8e4b8"}:
         raise CannotInterpret("this Triton's IR cannot tell fp8e4nv from fp8e4b8, and the kernel uses both")
     return text.replace("f8E4M3FNUZ", "f8E4M3FN") if "fp8e4nv" in used else text
 
 
-def _front_end(source: Any, known: dict[str, Any]) -> Any:
+def _make_ir(source: Any, backend: Any, context: Any, options: Any) -> Any:
     try:
         _ = source.fn.cache_key  # Finding a kernel's dependencies is where Triton refuses some of them.
-        return pipeline.call(source.make_ir, **known)
+        return front_end.make_ir(source, backend, context, options, min_dot_size=lambda *_: (1, 1, 1))
     except Exception as error:
-        filter_traceback(error)
         raise Rejected(error) from None
 
 
-def _print(module: Any, builder: Any) -> str:
+def _tidy_text(module: Any) -> str:
     manager = ir.pass_manager(module.context)
     for name in _PASSES:
         getattr(passes.common, f"add_{name}")(manager)
@@ -120,10 +113,4 @@ def _print(module: Any, builder: Any) -> str:
         manager.run(module)
     except TypeError:  # Later Tritons want a name for the pipeline.
         manager.run(module, "interpreter")
-    # The bindings have no switch for the generic form, but MLIR prints in it any module that does not verify.
-    unfinished = builder.get_or_insert_function(
-        module, "unfinished.", builder.get_function_ty([], []), "private", False
-    )
-    module.push_back(unfinished)
-    unfinished.add_entry_block()
-    return str(module.str())
+    return front_end.generic_form(module)

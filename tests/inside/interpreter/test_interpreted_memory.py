@@ -95,8 +95,8 @@ def test_atomic_adds_to_one_address_take_turns(dtype):
     counters, tickets = torch.zeros(2, dtype=dtype), torch.zeros(5, 8)
     try:
         launch(kernel, 5, counters, tickets)
-    except CompilationError:
-        assert dtype == torch.bfloat16
+    except CompilationError as error:
+        assert "does not support bf16" in f"{error} {error.__cause__}"
         pytest.skip("this Triton has no bf16 atomics")
     assert counters.tolist() == [15, 15]
     assert sorted(tickets[:, 0:6:2].flatten().tolist()) == list(range(15))

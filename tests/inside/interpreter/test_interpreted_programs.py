@@ -5,7 +5,7 @@ import torch
 import triton
 import triton.language as tl
 from launching import assert_same, launch, needs, random
-from triton.compiler import CompilationError
+from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 
 from triton_matrix_probe.interpreter import CannotInterpret, DeviceAssertion
 
@@ -233,9 +233,12 @@ def test_errors_of_the_source_are_tritons_own():
         tl.static_assert(N < 8)
         tl.store(out + tl.arange(0, N), 1.0)
 
-    for size in (3, 8):
-        with pytest.raises(CompilationError):
-            launch(kernel, 1, torch.zeros(8), size)
+    launch(kernel, 1, torch.zeros(8), 4)
+    with pytest.raises(CompileTimeAssertionFailure):
+        launch(kernel, 1, torch.zeros(8), 8)
+    with pytest.raises(CompilationError) as caught:
+        launch(kernel, 1, torch.zeros(8), 3)
+    assert "power of 2" in f"{caught.value} {caught.value.__cause__}"
 
 
 def test_printing(capsys):

@@ -1,4 +1,4 @@
-"""What the tests of the interpreter and of standalone scripts share."""
+"""What the tests in compiler/ and interpreter/ share."""
 
 from types import SimpleNamespace
 from unittest import mock

@@ -35,7 +35,7 @@ REFERENCES = {
     "__nv_cospi": lambda x: math.cos(math.pi * x),
     "__nv_fast_exp10f": lambda x: 10**x,
     "__nv_round": lambda x: math.copysign(math.floor(abs(x) + 0.5), x),
-    "__nv_llrint": round,
+    "__nv_llrint": lambda x: round(x),
     "__nv_double2int_rd": math.floor,
     "__nv_double2uint_ru": lambda x: max(math.ceil(x), 0),
     "__nv_ilogb": lambda x: math.floor(math.log2(abs(x))),
@@ -51,7 +51,7 @@ REFERENCES = {
 @pytest.mark.parametrize("symbol", REFERENCES)
 def test_functions_of_floats(symbol):
     reference = REFERENCES[symbol]
-    columns = [FLOATS, FLOATS[::-1]][: len(inspect.signature(reference).parameters) - (reference is round)]
+    columns = [FLOATS, FLOATS[::-1]][: len(inspect.signature(reference).parameters)]
     actual = libdevice.find(symbol)(*map(np.array, columns))
     assert actual.tolist() == pytest.approx(list(map(reference, *columns)), abs=1e-12)
 

@@ -145,5 +145,8 @@ def test_variables_that_steer_the_compiler_carry_over_and_no_others(monkeypatch)
 
 
 def test_a_constant_that_needs_torch_gives_no_script():
-    call = compile_call(HOPPER, tangled, torch.ones(9), None, 1, 48, torch.bfloat16, "")
-    assert standalone.script(*call) == ""
+    def script(dtype):
+        return standalone.script(*compile_call(HOPPER, tangled, torch.ones(9), None, 1, 48, dtype, ""))
+
+    assert "tl.bfloat16" in script(tl.bfloat16)
+    assert script(torch.bfloat16) == ""
