@@ -6,7 +6,11 @@ import re
 import struct
 from collections.abc import Iterator
 
+_SECTION_TABLE_OFFSET = 0x28  # in an ELF file's header
+_SECTION_TABLE_SIZES_OFFSET = 0x3A
 _NVIDIA_INFO_SECTION = 0x70000000
+_RECORD = struct.Struct("<BBH")
+_FUNCTION_AND_NUMBER = struct.Struct("<II")
 _SIZED_FORMAT = 4
 _STACK_BYTES = 0x12
 _REGISTERS = 0x2F
@@ -29,13 +33,23 @@ def _field(assembly: str, name: str) -> int | None:
 
 def _cubin_attributes(cubin: bytes) -> Iterator[tuple[int, int]]:
     """The attributes in the ELF file's `.nv.info` sections that give a function a number."""
-    (table,) = struct.unpack_from("<Q", cubin, 0x28)
-    entry_size, entries = struct.unpack_from("<HH", cubin, 0x3A)
+    for position, end in _info_sections(cubin):
+        while position + _RECORD.size <= end:
+            form, attribute, length = _RECORD.unpack_from(cubin, position)
+            position += _RECORD.size
+            if form != _SIZED_FORMAT:  # Nothing follows such a record.
+                continue
+            if length == _FUNCTION_AND_NUMBER.size:
+                _function, number = _FUNCTION_AND_NUMBER.unpack_from(cubin, position)
+                yield attribute, number
+            position += length
+
+
+def _info_sections(cubin: bytes) -> Iterator[tuple[int, int]]:
+    """Where each starts and ends."""
+    (table,) = struct.unpack_from("<Q", cubin, _SECTION_TABLE_OFFSET)
+    entry_size, entries = struct.unpack_from("<HH", cubin, _SECTION_TABLE_SIZES_OFFSET)
     for entry in range(entries):
-        _, kind, _, _, position, size = struct.unpack_from("<IIQQQQ", cubin, table + entry * entry_size)
-        end = position + size
-        while kind == _NVIDIA_INFO_SECTION and position + 4 <= end:
-            form, attribute, length = struct.unpack_from("<BBH", cubin, position)
-            if form == _SIZED_FORMAT and length == 8:
-                yield attribute, struct.unpack_from("<I", cubin, position + 8)[0]
-            position += 4 + (length if form == _SIZED_FORMAT else 0)
+        _name, kind, _flags, _address, start, size = struct.unpack_from("<IIQQQQ", cubin, table + entry * entry_size)
+        if kind == _NVIDIA_INFO_SECTION:
+            yield start, start + size

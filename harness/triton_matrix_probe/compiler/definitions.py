@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import collections
 import dataclasses
 import enum
@@ -17,6 +18,8 @@ from typing import Any
 
 import triton
 import triton.language as tl
+
+from triton_matrix_probe.compiler.front_end import is_gluon
 
 _PORTABLE_PACKAGES = {"triton", *getattr(sys, "stdlib_module_names", ("builtins", "math", "typing"))}
 _UNDEFINED, _STAND_IN = object(), object()
@@ -33,6 +36,7 @@ class Definitions:
         self._reserved = reserved
         self.imports = {"import triton", "import triton.language as tl"}
         self.statements: list[str] = []
+        # For each global name: its value, and whether it is annotated as a constexpr.
         self._meanings: dict[str, tuple[Any, bool]] = {"triton": (triton, False), "tl": (tl, False)}
 
     def expression(self, value: Any) -> str:
@@ -43,7 +47,9 @@ class Definitions:
             return repr(value)
         if kind in (tuple, list):
             items = ", ".join(map(self.expression, value))
-            return f"[{items}]" if kind is list else f"({items}{',' * (len(value) == 1)})"
+            if kind is list:
+                return f"[{items}]"
+            return f"({items},)" if len(value) == 1 else f"({items})"
         if kind is dict:
             return "{" + ", ".join(f"{self.expression(key)}: {self.expression(value[key])}" for key in value) + "}"
         if kind is tl.constexpr:
@@ -59,9 +65,9 @@ class Definitions:
             return f"{self.name(kind)}({', '.join(map(self.expression, value))})"
         if dataclasses.is_dataclass(kind):
             fields = [field.name for field in dataclasses.fields(kind) if field.init]
-            return (
-                f"{self.name(kind)}({', '.join(f'{name}={self.expression(getattr(value, name))}' for name in fields)})"
-            )
+            constructor = self.name(kind)
+            arguments = ", ".join(f"{name}={self.expression(getattr(value, name))}" for name in fields)
+            return f"{constructor}({arguments})"
         if isinstance(value, ModuleType) or _is_definition(value):
             return self.name(value)
         raise Unwritable(kind.__name__)
@@ -79,7 +85,8 @@ class Definitions:
                 except Unwritable:
                     del self._meanings[name]
                     raise
-            if self._meanings[name][0] is value and self._meanings[name][1] == annotated:
+            known_value, known_annotated = self._meanings[name]
+            if known_value is value and known_annotated == annotated:
                 break
         return name
 
@@ -91,13 +98,14 @@ class Definitions:
         elif isinstance(value, ModuleType):
             if not _is_portable(value.__name__):
                 raise Unwritable(value.__name__)
-            self.imports.add(f"import {value.__name__}" + f" as {name}" * (name != value.__name__))
+            self.imports.add(f"import {_renamed(value.__name__, name)}")
         elif origin := _portable_origin(value):
-            self.imports.add(f"from {origin} import {value.__name__}" + f" as {name}" * (name != value.__name__))
+            self.imports.add(f"from {origin} import {_renamed(value.__name__, name)}")
         elif _is_definition(value):
             self.statements.append(self._definition(name, value))
         else:
-            self.statements.append(f"{name}{': tl.constexpr' * annotated} = {self.expression(value)}")
+            annotation = ": tl.constexpr" if annotated else ""
+            self.statements.append(f"{name}{annotation} = {self.expression(value)}")
 
     def _definition(self, name: str, value: Any) -> str:
         if _is_jitted(value):
@@ -128,8 +136,7 @@ class Definitions:
     def _decorator(self, function: Any) -> str:
         if not isinstance(function, triton.JITFunction):
             return "triton.constexpr_function"
-        gluon = getattr(function, "is_gluon", bool)()
-        package = self.name(sys.modules["triton.experimental.gluon"]) if gluon else "triton"
+        package = self.name(sys.modules["triton.experimental.gluon"]) if is_gluon(function) else "triton"
         options = ", ".join(f"{option}=True" for option in ("debug", "noinline") if getattr(function, option, None))
         return f"{package}.jit({options})" if options else f"{package}.jit"
 
@@ -159,10 +166,8 @@ class Definitions:
 
     def _signature_edits(self, tree: Any, scope: Mapping[str, Any], function: Any) -> Iterator[tuple[ast.expr, str]]:
         """Python evaluates annotations and defaults at once, in a scope that may be gone or may hold torch."""
-        for annotation in [
-            *(node.annotation for node in ast.walk(tree.args) if isinstance(node, ast.arg)),
-            tree.returns,
-        ]:
+        parameters = [node for node in ast.walk(tree.args) if isinstance(node, ast.arg)]
+        for annotation in [*(parameter.annotation for parameter in parameters), tree.returns]:
             if annotation and not _holds_for_names(annotation, lambda name: _is_portable_value(scope.get(name))):
                 yield annotation, repr(ast.unparse(annotation))
         for default, value in zip(tree.args.defaults, function.__defaults__ or ()):
@@ -187,6 +192,10 @@ class Definitions:
             # Triton either never reaches such a global or refuses it, and does the same with any object.
             name = self.name(_STAND_IN, wanted, local)
         return ".".join([name, *path[depth:]])
+
+
+def _renamed(original: str, name: str) -> str:
+    return name if name == original else f"{original} as {name}"
 
 
 def _is_jitted(value: Any) -> bool:
@@ -217,7 +226,7 @@ def _is_portable_value(value: Any) -> bool:
 def _holds_for_names(node: ast.AST, condition: Callable[[str], bool]) -> bool:
     """Whether it holds for each name in an expression, other than Python's builtins."""
     names = {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
-    return all(map(condition, names - vars(sys.modules["builtins"]).keys()))
+    return all(map(condition, names - vars(builtins).keys()))
 
 
 def _dotted(node: ast.AST) -> list[str]:
@@ -229,8 +238,11 @@ def _dotted(node: ast.AST) -> list[str]:
 
 def _replace(source: str, edits: Mapping[ast.expr, str]) -> str:
     text = source.encode()  # The tree's columns count bytes.
-    starts = [0, 0, *itertools.accumulate(map(len, text.splitlines(keepends=True)))]
+    lengths = [len(line) for line in text.splitlines(keepends=True)]
+    line_starts = dict(enumerate(itertools.accumulate(lengths, initial=0), start=1))
     for node in sorted(edits, key=lambda node: (node.lineno, node.col_offset), reverse=True):
-        start, end = starts[node.lineno] + node.col_offset, starts[node.end_lineno or 0] + (node.end_col_offset or 0)
+        assert node.end_lineno is not None and node.end_col_offset is not None  # as for every node that was parsed
+        start = line_starts[node.lineno] + node.col_offset
+        end = line_starts[node.end_lineno] + node.end_col_offset
         text = text[:start] + edits[node].encode() + text[end:]
     return text.decode()

@@ -16,6 +16,7 @@ from triton_matrix_probe.compiler.definitions import Definitions
 _VARIABLES = ("TRITON_ALLOW_NON_CONSTEXPR_GLOBALS", "TRITON_DEFAULT_FP_FUSION", "TRITON_F32_DEFAULT")
 _STANDARD_MODULES = ("os", "sys", "types")
 _ALWAYS_SHOWN = ("num_warps", "num_stages")
+_ARGUMENT_INDENT = " " * 12  # of the source's arguments in _SCRIPT
 
 _WITHOUT_SETUPTOOLS = """\
 # This Triton imports setuptools without requiring it, and does not use it to compile.
@@ -75,7 +76,8 @@ def _script(src: Any, target: Any, options: dict[str, Any]) -> str:
     }
     imports = sorted(definitions.imports, key=lambda line: (line.startswith("from"), line))
     setup = _setup(make_backend(target))
-    standard = [f"import {name}" for name in _STANDARD_MODULES if name == "types" or f"{name}." in "".join(setup)]
+    boilerplate = "\n".join([*setup, _SCRIPT])
+    standard = [f"import {name}" for name in _STANDARD_MODULES if f"{name}." in boilerplate]
     text = _SCRIPT.format(
         name=src.fn.__name__,
         backend=target.backend,
@@ -93,8 +95,11 @@ def _setup(backend: Any) -> list[str]:
     """What must happen before Triton is imported."""
     names = sorted({*get_cache_invalidating_env_vars(), *_VARIABLES}.intersection(os.environ))
     lines = [f"os.environ[{name!r}] = {os.environ[name]!r}" for name in names]
-    lines += [_WITHOUT_LINKER] * hasattr(backend, "path_to_rocm_lld")
-    return lines + [_WITHOUT_SETUPTOOLS] * hasattr(triton.runtime.build, "setuptools")
+    if hasattr(backend, "path_to_rocm_lld"):
+        lines.append(_WITHOUT_LINKER)
+    if hasattr(triton.runtime.build, "setuptools"):
+        lines.append(_WITHOUT_SETUPTOOLS)
+    return lines
 
 
 def _parameter(fn: Any, key: Any) -> Any:
@@ -107,13 +112,15 @@ def _table(definitions: Definitions, table: dict[Any, Any]) -> str:
     entries = [f"{definitions.expression(key)}: {definitions.expression(value)}" for key, value in table.items()]
     if len(line := ", ".join(entries)) < 100:
         return "{" + line + "}"
-    return "{\n" + "".join(f"{' ' * 16}{entry},\n" for entry in entries) + " " * 12 + "}"
+    lines = ["{", *(f"    {entry}," for entry in entries), "}"]
+    return f"\n{_ARGUMENT_INDENT}".join(lines)
 
 
 def _attributes(definitions: Definitions, attributes: Any) -> str:
     if isinstance(attributes, dict):
         return _table(definitions, {path: known for path, known in attributes.items() if known})
-    base = type(attributes).__mro__[-2]  # A back end's subclass cannot be imported, but the base finds it by name.
+    # A back end's subclass cannot be imported, but the base finds it by name.
+    *_subclasses, base, _object = type(attributes).__mro__
     return f"{definitions.name(base)}.from_dict({definitions.expression(attributes.to_dict())})"
 
 

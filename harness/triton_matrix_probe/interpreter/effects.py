@@ -78,7 +78,9 @@ def atomic(function: Function, as_unsigned: bool, element: str) -> Callable[[Arr
     """How an atomic turns the old element and its operand into the new element."""
     if is_float(element):
         return lambda old, operand: encode(function(decode(old, element), decode(operand, element)), element)
-    return (lambda old, operand: wrap(function(unsigned(old), unsigned(operand)), element)) if as_unsigned else function
+    if as_unsigned:
+        return lambda old, operand: wrap(function(unsigned(old), unsigned(operand)), element)
+    return function
 
 
 def _read_modify_write(operation: Operation) -> Function:

@@ -35,7 +35,10 @@ def _constant(operation: Operation) -> Function:
 
 def _undefined(operation: Operation) -> Function:
     (result,) = operation.result_types
-    return lambda: np.zeros((1,) * (1 + len(result.shape) + result.is_block_pointer), storage(result.element))
+    axes = 1 + len(result.shape)
+    if result.is_block_pointer:  # It is a row of fields.
+        axes += 1
+    return lambda: np.zeros((1,) * axes, storage(result.element))
 
 
 def scalar(number: Any, element: str) -> Array:
@@ -95,7 +98,8 @@ _FLOAT_PREDICATES: dict[int, Function] = {
 
 def _compare_integers(operation: Operation) -> Function:
     predicate = operation.number("predicate")
-    compare, view = _INTEGER_PREDICATES[predicate], unsigned if predicate >= _FIRST_UNSIGNED_PREDICATE else signed
+    compare = _INTEGER_PREDICATES[predicate]
+    view = unsigned if predicate >= _FIRST_UNSIGNED_PREDICATE else signed
     return lambda left, right: compare(view(left), view(right))
 
 

@@ -47,9 +47,10 @@ def decode(stored: Array, element: str) -> Array:
 
 def encode(numbers: Array, element: str, toward_zero: bool = False) -> Array:
     """Rounds numbers to a float type, once: to nearest even unless `toward_zero`."""
-    if element in FORMATS and (toward_zero or element != "f16"):
-        if element == "bf16" and numbers.dtype == np.float32 and not toward_zero:
-            return _round_to_bfloat16(numbers)
+    if element == "bf16" and numbers.dtype == np.float32 and not toward_zero:
+        return _round_to_bfloat16(numbers)
+    numpy_rounds_it = element not in FORMATS or (element == "f16" and not toward_zero)
+    if not numpy_rounds_it:
         codes = _round(numbers.astype(np.float64), FORMATS[element], toward_zero)
         return codes.view(np.float16) if element == "f16" else codes
     rounded = numbers.astype(f"float{element[1:]}", copy=False)
@@ -89,13 +90,15 @@ def _round(numbers: Array, format: Format, toward_zero: bool) -> Array:
     significands = (np.floor if toward_zero else np.rint)(np.ldexp(magnitudes, format.mantissa - exponents))
     # A significand that rounds up to the next power of two carries into the exponent by itself.
     codes = ((exponents - lowest) << format.mantissa) + significands
+    infinity = format.largest + 1
     if toward_zero:
-        ceiling = format.largest + (np.isinf(numbers) & format.has_infinity)
+        ceiling = np.where(np.isinf(numbers) & format.has_infinity, infinity, format.largest)
     else:
         # GPUs saturate casts to fp8, even of infinity. Wider types overflow to infinity.
-        ceiling = format.largest + (format.bits > 8)
+        ceiling = format.largest if format.bits == 8 else infinity
     codes = np.fmin(codes, ceiling)
     negative = np.signbit(numbers)
     if format.nan == format.sign:  # FNUZ has no negative zero.
         negative &= codes != 0
-    return np.where(np.isnan(numbers), format.nan, codes + negative * format.sign).astype(f"uint{format.bits}")
+    codes = np.where(negative, codes + format.sign, codes)
+    return np.where(np.isnan(numbers), format.nan, codes).astype(f"uint{format.bits}")

@@ -84,7 +84,7 @@ def _from_python(function: Callable[..., Any], dtype: Any) -> Callable[..., Any]
 
 def _round_half_away(value: Array) -> Array:
     whole = np.trunc(value)
-    return np.copysign(np.abs(whole) + (np.abs(value - whole) >= 0.5), value)
+    return np.where(np.abs(value - whole) >= 0.5, whole + np.sign(value), whole)
 
 
 def _remainder(dividend: Array, divisor: Array) -> Array:
@@ -118,14 +118,18 @@ def _bits(value: Array) -> Array:
 
 
 def _reverse_bits(value: Array) -> Array:
-    return np.ascontiguousarray(np.packbits(_bits(value)[..., ::-1], axis=-1, bitorder="little")).view(value.dtype)[
-        ..., 0
-    ]
+    reversed_bytes = np.packbits(_bits(value)[..., ::-1], axis=-1, bitorder="little")
+    return np.ascontiguousarray(reversed_bytes).view(value.dtype)[..., 0]
 
 
 def _permute_bytes(low: Array, high: Array, selector: Array) -> Array:
     source = _join_words(high, low)
-    return sum(((source >> 8 * (selector >> 4 * place & 7)) & 0xFF) << 8 * place for place in range(4))
+    result = 0
+    for place in range(4):
+        chosen = (selector >> (4 * place)) & 7
+        byte = (source >> (8 * chosen)) & 0xFF
+        result = result | (byte << (8 * place))
+    return result
 
 
 def _join_words(high: Array, low: Array) -> Array:

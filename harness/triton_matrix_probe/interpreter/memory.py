@@ -99,7 +99,8 @@ class Memory:
                 acting, places = lanes[turn], indices[turn]
                 old = found[acting] = elements[places]
                 elements[places] = change(old, *(operand[acting] for operand in chosen))
-            self.changes += not np.array_equal(unsigned(found[lanes]), unsigned(elements[indices]))
+            if not np.array_equal(unsigned(found[lanes]), unsigned(elements[indices])):
+                self.changes += 1
         values = np.zeros(shape, dtype)
         values[np.broadcast_to(True if mask is None else mask, shape)] = found
         return values
@@ -134,11 +135,13 @@ class Memory:
         storage = self._nearest(addresses.item(0))
         offsets = addresses - storage.start
         if mask is not None:
-            offsets = offsets * mask
+            offsets = offsets * mask  # Lanes that are off go to the first element.
         size = dtype.itemsize
-        if int(unsigned(offsets).max()) + size > len(storage.bytes) or np.bitwise_or.reduce(offsets, None) % size:
+        furthest = int(unsigned(offsets).max())  # As unsigned, an offset before the storage is far beyond it.
+        misaligned = np.bitwise_or.reduce(offsets, None) % size != 0
+        if furthest + size > len(storage.bytes) or misaligned:
             return None
-        offsets >>= size.bit_length() - 1
+        offsets >>= size.bit_length() - 1  # Divides by the size, which is a power of two.
         return storage, offsets
 
     def _scattered(self, addresses: Array, dtype: Any, access: str) -> list[tuple[Storage, Array, Array]]:
@@ -170,17 +173,17 @@ class Memory:
             raise OutOfBounds(f"illegal memory access: a {access} through a null pointer")
         storage = self._nearest(address)
         where = f"a {access} at byte {address - storage.start} of {storage.name}, which has {len(storage.bytes)} bytes"
-        near = _distance(storage, address) <= _TOLERATED_BYTES
-        if self.real_addresses and (access == "store" or not near):
+        if access == "load" and _distance(storage, address) <= _TOLERATED_BYTES:
+            self.stray_load = self.stray_load or where
+            return
+        if self.real_addresses:
             # On a GPU this may well be a freed tensor that the caching allocator still holds.
             raise CannotInterpret(f"a {access} through a computed address is outside every live tensor")
-        if access == "store" or not near:
-            real = storage.owner.data_ptr() + address - storage.start
-            if any(tensor.numel() and tensor.data_ptr() == real for tensor in _live_tensors()):
-                # The host may have subtracted one `data_ptr()` from another, which works on a GPU.
-                raise CannotInterpret(f"another tensor begins exactly where there is {where}")
-            raise OutOfBounds(f"illegal memory access: {where}")
-        self.stray_load = self.stray_load or where
+        real = storage.owner.data_ptr() + address - storage.start
+        if any(tensor.numel() and tensor.data_ptr() == real for tensor in _live_tensors()):
+            # The host may have subtracted one `data_ptr()` from another, which works on a GPU.
+            raise CannotInterpret(f"another tensor begins exactly where there is {where}")
+        raise OutOfBounds(f"illegal memory access: {where}")
 
     def _nearest(self, address: int) -> Storage:
         place = bisect.bisect(self._starts, address)

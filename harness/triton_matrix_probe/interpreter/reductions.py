@@ -26,15 +26,18 @@ def builder(operation: Operation) -> Callable[[Apply, tuple[Array, ...]], list[A
     """The function that executes a `tt.reduce`, `tt.scan` or `tt.map_elementwise`."""
     if operation.name == "tt.map_elementwise":
         return lambda apply, values: _map(operation.number("pack"), apply, expanded(operation, values))
-    axis, reverse, scans = 1 + operation.number("axis"), operation.flag("reverse"), operation.name == "tt.scan"
+    axis = 1 + operation.number("axis")
+    reverse, scans = operation.flag("reverse"), operation.name == "tt.scan"
     ufunc, element = _lone_ufunc(operation), operation.operand_types[0].element
 
     def execute(apply: Apply, values: tuple[Array, ...]) -> list[Array]:
         tensors = [np.flip(tensor, axis) if reverse else tensor for tensor in expanded(operation, values)]
         if ufunc:
             results = [_with_numpy(ufunc, scans, tensors[0], axis, element)]
+        elif scans:
+            results = _scan(apply, tensors, axis)
         else:
-            results = (_scan if scans else _reduce)(apply, tensors, axis)
+            results = _reduce(apply, tensors, axis)
         return [np.flip(result, axis) if reverse else result for result in results]
 
     return execute

@@ -61,7 +61,9 @@ def _histogram(operation: Operation) -> Function:
 
     def histogram(*values: Array) -> Array:
         numbers, *mask = expanded(operation, values)
-        counted = (unsigned(numbers) < bins) & (mask[0] if mask else True)
+        counted = unsigned(numbers) < bins
+        if mask:
+            counted &= mask[0]
         slots = numbers + bins * np.arange(len(numbers))[:, None]
         return np.bincount(slots[counted], minlength=bins * len(numbers)).reshape(-1, bins).astype(np.int32)
 

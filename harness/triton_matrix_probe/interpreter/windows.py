@@ -43,7 +43,8 @@ def _lanes(window: Array, block: Type, checked: Sequence[int], rows: Array | Non
     addresses, mask = fields[0], None
     for axis, length in enumerate(block.shape):
         extent, stride, offset = fields[2 + axis :: rank]
-        steps = pad(np.arange(length), rank - axis) if rows is None or axis else pad(rows, 1 + rank)
+        gathered = axis == 0 and rows is not None
+        steps = pad(rows, 1 + rank) if gathered else pad(np.arange(length), rank - axis)
         positions = offset + steps
         addresses = addresses + positions * (stride * size)
         if axis in checked:
