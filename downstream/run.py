@@ -70,18 +70,19 @@ def checkout(recipe: Recipe) -> Path:
 
 
 def run(recipe: Recipe, sample: bool, out: Path, flags: Sequence[str]) -> int:
-    ours, theirs = _split(flags)
+    ours, for_pytest = _split(flags)
     command = [
         str(Path(sys.executable).with_name("triton-matrix")),
         "run",
         *(recipe.sample if sample else recipe.tests),
     ]
     command += [f"--with={each}" for each in recipe.requirements]
-    command += [f"--out={out.resolve() / recipe.name}", *ours, "--", *recipe.pytest_args, *theirs]
+    command += [f"--out={out.resolve() / recipe.name}", *ours, "--", *recipe.pytest_args, *for_pytest]
     return subprocess.run(command, cwd=checkout(recipe)).returncode
 
 
 def _split(words: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
+    """The words before the first `--`, and those after it."""
     at = words.index("--") if "--" in words else len(words)
     return words[:at], words[at + 1 :]
 

@@ -14,21 +14,24 @@ from triton_matrix.running.cache_trimming import Entry
 
 
 def main(arguments: Namespace) -> Exit:
-    if arguments.limit is None:
-        limit = 0 if arguments.all else settings.load(Path.cwd()).cache_limit
+    if arguments.all:
+        limit = 0
+    elif arguments.limit is None:
+        limit = settings.load(Path.cwd()).cache_limit
     else:
         with values.about("--limit"):
             limit = values.size(arguments.limit)
     held = cache_trimming.entries(cache.directory())
     print(f"{cache.directory()} holds {_size(held)}; the limit is {decimal(limit)}")
-    for kind in ("environments", "downloads", "store", "journal", "triton"):
+    for kind in dict.fromkeys([*cache_trimming.KINDS, *(entry.kind for entry in held)]):
         print(f"  {kind:14}{_size([entry for entry in held if entry.kind == kind]):>10}")
 
     removed = cache_trimming.trim(held, limit, dry_run=arguments.dry_run)
     verb = "would remove" if arguments.dry_run else "removed"
     for entry in held:
         if entry.name:
-            fate = verb if entry in removed else "in use" if entry.in_use else "kept"
+            why_it_stays = "in use" if entry.in_use else "kept"
+            fate = verb if entry in removed else why_it_stays
             print(f"  {fate:14}{decimal(entry.size):>10}  {entry.name}")
     print(f"{verb} {_size(removed)}" if removed else "nothing to remove")
     if sum(entry.size for entry in held) - sum(entry.size for entry in removed) > limit:

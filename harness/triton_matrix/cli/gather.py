@@ -3,13 +3,13 @@
 from argparse import Namespace
 
 from triton_matrix.cli.plan import GITHUB_JOB_LIMIT
-from triton_matrix.cli.plan_from_flags import select
+from triton_matrix.cli.plan_from_flags import settings_and_plan
 from triton_matrix.config.errors import Exit
 from triton_matrix.plan import jobs
 
 
 def main(arguments: Namespace) -> Exit:
-    settings, plan = select(arguments, detect=False)
+    settings, plan = settings_and_plan(arguments, detect=False)
     planned = jobs.split(plan, settings.shards, GITHUB_JOB_LIMIT)
     complete = 0
     for job in planned:

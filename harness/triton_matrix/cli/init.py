@@ -33,8 +33,9 @@ def main(arguments: Namespace) -> Exit:
         template = Template(read_text(templates / "settings.toml"))
         additions.append(template.substitute(fields, found=_found_settings(root, document)))
     if arguments.ci and "phases" not in (ours or {}):
-        pinned = ((ours and current.triton) or newest)[-1]
-        phases = Template(read_text(templates / "phases.toml")).substitute(pinned=json.dumps(pinned)[1:-1])
+        tritons = current.triton if ours and current.triton else newest
+        pinned = json.dumps(tritons[-1])[1:-1]  # escaped, but without the quotes, which the template has
+        phases = Template(read_text(templates / "phases.toml")).substitute(pinned=pinned)
         additions.append(phases.replace('"origin/main"', json.dumps(f"origin/{branch}")))
     if additions:
         _append(pyproject, "\n".join(additions))
@@ -42,7 +43,8 @@ def main(arguments: Namespace) -> Exit:
         print("kept pyproject.toml, which has these settings already")
 
     noxfile = root / "noxfile.py"
-    if not _create(noxfile, read_text(templates / "noxfile.py")) and "add_sessions" not in read_text(noxfile):
+    _create(noxfile, read_text(templates / "noxfile.py"))
+    if "add_sessions" not in read_text(noxfile):
         print("  for Nox sessions, add to it: from triton_matrix.nox import add_sessions; add_sessions()")
     if arguments.ci:
         _write_workflows(templates / "github", root / ".github", branch)

@@ -5,13 +5,13 @@ import sys
 from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 
-from triton_matrix.cli.plan_from_flags import select
+from triton_matrix.cli.plan_from_flags import settings_and_plan
 from triton_matrix.config.errors import Exit, NotRunError, UsageError
 from triton_matrix.environments import locking
 
 
 def main(arguments: Namespace) -> Exit:
-    settings, plan = select(arguments, detect=False)
+    settings, plan = settings_and_plan(arguments, detect=False)
     if settings.python:
         raise UsageError("an existing environment (--python) is used as it is, so there is nothing to lock")
     if arguments.bundled:

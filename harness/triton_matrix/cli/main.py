@@ -58,7 +58,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     top, by_name = parsers()
-    ours, after = (argv[: argv.index("--")], argv[argv.index("--") + 1 :]) if "--" in argv else (argv, [])
+    separator = argv.index("--") if "--" in argv else len(argv)
+    ours, after = argv[:separator], argv[separator + 1 :]
     arguments, left = top.parse_known_args(ours or ["--help"])
     parser = by_name.get(arguments.command, top)
     takes_tests = "pytest_args" in arguments

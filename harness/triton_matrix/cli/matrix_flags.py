@@ -7,6 +7,8 @@ import argparse
 from importlib import import_module
 from typing import Any, TypeAlias
 
+from triton_matrix_probe.contract.tiers import TIERS
+
 Subparsers: TypeAlias = "argparse._SubParsersAction[Any]"
 
 
@@ -56,7 +58,8 @@ def _add_selection(parser: argparse.ArgumentParser) -> None:
     add("--triton", action="append", help="3.2, 3.2.0, 3.0-nightly, latest, or a wheel (default: three newest minors)")
     add("--torch", action="append", help="2.10.0, 2.6.0+rocm6.2.4, +rocm, nightly (default: each Triton's own)")
     add("--gpu", action="append", help="h100, 'RTX 4090', sm_90, gfx942 (default: a100, rtx4090, h100, b200, mi300x)")
-    add("--on", action="append", metavar="TIER", help="virtual, interpreter, hardware, or auto (the default)")
+    tier_names = ", ".join(tier.name for tier in TIERS)
+    add("--on", action="append", metavar="TIER", help=f"{tier_names}, or auto (the default)")
     add("--with", action="append", metavar="REQUIREMENT", help="add this to every environment; may be repeated")
     add("--python", metavar="INTERPRETER", help="use this existing environment as it is, and build none")
     add("--bundled", action="store_true", help="test the kernel suite that comes with triton-matrix")

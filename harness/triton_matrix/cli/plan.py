@@ -4,7 +4,7 @@ import json
 from argparse import Namespace
 from typing import Any
 
-from triton_matrix.cli.plan_from_flags import select
+from triton_matrix.cli.plan_from_flags import settings_and_plan
 from triton_matrix.config.errors import Exit, UsageError
 from triton_matrix.plan import planning
 from triton_matrix.plan.cells import Plan, PlannedCell
@@ -14,7 +14,7 @@ _GITHUB_OUTPUT_CHARACTERS = 2**18  # a job's outputs hold 1 MB of UTF-16, and th
 
 
 def main(arguments: Namespace) -> Exit:
-    settings, plan = select(arguments, detect=arguments.format != "github")
+    settings, plan = settings_and_plan(arguments, detect=arguments.format != "github")
     if arguments.format == "github":
         print(_github_matrix(plan, settings.shards))
     elif arguments.format == "json":
@@ -35,7 +35,7 @@ def _github_matrix(plan: Plan, shards: int) -> str:
         entry = {
             "job": job.name,
             "environment": cells[0]["environment"],
-            "hardware": bool(job.hardware),
+            "hardware": bool(job.needed_gpu),
             "cells": ",".join(cell["name"] for cell in cells),
             "shard": "/".join(map(str, job.plan.shard or (1, 1))),
         }
@@ -65,16 +65,15 @@ def _describe(cell: PlannedCell) -> dict[str, Any]:
 
 def _stands_in(cell: PlannedCell) -> bool:
     spec = cell.environment
-    virtual_amd = cell.tier.evidence == "compiled" and cell.target.vendor == "amd"
-    return virtual_amd and not spec.existing_python and planning.vendor_of(spec) != "amd"
+    imitates_amd = cell.imitates_target and cell.target.vendor == "amd"
+    return imitates_amd and not spec.existing_python and planning.vendor_of(spec) != "amd"
 
 
 def _notes(cell: PlannedCell, plan: Plan) -> str:
-    absent = cell.tier.needs_device and not cell.executors and not plan.compile_only
     notes = {
         "off torch's pin": cell.environment.off_pin,
         "torch stands in for ROCm's": _stands_in(cell),
-        "absent, so not-run": absent,
+        "absent, so not-run": cell.lacks_executor and not plan.compile_only,
         f"{len(cell.executors)} devices": len(cell.executors) > 1,
     }
     return "; ".join(note for note, applies in notes.items() if applies)

@@ -2,46 +2,48 @@
 
 import os
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from triton_matrix.config import cache, settings, shipped, suite_paths
 from triton_matrix.config import setting_values as values
-from triton_matrix.config import settings, shipped, suite_paths
 from triton_matrix.config.errors import UsageError
 from triton_matrix.config.settings import Settings
-from triton_matrix.plan import choosing, detection, planning
+from triton_matrix.environments import building
+from triton_matrix.plan import detection, planning, tier_words, version_words
 from triton_matrix.plan.cells import Plan
 
 
-def select(arguments: Namespace, *, detect: bool = True) -> tuple[Settings, Plan]:
+def settings_and_plan(arguments: Namespace, *, detect: bool = True) -> tuple[Settings, Plan]:
     """Without `detect` the plan is the same on every machine."""
     flags = _flags(arguments)
     paths = [Path(word.partition("::")[0]) for word in flags.get("paths", ())]
     chosen = _bundled_settings() if arguments.bundled else settings.load(Path.cwd(), paths)
     phase = settings.phase(chosen, arguments.phase) if arguments.phase else {}
     chosen = settings.override(settings.override(chosen, phase), flags)
-    if {"triton", "torch"} & flags.keys():
+    if "triton" in flags or "torch" in flags:
         chosen = replace(chosen, python="")
     if chosen.python:  # nothing is installed there, so `--with` only asks that something be present
         chosen = replace(chosen, requirements=flags.get("with", ()))
     compile_only = getattr(arguments, "compile_only", False)
     if compile_only:
-        if "on" in flags and "hardware" not in chosen.on:
-            raise UsageError("--compile-only prepares hardware cells, so it needs --on hardware")
-        chosen = replace(chosen, on=("hardware",))
-    elif arguments.cell and "auto" in chosen.on:
-        # A virtual cell that was named on one machine must exist on another that has its GPU.
-        chosen = replace(chosen, on=(*chosen.on, "virtual"))
+        chosen = replace(chosen, on=_tiers_to_compile_for(chosen.on, given_as_flag="on" in flags))
+    elif arguments.cell and values.AUTO in chosen.on:
+        # A cell that was named on a machine without its GPU must exist on another that has it.
+        chosen = replace(chosen, on=(*chosen.on, tier_words.AUTO_IF_ABSENT.name))
 
-    here = detect and chosen.executor == "local"
-    present = detection.devices() if here and {"auto", "hardware"} & set(chosen.on) else ()
-    plan = planning.plan(chosen, present, add_present="gpu" not in flags and "gpu" not in phase)
+    may_use_a_device = any(tier.needs_device for tier in tier_words.for_target(chosen.on, is_present=True))
+    present = detection.devices() if detect and chosen.executor == "local" and may_use_a_device else ()
+    prepare = partial(building.prepare, cache=cache.directory())
+    plan = planning.plan(chosen, present, prepare, add_present="gpu" not in flags and "gpu" not in phase)
     if plan.out.exists() and not plan.out.is_dir():
         raise UsageError(f"{plan.out} is a file; results go into a directory")
     if arguments.cell:
         plan = planning.narrow(plan, _read("--cell", values.words, arguments.cell))
-    if "no_cache" in arguments:
+    if "no_cache" in arguments:  # `lock` has none of the flags that say how to run
         plan = replace(
             plan,
             use_cache=not arguments.no_cache,
@@ -52,6 +54,15 @@ def select(arguments: Namespace, *, detect: bool = True) -> tuple[Settings, Plan
     return chosen, plan
 
 
+def _tiers_to_compile_for(words: Sequence[str], *, given_as_flag: bool) -> tuple[str, ...]:
+    """`--compile-only` leaves only the tiers that need a real GPU."""
+    default = tier_words.AUTO_IF_PRESENT.name
+    names = tuple(tier.name for tier in tier_words.named(words) if tier.needs_device)
+    if given_as_flag and not names:
+        raise UsageError(f"--compile-only prepares {default} cells, so it needs --on {default}")
+    return names or (default,)
+
+
 def _bundled_settings() -> Settings:
     """This repository's own, but with the usual Tritons and torch, and with results in the current directory."""
     return replace(settings.load(shipped.root()), triton=(), torch=(), out=Path.cwd() / Settings.out)
@@ -60,12 +71,13 @@ def _bundled_settings() -> Settings:
 def _flags(arguments: Namespace) -> dict[str, Any]:
     """The flags that were given, as settings. Their paths count from here, not from the project's root."""
     here = Path.cwd()
-    flags = {
-        key: _read(f"--{key}", reader, given)
-        for key, reader in settings.RUN_READERS.items()
-        if key != "pytest-args" and (given := getattr(arguments, key.replace("-", "_"), None)) not in (None, [])
-    }
-    flags["pytest-args"] = tuple(arguments.pytest_args)
+    flags: dict[str, Any] = {}
+    for key, reader in settings.RUN_READERS.items():
+        given = getattr(arguments, key.replace("-", "_"), None)
+        if key == "pytest-args":
+            flags[key] = tuple(arguments.pytest_args)  # the shell has split them already
+        elif given not in (None, []):
+            flags[key] = _read(f"--{key}", reader, given)
     if "python" in flags:
         if clash := [key for key in ("triton", "torch") if key in flags]:
             raise UsageError(f"--python uses an environment as it is, so it cannot be combined with --{clash[0]}")
@@ -76,7 +88,7 @@ def _flags(arguments: Namespace) -> dict[str, Any]:
     if "triton" in flags:
         flags["triton"] = tuple(suite_paths.anchored(word, here) for word in flags["triton"])
     if "with" in flags:
-        flags["with"] = tuple(choosing.requirement(word, here) for word in flags["with"])
+        flags["with"] = tuple(version_words.requirement(word, here) for word in flags["with"])
     if "out" in flags:
         flags["out"] = here / Path(flags["out"]).expanduser()
     return flags

@@ -4,14 +4,14 @@ from argparse import Namespace
 from functools import partial
 
 from triton_matrix.cli.answer_flags import check_inputs, conclude
-from triton_matrix.cli.plan_from_flags import select
+from triton_matrix.cli.plan_from_flags import settings_and_plan
 from triton_matrix.config.errors import Exit
 from triton_matrix.environments import building
 from triton_matrix.running import matrix
 
 
 def main(arguments: Namespace) -> Exit:
-    settings, plan = select(arguments)
+    settings, plan = settings_and_plan(arguments)
     check_inputs(settings, [cell.gpu_id for cell in plan.cells])
     prepare = partial(building.prepare, cache=plan.cache)
     if settings.executor == "slurm":

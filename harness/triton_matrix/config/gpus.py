@@ -59,7 +59,9 @@ def family(arch: str) -> str:
 
 
 def vendor_of(arch: str) -> Vendor:
-    return "nvidia" if arch.startswith("sm_") else "amd" if arch.startswith("gfx") else "intel"
+    if arch.startswith("sm_"):
+        return "nvidia"
+    return "amd" if arch.startswith("gfx") else "intel"
 
 
 def vendor_of_torch(version: str) -> Vendor | None:
@@ -69,7 +71,11 @@ def vendor_of_torch(version: str) -> Vendor | None:
     ['nvidia', 'amd', 'intel', None]
     """
     tag = version.partition("+")[2]
-    return "amd" if "rocm" in tag else "intel" if "xpu" in tag else None if tag.startswith("cpu") else "nvidia"
+    if "rocm" in tag:
+        return "amd"
+    if "xpu" in tag:
+        return "intel"
+    return None if tag.startswith("cpu") else "nvidia"
 
 
 def find(text: str, extra: Sequence[Gpu] = ()) -> Gpu:
@@ -79,9 +85,9 @@ def find(text: str, extra: Sequence[Gpu] = ()) -> Gpu:
     ['rtx4090', 'h100', 'a100']
     >>> find("rtx490")
     Traceback (most recent call last):
-    triton_matrix.errors.UsageError: unknown GPU 'rtx490'; did you mean 'rtx4090'?
+    triton_matrix.config.errors.UsageError: unknown GPU 'rtx490'; did you mean 'rtx4090'?
     """
-    known = _with(extra)
+    known = _catalogue_with(extra)
     arch = architecture(text)
     gpu = named(text, extra) or next((gpu for gpu in known if gpu.arch == arch), None)
     if gpu is None:
@@ -91,7 +97,7 @@ def find(text: str, extra: Sequence[Gpu] = ()) -> Gpu:
 
 def named(text: str, extra: Sequence[Gpu] = ()) -> Gpu | None:
     """The GPU whose id, product name or alias is `text`."""
-    known = _with(extra)
+    known = _catalogue_with(extra)
     entries = _data()["gpus"]
     spellings = [(gpu.id, gpu) for gpu in known] + [(gpu.name, gpu) for gpu in known]
     spellings += [(alias, gpu) for gpu in known for alias in entries.get(gpu.id, {}).get("aliases", ())]
@@ -131,5 +137,5 @@ def _key(text: str) -> str:
     return re.sub(r"^(rtx|rx)", "", id_for(text))
 
 
-def _with(extra: Sequence[Gpu]) -> list[Gpu]:
+def _catalogue_with(extra: Sequence[Gpu]) -> list[Gpu]:
     return list({gpu.id: gpu for gpu in (*catalogue(), *extra)}.values())

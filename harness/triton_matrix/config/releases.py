@@ -150,7 +150,9 @@ def _record(kind: Any, key: str, entry: Mapping[str, str]) -> Any:
             Requirement(need)
         return kind(**entry)
     except (TypeError, ValueError) as error:
-        raise UsageError(f"release {key!r}: {str(error).splitlines()[0].split('() ')[-1]}") from None
+        # A TypeError starts with the constructor's name, as in "TorchRelease.__init__() missing ...".
+        complaint = str(error).splitlines()[0].rpartition("() ")[2]
+        raise UsageError(f"release {key!r}: {complaint}") from None
 
 
 def _version(text: str) -> Version:

@@ -10,10 +10,11 @@ from typing import Any
 from triton_matrix.config import suggest
 from triton_matrix.config.errors import UsageError
 from triton_matrix.config.user_text import Number
+from triton_matrix_probe.contract.tiers import TIERS
 
 Reader = Callable[[Any], Any]
 
-TIERS = ("auto", "virtual", "interpreter", "hardware")
+AUTO = "auto"  # after `--on`: the tier that suits each GPU, by whether this machine has it
 _SIZE_UNITS = {
     "": 1,
     "k": 10**3,
@@ -73,7 +74,8 @@ def arguments(value: object) -> tuple[str, ...]:
 
 
 def tiers(value: object) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(one_of("tier", word, TIERS) for word in words(value)))
+    valid = (AUTO, *(tier.name for tier in TIERS))
+    return tuple(dict.fromkeys(one_of("tier", word, valid) for word in words(value)))
 
 
 def executor(value: object) -> str:
@@ -104,11 +106,11 @@ def size(value: object) -> int:
     >>> size("1.5 GB")
     1500000000
     """
-    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([kmgt]i?)?(b?)", str(value).strip().lower())
+    match = re.fullmatch(r"(?P<number>[0-9]+(\.[0-9]+)?) ?(?P<unit>([kmgt]i?)?b?)", str(value).strip().lower())
     # A bare "50" would be read as bytes by us and as gigabytes by its writer.
-    if not match or not (match[2] or match[3] or match[1] == "0"):
+    if not match or (not match["unit"] and match["number"] != "0"):
         raise _expected('a size such as "50GB"', value)
-    return int(float(match[1]) * _SIZE_UNITS[match[2] or ""])
+    return int(float(match["number"]) * _SIZE_UNITS[match["unit"].removesuffix("b")])
 
 
 def shard(value: object) -> tuple[int, int]:
@@ -172,6 +174,8 @@ def one_of(what: str, word: str, valid: tuple[str, ...]) -> str:
 def _expected(what: str, value: object) -> UsageError:
     if isinstance(value, dict):
         shown = "a table"  # its content may hold credentials
+    elif isinstance(value, bool | Number):
+        shown = str(value).lower()  # as TOML spells it
     else:
-        shown = str(value).lower() if isinstance(value, bool | Number) else repr(value)
+        shown = repr(value)
     return UsageError(f"expected {what}, not {shown}")

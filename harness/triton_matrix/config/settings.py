@@ -42,7 +42,7 @@ class Settings:
     triton: tuple[str, ...] = ()
     torch: tuple[str, ...] = ()
     gpu: tuple[str, ...] = ()
-    on: tuple[str, ...] = ("auto",)
+    on: tuple[str, ...] = (values.AUTO,)
 
     python: str = ""
     python_version: str = ""
@@ -106,7 +106,9 @@ def find_root(directory: Path, paths: Sequence[Path] = ()) -> Path:
     if not paths:
         return _project_above(directory) or directory
     shared = next(folder for folder in (paths[0], *paths[0].parents) if _holds(folder, paths))
-    return _project_above(shared) or _project_above(directory) or (directory if _holds(directory, paths) else shared)
+    if project := _project_above(shared) or _project_above(directory):
+        return project
+    return directory if _holds(directory, paths) else shared
 
 
 def _holds(folder: Path, paths: Sequence[Path]) -> bool:

@@ -1,11 +1,19 @@
-"""From the words after `--triton`, `--torch` and `--python` to interpreters that are ready to run a suite.
+"""From an environment's spec to an interpreter that is ready to run a suite.
 
-releases    which versions and builds exist, and where: data/releases.toml plus the user's additions
-choosing    words to EnvironmentSpecs, with no network
-building    `prepare`: a spec to an Environment, built once and then reused
-locking     the lock files in constraints/
-eviction    listing and removing what was built, for `clean`
-linker      an `ld.lld` for the AMD back ends that need one
+building           `prepare`, the way in: builds an environment once, and then reuses it
+existing_python    `--python`: uses one that the user has
+fresh_venv         makes an empty one, installs the project, and gathers what else is required
+resolving          has uv choose every version
+installing         installs those, and checks that what imports is what was asked for
+locking            the lock files in constraints/
+inspection         finds out what an interpreter imports, by running inspection_script in it
+fingerprints       tells whether installed files have changed
+bytecode           shares compiled bytecode among environments
+storage            where environments lie, and how runs share them
+eviction           lists and removes them, for `clean`
+linker             an `ld.lld` for the AMD back ends that need one
+uv_calls           calls uv, and boils its failures down to a reason
+subprocesses       runs commands that cannot outlive this process
 """
 
 import sysconfig

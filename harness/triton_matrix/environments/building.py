@@ -12,11 +12,13 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from triton_matrix.config import atomic
 from triton_matrix.config.credentials import redact
 from triton_matrix.config.errors import NotRunError, UsageError
-from triton_matrix.environments import borrowing, fingerprints, storage
+from triton_matrix.environments import existing_python, fingerprints, storage
 from triton_matrix.plan import project
 from triton_matrix.plan.cells import Environment, EnvironmentSpec
+from triton_matrix_probe.contract.digests import digest, stamp
 
 # Raise this when environments that were built before must not be reused.
 _LAYOUT = 1
@@ -27,7 +29,7 @@ def prepare(spec: EnvironmentSpec, cache: Path) -> Environment:
     try:
         with storage.faults_reported():
             if spec.existing_python:
-                return borrowing.borrow(spec, spec.existing_python, cache)
+                return existing_python.borrow(spec, spec.existing_python, cache)
             venv = storage.environments(cache) / f"{spec.name}-{_inputs(spec)}"
             storage.mark_in_use(venv)
             return _reuse(spec, venv) or _build(spec, venv, cache)
@@ -39,19 +41,21 @@ def _inputs(spec: EnvironmentSpec) -> str:
     requirements = [spec.triton_requirement, spec.torch_requirement, *spec.requirements, *spec.needs]
     local = [path for path in map(project.local_path, requirements) if path]
     lock = storage.lock_file(spec)
-    return fingerprints.digest(
+    return digest(
         _LAYOUT,
         [re.sub(r"(?<=://)[^\s/]+@", "", requirement) for requirement in requirements],  # a new password is no change
-        [fingerprints.of_file(file) for path in local for file in _describing(path)],
+        [stamp(file) for path in local for file in _describing(path)],
         [(redact(index.url), index.packages) for index in spec.indexes],
         spec.python or (sys.base_prefix, sys.version),
         project.inputs(spec.project) if spec.project else None,
         lock.read_bytes().hex() if lock and lock.is_file() else None,
         datetime.now(UTC).date() if storage.moves(spec) else None,
+        length=fingerprints.LENGTH,
     )
 
 
 def _describing(path: Path) -> list[Path]:
+    """The files that say what a local requirement installs: a wheel itself, or a source tree's build settings."""
     return [path / name for name in ("pyproject.toml", "setup.py", "setup.cfg")] if path.is_dir() else [path]
 
 
@@ -69,20 +73,20 @@ def _reuse(spec: EnvironmentSpec, venv: Path) -> Environment | None:
     marker.touch()  # for eviction
     root = spec.project.root.resolve() if spec.project else venv
     sources = [fingerprints.of_importable(tree, ignored=root) for tree in editable if tree != root]
-    return replace(environment, fingerprint=fingerprints.digest(environment.fingerprint, sources))
+    return replace(environment, fingerprint=digest(environment.fingerprint, sources, length=fingerprints.LENGTH))
 
 
 def _build(spec: EnvironmentSpec, venv: Path, cache: Path) -> Environment:
-    from triton_matrix.environments import filling
+    from triton_matrix.environments import installing
 
     with storage.sole_builder(venv):
         if not _reuse(spec, venv):
             (venv / storage.MARKER).unlink(missing_ok=True)
             shutil.rmtree(venv, ignore_errors=True)
             try:
-                environment, editable = filling.install(spec, venv, cache)
+                environment, editable = installing.install(spec, venv, cache)
                 stored = {"environment": vars(environment), "state": _state(venv), "editable": editable}
-                storage.write_whole(venv / storage.MARKER, json.dumps(stored, default=str))
+                atomic.write_whole(venv / storage.MARKER, json.dumps(stored, default=str).encode())
             except Exception:
                 shutil.rmtree(venv, ignore_errors=True)
                 raise
@@ -98,4 +102,6 @@ def _state(venv: Path) -> str:
     names = sorted(name for name in os.listdir(site) if name != "__pycache__")
     watched = map(os.stat, [f"{venv}/bin/python", f"{site}/torch/__init__.py", *fingerprints.files(site / "triton")])
     # Whole seconds, which is all that a CI system's archive of the cache keeps.
-    return fingerprints.digest(venv, names, [(status.st_size, int(status.st_mtime)) for status in watched])
+    return digest(
+        venv, names, [(status.st_size, int(status.st_mtime)) for status in watched], length=fingerprints.LENGTH
+    )

@@ -13,7 +13,7 @@ _OURS = re.compile(r"(triton-.+-torch-.+)-[0-9a-f]{16}")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Built:
+class BuiltEnvironment:
     path: Path
     name: str
     size: int  # bytes; a file that environments share counts toward the one used last
@@ -21,7 +21,7 @@ class Built:
     in_use: bool
 
 
-def built(cache: Path) -> list[Built]:
+def built(cache: Path) -> list[BuiltEnvironment]:
     """Every environment in the cache, the one used last first."""
     directories = [path for path in storage.environments(cache).glob("*/") if _OURS.fullmatch(path.name)]
     counted: set[int] = set()
@@ -30,11 +30,13 @@ def built(cache: Path) -> list[Built]:
         with storage.unless_in_use(path) as free:
             in_use = not free
         name = path.name.rpartition("-")[0]
-        found.append(Built(path=path, name=name, size=_size(path, counted), last_used=_last_used(path), in_use=in_use))
+        found.append(
+            BuiltEnvironment(path=path, name=name, size=_size(path, counted), last_used=_last_used(path), in_use=in_use)
+        )
     return found
 
 
-def evict(environment: Built) -> bool:
+def evict(environment: BuiltEnvironment) -> bool:
     """Removes an environment, unless a run is using it."""
     with storage.unless_in_use(environment.path) as free:
         if free:

@@ -1,61 +1,47 @@
 """Digests that tell whether something has changed."""
 
-import hashlib
-import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
+
+from triton_matrix_probe.contract.digests import digest, digest_of_bytes, digest_of_file, stamp
+
+# Of every digest that names an environment. Folders, lock files and stored results hold them, so it cannot change.
+LENGTH = 16
 
 _INSTALLED = (".py", ".so", ".pth", ".dist-info", ".egg-info", ".egg-link")
 _NO_MODULES = ("__pycache__", "include", "node_modules")
 
 
-def digest(*parts: object) -> str:
-    """A short hash of JSON-like values."""
-    return hashlib.sha256(json.dumps(parts, default=str, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def of_file(path: Path | str) -> tuple[int, int] | None:
-    """A file's size and time of change, or None if there is no such file."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns
-
-
 def of_tree(top: Path | str) -> str:
     """Changes when a file under `top` does, without reading any."""
-    return digest([(path, of_file(path)) for path in files(top)])
+    return digest([(path, stamp(path)) for path in files(top)], length=LENGTH)
 
 
 def of_importable(top: Path, ignored: Path) -> str:
     """Changes when a module or a distribution under `top` does. It skips folders that no import can name."""
-    total = hashlib.sha256(repr(of_file(top) if top.is_file() else None).encode())  # a zip file may be on the path
+    stamps = [str(stamp(top) if top.is_file() else None)]  # a zip file may be on the path
     folders, skipped = [str(top)], {str(ignored)}
-    for folder in folders:  # grows
+    for folder in folders:  # grows as folders are found
         try:
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
         except OSError:
             continue
         for entry in entries:
             if entry.name.endswith(_INSTALLED):
-                total.update(f"{entry.name}{of_file(entry.path)}".encode(errors="replace"))
+                stamps.append(f"{entry.name}{stamp(entry.path)}")
             elif entry.name.isidentifier() and entry.name not in _NO_MODULES and entry.is_dir():
                 real = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
                 if real not in skipped:
                     skipped.add(real)
                     folders.append(real)
-    return total.hexdigest()[:16]
+    return digest_of_bytes("".join(stamps).encode(errors="replace"))[:LENGTH]
 
 
 def of_contents(top: Path) -> str:
     """The same for equal trees, wherever they lie and however they were installed."""
-    hashes = []
-    for path in filter(os.path.isfile, files(top)):
-        with open(path, "rb") as file:
-            hashes.append((os.path.relpath(path, top), hashlib.file_digest(file, "sha256").hexdigest()))
-    return digest(hashes)
+    regular = filter(os.path.isfile, files(top))
+    return digest([(os.path.relpath(path, top), digest_of_file(path)) for path in regular], length=LENGTH)
 
 
 def files(top: Path | str) -> Iterator[str]:
@@ -65,7 +51,8 @@ def files(top: Path | str) -> Iterator[str]:
     """
     seen = set()
     for directory, folders, names in os.walk(top, followlinks=True):
-        identity = os.stat(directory)[1:3]  # inode and device
+        status = os.stat(directory)
+        identity = status.st_dev, status.st_ino
         if identity in seen:
             folders.clear()
             continue

@@ -16,8 +16,9 @@ from triton_matrix.config.releases import TRITON_DISTRIBUTIONS
 from triton_matrix.environments import fingerprints, subprocesses
 from triton_matrix.plan import project
 from triton_matrix.plan.cells import Environment
+from triton_matrix_probe.contract.digests import digest
 
-_SCRIPT = Path(__file__).with_name("describe.py")
+_SCRIPT = Path(__file__).with_name("inspection_script.py")
 _IMPORT_TIMEOUT = 600  # seconds; torch takes minutes from a cold network file system
 
 
@@ -30,7 +31,7 @@ class Package:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Contents:
+class Inspection:
     python: str
     path: list[str]
     installed: list[str]
@@ -39,8 +40,10 @@ class Contents:
     torch: Package
 
 
-def inspect(python: Path, *, cwd: Path, variables: Mapping[str, str], warm: bool = False) -> Contents:
-    command: list[str | Path] = [python, _SCRIPT, *(["warm"] if warm else [])]
+def inspect(python: Path, *, cwd: Path, variables: Mapping[str, str], warm: bool = False) -> Inspection:
+    command: list[str | Path] = [python, _SCRIPT]
+    if warm:
+        command.append("warm")
     try:
         done = subprocesses.run(command, cwd=cwd, variables=variables, timeout=_IMPORT_TIMEOUT)
     except subprocess.TimeoutExpired:
@@ -53,7 +56,7 @@ def inspect(python: Path, *, cwd: Path, variables: Mapping[str, str], warm: bool
     except (IndexError, KeyError, TypeError, ValueError):
         complaint = done.stderr.strip().splitlines()
         raise NotRunError(complaint[-1] if complaint else f"{python} is not a Python interpreter") from None
-    return Contents(
+    return Inspection(
         python=found["python"],
         path=found["path"],
         installed=found["installed"],
@@ -63,22 +66,22 @@ def inspect(python: Path, *, cwd: Path, variables: Mapping[str, str], warm: bool
     )
 
 
-def environment(python: Path, contents: Contents) -> Environment:
-    """What a result records of these contents. The fingerprint covers versions and Triton's files."""
+def environment(python: Path, seen: Inspection) -> Environment:
+    """What a result records of what was seen. The fingerprint covers versions and Triton's files."""
     # Where one distribution has overwritten another, only the module knows what it is.
-    claims = contents.triton.distributions
-    agreeing = [(name, version) for name, version in claims.items() if same_minor(version, contents.triton.version)]
-    name, version = agreeing[0] if len(agreeing) == 1 else ("triton", contents.triton.version)
-    build = fingerprints.of_contents(Path(contents.triton.directory))
+    claims = seen.triton.distributions
+    agreeing = [(name, version) for name, version in claims.items() if same_minor(version, seen.triton.version)]
+    name, version = agreeing[0] if len(agreeing) == 1 else ("triton", seen.triton.version)
+    build = fingerprints.of_contents(Path(seen.triton.directory))
     return Environment(
         python=python,
-        python_version=contents.python,
+        python_version=seen.python,
         triton=version,
         triton_distribution=canonicalize_name(name),
         triton_build=build,
-        torch=contents.torch.version,
-        fingerprint=fingerprints.digest(contents.python, contents.installed, build),
-        off_pin=any(not pin.specifier.contains(version, prereleases=True) for pin in triton_pins(contents.torch)),
+        torch=seen.torch.version,
+        fingerprint=digest(seen.python, seen.installed, build, length=fingerprints.LENGTH),
+        off_pin=any(not pin.specifier.contains(version, prereleases=True) for pin in triton_pins(seen.torch)),
     )
 
 

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from triton_matrix.config import atomic
 from triton_matrix.config.errors import NotRunError
 from triton_matrix.config.releases import Index
 from triton_matrix.environments import storage
@@ -54,4 +55,4 @@ def _fetch(folder: Path, cache: Path, indexes: Sequence[Index]) -> None:
         options = ("--no-deps", "--only-binary=:all:", "--python", sys.executable, "--target", scratch)
         uv_calls.uv("pip", "install", *options, f"ziglang=={_ZIG_VERSION}", cache=cache, cwd=scratch, variables=mirror)
         (scratch / "ziglang" / "zig").rename(folder / "zig")  # linking needs none of the rest
-    storage.write_whole(folder / "ld.lld", _WRAPPER, mode=0o755)
+    atomic.write_whole(folder / "ld.lld", _WRAPPER.encode(), mode=0o755)

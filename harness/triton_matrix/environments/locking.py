@@ -8,17 +8,17 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from triton_matrix.config import user_text
+from triton_matrix.config import atomic, user_text
 from triton_matrix.config.errors import NotRunError
-from triton_matrix.environments import assembling, storage
-from triton_matrix.environments.fingerprints import digest
+from triton_matrix.environments import fingerprints, fresh_venv, storage
 from triton_matrix.environments.resolving import Request
-from triton_matrix.environments.uv_calls import InstallerError
+from triton_matrix.environments.uv_calls import UvError
 from triton_matrix.plan.cells import EnvironmentSpec
+from triton_matrix_probe.contract.digests import digest
 
 _OLDEST_HOST = "3.11"
 _HEADER = "# Written by `triton-matrix lock` for Python {pythons} and inputs {inputs}."
-_HEADER_PATTERN = re.compile(r"for Python (\S+) and inputs (\w+)")
+_HEADER_PATTERN = re.compile(r"for Python (?P<pythons>\S+) and inputs (?P<inputs>\w+)")
 
 
 def lock(spec: EnvironmentSpec, cache: Path) -> Path:
@@ -26,19 +26,20 @@ def lock(spec: EnvironmentSpec, cache: Path) -> Path:
     path = storage.lock_file(spec)
     if path is None:
         raise NotRunError("it follows its index from day to day; name a version to lock it")
-    with storage.faults_reported(), assembling.new_venv(spec, None, cache) as resolver:
-        settled, request, _ = assembling.gather(spec, resolver)
-        *wider, narrowest = _python_ranges(spec, assembling.minor(assembling.python_version(resolver.venv)))
-        for pythons in [*wider, narrowest]:
+    with storage.faults_reported(), fresh_venv.create(spec, None, cache) as resolver:
+        settled, request, _ = fresh_venv.gather(spec, resolver)
+        ranges = _python_ranges(spec, fresh_venv.minor(fresh_venv.python_version(resolver.venv)))
+        for pythons in ranges:
             try:
                 lines = resolver.resolve(settled, replace(request, pythons=pythons))
                 break
-            except InstallerError as error:
-                if pythons == narrowest or not error.is_conflict:
+            except UvError as error:
+                if pythons == ranges[-1] or not error.is_conflict:
                     raise
         header = _HEADER.format(pythons=pythons, inputs=_inputs(spec, request))
         pins = [line for line in lines if re.match(r"[\w.-]+==", line)]  # a path or a URL is its own pin
-        storage.write_whole(path, "\n".join([header, *pins, ""]))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        atomic.write_whole(path, "\n".join([header, *pins, ""]).encode())
     return path
 
 
@@ -49,19 +50,24 @@ def pins(spec: EnvironmentSpec, request: Request, python: str) -> list[str]:
         return []
     header, *lines = user_text.read_text(path).splitlines() or [""]
     found = _HEADER_PATTERN.search(header)
-    if not found or found[2] != _inputs(spec, request) or not SpecifierSet(found[1]).contains(python, prereleases=True):
+    if not found or found["inputs"] != _inputs(spec, request):
+        return []
+    if not SpecifierSet(found["pythons"]).contains(python, prereleases=True):
         return []
     return [line for line in map(str.strip, lines) if line and not line.startswith("#")]
 
 
 def _python_ranges(spec: EnvironmentSpec, current: str) -> list[str]:
     """What to lock for, widest first, so that one lock serves a team whose members run different Pythons."""
+    only_this = f"=={current}.*"
+    if spec.python:
+        return [only_this]
     ceiling = sorted(str(clause) for clause in SpecifierSet(spec.pythons) if clause.operator == "<")[:1]
-    floors = [] if spec.python else dict.fromkeys([min(_OLDEST_HOST, current, key=Version), current])
-    return [*(",".join([f">={floor}", *ceiling]) for floor in floors), f"=={current}.*"]
+    floors = dict.fromkeys([min(_OLDEST_HOST, current, key=Version), current])
+    return [*(",".join([f">={floor}", *ceiling]) for floor in floors), only_this]
 
 
 def _inputs(spec: EnvironmentSpec, request: Request) -> str:
     """The same on every machine of this kind, whatever its paths, mirrors and credentials."""
     wanted = {each.name if each.url else str(each) for each in request.requirements}
-    return digest(spec.triton, spec.torch, platform.machine(), sorted(wanted))
+    return digest(spec.triton, spec.torch, platform.machine(), sorted(wanted), length=fingerprints.LENGTH)

@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 from triton_matrix.config.errors import NotRunError
 from triton_matrix.config.releases import DEFAULT_INDEX, TRITON_DISTRIBUTIONS, Index
 from triton_matrix.environments import uv_calls
-from triton_matrix.environments.uv_calls import InstallerError
+from triton_matrix.environments.uv_calls import UvError
 from triton_matrix.plan.cells import EnvironmentSpec
 from triton_matrix.plan.project import local_path
 from triton_matrix.plan.version_words import NIGHTLY
@@ -64,7 +64,7 @@ class Resolver:
         try:
             # Left to see what packages require of torch, uv picks those that go with this one, as torchvision needs.
             return self._lock(pair, request, spec.indexes, overrides=[spec.triton_requirement])
-        except InstallerError as error:
+        except UvError as error:
             if not error.is_conflict:
                 raise
             return self._lock(pair, request, spec.indexes, overrides=pair)
@@ -85,8 +85,11 @@ class Resolver:
 
     def _with_pinned_triton(self, spec: EnvironmentSpec, request: Request) -> EnvironmentSpec:
         torch, indexes = spec.torch_requirement, spec.indexes
-        if spec.triton == NIGHTLY and not any("torch" in i.packages and i.url == indexes[0].url for i in indexes):
-            torch, indexes = "torch>=0.dev0", (replace(indexes[0], packages=("torch", *indexes[0].packages)), *indexes)
+        if spec.triton == NIGHTLY:
+            feed = indexes[0]  # the one that serves Triton
+            if not any(index.url == feed.url and "torch" in index.packages for index in indexes):
+                # The torch that was asked for pins no nightly, so take the pin of the feed's newest torch.
+                torch, indexes = "torch>=0.dev0", (replace(feed, packages=("torch", *feed.packages)), *indexes)
         pins = _by_name(self._lock([torch], request, indexes))
         name = next((name for name in TRITON_DISTRIBUTIONS if name in pins), None)
         if name is None:
@@ -100,7 +103,7 @@ class Resolver:
             triton = _by_name(self._lock([triton], request, spec.indexes))[spec.triton_distribution]
         try:
             torch = _by_name(self._lock([triton, _ANY_TORCH], request, spec.indexes))["torch"]
-        except InstallerError as error:
+        except UvError as error:
             if not error.is_conflict:
                 raise
             torch = _ANY_TORCH  # none pins it yet

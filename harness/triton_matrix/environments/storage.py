@@ -5,8 +5,6 @@ once its marker is written, which is the last step of building it. Locks are the
 """
 
 import fcntl
-import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -67,16 +65,6 @@ def sole_builder(directory: Path) -> Iterator[None]:
             yield
         finally:
             fcntl.flock(file, fcntl.LOCK_UN)  # closing is not enough if another thread has forked
-
-
-def write_whole(path: Path, text: str, mode: int = 0o644) -> None:
-    """Readers see the old file or the new one, never a part."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as directory:
-        draft = Path(directory, path.name)
-        draft.write_text(text, encoding="utf-8")
-        draft.chmod(mode)
-        os.replace(draft, path)
 
 
 @contextmanager

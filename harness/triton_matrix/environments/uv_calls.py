@@ -24,10 +24,11 @@ _DEFAULTS = {
     "SSH_ASKPASS_REQUIRE": "force",
 }
 _NOISE = re.compile(r"^(error sending|client error|tcp connect error|The resolution failed)|included because")
+_EXCEPTION_LINE = re.compile(r"(?im)^\s*((?:[\w.]*error|exception)\b.*)")
 _LONGEST_REASON = 600
 
 
-class InstallerError(NotRunError):
+class UvError(NotRunError):
     """uv failed."""
 
     def __init__(self, output: str) -> None:
@@ -69,7 +70,7 @@ def uv(*arguments: str | Path, cache: Path, cwd: Path, variables: Mapping[str, s
     if done.returncode < 0:
         raise NotRunError(f"uv was killed by signal {-done.returncode}")
     if done.returncode:
-        raise InstallerError(done.stderr)
+        raise UvError(done.stderr)
     return done.stdout
 
 
@@ -78,7 +79,9 @@ def _reason(output: str) -> str:
     report = output[max(output.find("error:"), 0) :]
     error, *build_log = re.split(r"\[std(?:out|err)\]", report, maxsplit=1)
     if build_log:
-        error += "cause: " + "".join(re.findall(r"(?im)^\s*((?:[\w.]*error|exception)\b.*)", build_log[0])[-1:])
+        exceptions = _EXCEPTION_LINE.findall(build_log[0])
+        if exceptions:
+            error += f"cause: {exceptions[-1]}"
     error = re.sub(
         r" for split \([^)]*\)|, we can conclude that your project's requirements are unsatisfiable", "", error
     )

@@ -1,6 +1,6 @@
 """What a plan consists of: the records that pass from planning to environments and runs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -62,6 +62,10 @@ class Environment:
     borrowed: bool = False  # from `--python`: nothing may be written into it
 
 
+# Builds an environment, or looks into an existing one. It raises NotRunError.
+Prepare = Callable[[EnvironmentSpec], Environment]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Device:
     """A real GPU in this machine."""
@@ -82,6 +86,15 @@ class PlannedCell:
     @property
     def gpu_id(self) -> str:
         return self.target.id if self.tier.speaks_for_gpu else "cpu"
+
+    @property
+    def imitates_target(self) -> bool:
+        """Whether it speaks for a GPU without using one, so that another vendor's torch can stand in."""
+        return self.tier.speaks_for_gpu and not self.tier.needs_device
+
+    @property
+    def lacks_executor(self) -> bool:
+        return self.tier.needs_device and not self.executors
 
     def as_asked(self) -> Cell:
         """What is known of this cell before its environment exists."""

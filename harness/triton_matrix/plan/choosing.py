@@ -12,12 +12,11 @@ from packaging.version import Version
 from triton_matrix.config import suggest
 from triton_matrix.config.credentials import redact
 from triton_matrix.config.errors import UsageError
-from triton_matrix.config.releases import TRITON_DISTRIBUTIONS, Index, Releases, TritonRelease
-from triton_matrix.environments.fingerprints import digest
+from triton_matrix.config.releases import TRITON_DISTRIBUTIONS, Index, Releases, TorchRelease, TritonRelease
 from triton_matrix.plan import version_words
 from triton_matrix.plan.cells import EnvironmentSpec
 from triton_matrix.plan.version_words import NIGHTLY, OWN, Torch, Triton
-from triton_matrix.plan.version_words import requirement as requirement
+from triton_matrix_probe.contract.digests import digest
 
 _EVERY_RUN_NEEDS = ("pytest", "numpy")
 
@@ -58,13 +57,19 @@ def existing(word: str | Path) -> EnvironmentSpec:
         raise UsageError(f"--python {word}: no such interpreter")
     # Not resolved: a virtual environment's interpreter is a link, and is that environment's only by this name.
     python = Path(os.path.abspath(found))
-    return EnvironmentSpec(name=f"existing-{digest(str(python))[:8]}", triton="", torch="", existing_python=python)
+    return EnvironmentSpec(
+        name=f"existing-{digest(str(python), length=8)}", triton="", torch="", existing_python=python
+    )
+
+
+def _release_of(torch: Torch, known: Releases) -> TorchRelease | None:
+    return known.torch.get(torch.version) if torch.version else None
 
 
 def _own_triton(torch: Torch, known: Releases, base: Path) -> Triton:
     if torch.label == OWN:
         return version_words.triton(minors(known)[-1], known, base)
-    if release := torch.version and known.torch.get(torch.version):
+    if release := _release_of(torch, known):
         return version_words.triton(release.triton, known, base)
     return Triton(label=NIGHTLY if torch.nightly else OWN)
 
@@ -99,15 +104,17 @@ def _torch_build(torch: Torch, triton: Triton, known: Releases) -> Torch | None:
         return torch
     if torch.label == OWN:
         return None
-    release = torch.version and known.torch.get(torch.version)
+    release = _release_of(torch, known)
     tags = release.builds.split() if release else version_words.all_builds(known)
     tags = [tag for tag in tags if tag.startswith(torch.vendor)]
     if torch.build == torch.vendor and tags:
         return replace(torch, build=tags[-1])
     if torch.build in tags or torch.build in known.indexes:
         return torch
-    if torch.build not in ("cu", "rocm") and (not release or (named and not tags)):
-        return torch  # too new for the data to say
+    is_whole_tag = torch.build not in ("cu", "rocm")  # those two need a version after them
+    too_new_for_the_data = not release or (named and not tags)
+    if is_whole_tag and too_new_for_the_data:
+        return torch
     if named:
         raise suggest.unknown("torch build", _label(torch), [f"{torch.label}+{tag}" for tag in reversed(tags)])
     return None
@@ -118,22 +125,23 @@ def _label(torch: Torch) -> str:
 
 
 def _pair(triton: Triton, torch: Torch, known: Releases, base: Path) -> EnvironmentSpec:
-    torch_release = torch.version and known.torch.get(torch.version)
-    triton_release = known.triton.get(_nearest_known(triton, known) or Version("0"), TritonRelease())
+    torch_release = _release_of(torch, known)
+    nearest = _nearest_known(triton, known)
+    triton_release = known.triton[nearest] if nearest else TritonRelease()
     pinned = torch_release.triton if torch_release else None
     on_pin = pinned == triton.label and not triton.distribution
     distribution, triton_index = _triton_source(triton, torch, on_pin, known)
     torch_index = _torch_index(torch, known) if torch.build else None
     name = f"triton-{triton.label}-torch-{_label(torch)}"
     if "@" in triton.specifier:  # two wheels may share a version
-        name += "-" + digest(redact(triton.specifier).replace(base.resolve().as_uri(), ""))[:8]
+        name += "-" + digest(redact(triton.specifier).replace(base.resolve().as_uri(), ""), length=8)
     return EnvironmentSpec(
         name=name,
         triton=triton.label,
         torch=_label(torch),
         off_pin=pinned is not None and not on_pin,
         triton_distribution=distribution,
-        triton_requirement=triton.specifier and distribution + triton.specifier,
+        triton_requirement=distribution + triton.specifier if triton.specifier else "",
         torch_requirement=_torch_requirement(torch),
         needs=(*_EVERY_RUN_NEEDS, *triton_release.needs.split()),
         indexes=tuple(filter(None, [triton_index, torch_index, *known.extra_indexes])),
@@ -152,15 +160,18 @@ def _triton_source(triton: Triton, torch: Torch, on_pin: bool, known: Releases) 
     """The distribution that holds this Triton, and the index that serves it unless PyPI does."""
     if triton.distribution:
         feed = known.indexes.get(triton.index)
-        return triton.distribution, feed and replace(feed, packages=(triton.distribution,))
-    names = known.distributions.get(torch.vendor, {})
+        return triton.distribution, replace(feed, packages=(triton.distribution,)) if feed else None
+    names = known.distributions.get(torch.vendor, {})  # if this vendor has a Triton of its own, by first version
     since = max((first for first in names if triton.version is None or first <= triton.version), default=None)
     distribution = names[since] if since else "triton"
     if triton.label == NIGHTLY:
         # CPU and PyPI builds pin no nightly, so theirs is that of the newest CUDA build.
-        build = torch.build if names or (torch.nightly and torch.vendor == "cu") else ""
+        pins_a_nightly = bool(names) or (torch.nightly and torch.vendor == "cu")
+        build = torch.build if pins_a_nightly else ""
         torch = _torch_build(Torch(label=NIGHTLY, build=build), triton, known) or torch
-    elif not names or (torch.vendor == "rocm" and not on_pin and triton.label != OWN):
+    elif not names:
+        return "triton", None
+    elif torch.vendor == "rocm" and not on_pin and triton.label != OWN:
         return "triton", None  # PyPI's has the AMD back end too, and has it for every version
     return distribution, replace(_torch_index(torch, known), packages=TRITON_DISTRIBUTIONS)
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 from triton_matrix.plan import planning, provenance
@@ -18,35 +18,42 @@ _MISSING_PREFIX = "missing-"
 class Job:
     name: str  # also that of its folder in the results
     plan: Plan
-    hardware: str  # the id of the GPU that it needs, if any
+    needed_gpu: str  # the id of the real GPU that executes it; empty if any machine can
 
 
 def split(plan: Plan, shards: int = 1, limit: int | None = None) -> list[Job]:
-    """One job for each environment's CPU cells, which share their work, and one for each hardware cell; times `shards`.
+    """One job for each environment's CPU cells, which share their work, and one for each real GPU; times `shards`.
 
     To stay within `limit` there are fewer shards, and then several environments to a job.
     """
-    by_machine: dict[str, dict[EnvironmentSpec, list[PlannedCell]]] = {}
+    by_gpu: dict[str, dict[EnvironmentSpec, list[PlannedCell]]] = {}
     for cell in plan.cells:
-        hardware = cell.gpu_id if cell.tier.needs_device else ""
-        by_machine.setdefault(hardware, {}).setdefault(cell.environment, []).append(cell)
-    for size in count(1):
+        needed_gpu = cell.gpu_id if cell.tier.needs_device else ""
+        by_gpu.setdefault(needed_gpu, {}).setdefault(cell.environment, []).append(cell)
+    for environments_to_a_job in count(1):
         groups = [
-            (hardware, [cell for cells in [*by_spec.values()][first : first + size] for cell in cells])
-            for hardware, by_spec in by_machine.items()
-            for first in range(0, len(by_spec), size)
+            (needed_gpu, cells)
+            for needed_gpu, by_environment in by_gpu.items()
+            for cells in _joined(list(by_environment.values()), environments_to_a_job)
         ]
-        if limit is None or len(groups) <= max(limit, len(by_machine)):
+        if limit is None or len(groups) <= limit or len(groups) == len(by_gpu):  # or there is no more to join
             break
-    shards = max(1, min(shards, limit // len(groups))) if limit else shards
+    if limit:
+        shards = max(1, min(shards, limit // len(groups)))
     jobs = []
-    for hardware, cells in groups:
+    for needed_gpu, cells in groups:
         for index in range(1, shards + 1):
-            name = f"{cells[0].environment.name}-{hardware or 'cpu'}" + (f"-{index}of{shards}" if shards > 1 else "")
-            shard = (index, shards) if shards > 1 else plan.shard
-            part = replace(plan, cells=tuple(cells), shard=shard, out=plan.out / name)
-            jobs.append(Job(name=name, plan=part, hardware=hardware))
+            name, shard = f"{cells[0].environment.name}-{needed_gpu or 'cpu'}", plan.shard
+            if shards > 1:
+                name, shard = f"{name}-{index}of{shards}", (index, shards)
+            part = replace(plan, cells=cells, shard=shard, out=plan.out / name)
+            jobs.append(Job(name=name, plan=part, needed_gpu=needed_gpu))
     return jobs
+
+
+def _joined(lists: list[list[PlannedCell]], size: int) -> list[tuple[PlannedCell, ...]]:
+    """Every `size` neighbouring lists as one."""
+    return [tuple(chain(*lists[first : first + size])) for first in range(0, len(lists), size)]
 
 
 def results_of(job: Job) -> list[Path]:
@@ -63,11 +70,11 @@ def account_for(job: Job, files: Iterable[Path], reason: str) -> list[Path]:
     """Writes a not-run result for each cell of `job` that has none in `files`, and returns the new files."""
     forget_missing(job)
     runs = map(loading.read_run, files)
-    reported = Counter((run.cell.gpu, run.cell.evidence) for run in runs if run)
-    planned = Counter((cell.gpu_id, cell.tier.evidence) for cell in job.plan.cells)
+    reported = Counter((run.cell.gpu, run.cell.tier) for run in runs if run)
+    planned = Counter((cell.gpu_id, cell.tier) for cell in job.plan.cells)
     written = []
     for cell in job.plan.cells:
-        if reported[cell.gpu_id, cell.tier.evidence] < planned[cell.gpu_id, cell.tier.evidence]:
+        if reported[cell.gpu_id, cell.tier] < planned[cell.gpu_id, cell.tier]:
             job.plan.out.mkdir(parents=True, exist_ok=True)
             written.append(_missing_file(cell, job))
             written[-1].write_text("".join(map(to_line, _not_run(cell, job.plan, reason))))

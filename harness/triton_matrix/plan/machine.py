@@ -13,7 +13,7 @@ def cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for names in _CPU_QUOTA_FILES:
         with suppress(OSError, ValueError):  # no such file, or a quota of "max"
-            quota, period = map(int, " ".join((cgroup / name).read_text() for name in names).split())
+            quota, period = (int(word) for name in names for word in (cgroup / name).read_text().split())
             if quota > 0:
                 return min(allowed, math.ceil(quota / period))
     return allowed

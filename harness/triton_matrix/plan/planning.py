@@ -2,43 +2,52 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from triton_matrix.config import cache, gpus, releases, suggest, suite_paths
 from triton_matrix.config.errors import UsageError
 from triton_matrix.config.settings import Settings
-from triton_matrix.plan import cell_rules, choosing, detection, machine, project
-from triton_matrix.plan.cells import Device, EnvironmentSpec, Plan, PlannedCell, Project
-from triton_matrix_probe.contract import tiers
+from triton_matrix.plan import cell_rules, choosing, detection, machine, project, tier_words
+from triton_matrix.plan.cells import Device, EnvironmentSpec, Plan, PlannedCell, Prepare, Project
 from triton_matrix_probe.contract.records import Gpu
+from triton_matrix_probe.contract.tiers import Tier
 from triton_matrix_probe.tiles import RULES_VARIABLE
 
 DEFAULT_GPUS = ("a100", "rtx4090", "h100", "b200", "mi300x")
 DEFAULT_MINORS = 3
 
-# What host code is told it has on the interpreter, by the vendor of the torch build.
-_INTERPRETER_GPUS = {"nvidia": "h100", "amd": "mi300x", "intel": "max1550"}
+# What host code is told it has in a tier that speaks for no GPU, by the vendor of the torch build.
+_PRETENDED_GPUS = {"nvidia": "h100", "amd": "mi300x", "intel": "max1550"}
 _BUILD_WORDS = {"amd": "+rocm", "intel": "+xpu"}
 
-# Each GPU of the matrix by its id, with the devices that are one.
-Targets = dict[str, tuple[Gpu, tuple[Device, ...]]]
+
+@dataclass(frozen=True)
+class _Target:
+    """One GPU of the matrix."""
+
+    gpu: Gpu
+    devices: tuple[Device, ...]  # those of this machine that are that GPU
 
 
-def plan(settings: Settings, present: Sequence[Device] = (), *, add_present: bool = True) -> Plan:
-    """`add_present` is false where the user named the GPUs for this run, and so wants no others."""
+def plan(settings: Settings, present: Sequence[Device], prepare: Prepare, *, add_present: bool = True) -> Plan:
+    """`prepare` is called only for an existing Python, and only if a rule asks which versions it holds.
+
+    `add_present` is false where the user named the GPUs for this run, and so wants no others.
+    """
     paths = suite_paths.checked(settings.paths, settings.root)
     rules = cell_rules.read(settings)
     targets = _targets(settings, present, add_present)
     cells = [
-        cell_rules.apply(rules, cell, settings)
+        cell_rules.apply(rules, cell, settings, prepare)
         for builds in _builds_by_triton(_environments(settings, targets))
         for cell in _cells(builds, targets, settings)
-        # Nobody asked for the default GPUs, so they are not missed on a machine that has another.
-        if not cell.tier.needs_device or cell.executors or settings.gpu or not present
     ]
-    unserved = [gpu_id for gpu_id in targets if all(cell.gpu_id != gpu_id for cell in cells)]
-    if not cells or (unserved and not add_present and settings.on != ("interpreter",)):
+    if present and not settings.gpu:
+        # Nobody asked for the default GPUs, so they are not missed on a machine that has another.
+        cells = [cell for cell in cells if not cell.lacks_executor]
+    unserved = _unserved(targets, cells, settings)
+    if not cells or (unserved and not add_present):
         raise UsageError(
             f"none of these torch builds serves {', '.join(unserved)}; add one to --torch, or change --gpu"
         )
@@ -73,10 +82,12 @@ def narrow(whole: Plan, patterns: Sequence[str]) -> Plan:
     return replace(whole, cells=tuple(cells))
 
 
-def with_devices(cell: PlannedCell, present: Sequence[Device]) -> PlannedCell:
-    """A hardware cell with those of the `present` devices that are its GPU, and with their facts."""
-    devices = _devices_of(cell.target, present)
-    return replace(cell, target=replace(devices[0].gpu, id=cell.target.id), executors=devices) if devices else cell
+def with_executors(cell: PlannedCell, present: Sequence[Device]) -> PlannedCell:
+    """A cell that needs a device, with those of the `present` ones that are its target, and with their facts."""
+    executors = _devices_of(cell.target, present)
+    if not executors:
+        return cell
+    return replace(cell, target=replace(executors[0].gpu, id=cell.target.id), executors=executors)
 
 
 def vendor_of(spec: EnvironmentSpec) -> str | None:
@@ -84,20 +95,30 @@ def vendor_of(spec: EnvironmentSpec) -> str | None:
     return None if spec.existing_python else gpus.vendor_of_torch(spec.torch)
 
 
-def _targets(settings: Settings, present: Sequence[Device], add_present: bool) -> Targets:
-    joining = [device for device in present if add_present and _wanted(device, settings)]
-    targets: Targets = {}
+def _targets(settings: Settings, present: Sequence[Device], add_present: bool) -> list[_Target]:
+    by_id: dict[str, _Target] = {}
     for word in settings.gpu or DEFAULT_GPUS:
         gpu = _find(word, settings, present)
-        targets[gpu.id] = gpu, _devices_of(gpu, present)
-    for device in joining:
-        if not any(device in devices for _, devices in targets.values()):
-            targets[device.gpu.id] = device.gpu, _devices_of(device.gpu, present)
-    return targets
+        by_id[gpu.id] = _Target(gpu, _devices_of(gpu, present))
+    for device in present:
+        is_listed = any(device in target.devices for target in by_id.values())
+        if add_present and not is_listed and _joins_unasked(device, settings):
+            by_id[device.gpu.id] = _Target(device.gpu, _devices_of(device.gpu, present))
+    return list(by_id.values())
 
 
-def _wanted(device: Device, settings: Settings) -> bool:
-    return "hardware" in settings.on or detection.used_by_default(device)
+def _joins_unasked(device: Device, settings: Settings) -> bool:
+    return detection.used_by_default(device) or any(tier.needs_device for tier in tier_words.named(settings.on))
+
+
+def _unserved(targets: Sequence[_Target], cells: Sequence[PlannedCell], settings: Settings) -> list[str]:
+    """The ids of the GPUs that should have a cell and have none."""
+    served = {cell.gpu_id for cell in cells}
+    return [target.gpu.id for target in targets if target.gpu.id not in served and _tiers_of(target, settings)]
+
+
+def _tiers_of(target: _Target, settings: Settings) -> list[Tier]:
+    return tier_words.for_target(settings.on, is_present=bool(target.devices))
 
 
 def _find(word: str, settings: Settings, present: Sequence[Device]) -> Gpu:
@@ -113,7 +134,7 @@ def _devices_of(gpu: Gpu, present: Sequence[Device]) -> tuple[Device, ...]:
     return same or tuple(device for device in present if device.gpu.id.startswith(f"{gpu.id}-"))
 
 
-def _environments(settings: Settings, targets: Targets) -> list[EnvironmentSpec]:
+def _environments(settings: Settings, targets: Sequence[_Target]) -> list[EnvironmentSpec]:
     under_test = Project(
         root=settings.root, extras=settings.extras, groups=settings.groups, install=settings.install_project
     )
@@ -121,9 +142,9 @@ def _environments(settings: Settings, targets: Targets) -> list[EnvironmentSpec]
         return [replace(choosing.existing(suite_paths.anchored(settings.python, settings.root)), project=under_test)]
     project.check(under_test)
     known = releases.load(settings.releases, settings.indexes)
-    triton = settings.triton or (
-        () if _names_releases(settings.torch) else choosing.newest_minors(known, DEFAULT_MINORS)
-    )
+    triton: Sequence[str] = settings.triton
+    if not triton and not _names_releases(settings.torch):
+        triton = choosing.newest_minors(known, DEFAULT_MINORS)
     return [
         replace(spec, project=under_test, locks=settings.root / "constraints")
         for spec in choosing.choose(triton, settings.torch or _default_torch(settings, targets), known, settings.root)
@@ -135,10 +156,14 @@ def _names_releases(torch: Sequence[str]) -> bool:
     return bool(torch) and not any(word.lower() == "own" or word.startswith("+") for word in torch)
 
 
-def _default_torch(settings: Settings, targets: Targets) -> list[str]:
+def _default_torch(settings: Settings, targets: Sequence[_Target]) -> list[str]:
     """Each Triton's own torch, also in the builds without which the hardware cannot be driven."""
-    wanted = [gpu for gpu, devices in targets.values() if _on_hardware(settings, devices) and (devices or settings.gpu)]
-    vendors = {gpu.vendor for gpu in wanted}
+    vendors = {
+        target.gpu.vendor
+        for target in targets
+        if target.devices or settings.gpu  # a default GPU that is absent is not worth a download
+        if any(tier.needs_device for tier in _tiers_of(target, settings))
+    }
     return ["own", *(word for vendor, word in _BUILD_WORDS.items() if vendor in vendors)]
 
 
@@ -149,23 +174,27 @@ def _builds_by_triton(specs: Sequence[EnvironmentSpec]) -> list[list[Environment
     return list(groups.values())
 
 
-def _on_hardware(settings: Settings, devices: Sequence[Device]) -> bool:
-    return "hardware" in settings.on or ("auto" in settings.on and bool(devices))
-
-
-def _cells(builds: Sequence[EnvironmentSpec], targets: Targets, settings: Settings) -> Iterator[PlannedCell]:
+def _cells(builds: Sequence[EnvironmentSpec], targets: Sequence[_Target], settings: Settings) -> Iterator[PlannedCell]:
     """The cells of one Triton, whose torch `builds` each serve the GPUs that they can."""
     stand_ins = [spec for spec in builds if vendor_of(spec) in ("nvidia", None)]
-    for gpu, devices in targets.values():
-        # Where no build is the GPU's own, the cell is still planned, and its result says why it cannot run.
-        own = [spec for spec in builds if vendor_of(spec) == gpu.vendor]
-        if "virtual" in settings.on or ("auto" in settings.on and not devices):
-            for spec in (own or stand_ins) if gpu.vendor == "intel" else dict.fromkeys([*stand_ins, *own]):
-                yield PlannedCell(environment=spec, target=gpu, tier=tiers.VIRTUAL)
-        if _on_hardware(settings, devices):
-            for spec in own or stand_ins:
-                yield with_devices(PlannedCell(environment=spec, target=gpu, tier=tiers.HARDWARE), devices)
-    if "interpreter" in settings.on:
-        for spec in stand_ins or builds:
-            pretended = gpus.find(_INTERPRETER_GPUS[vendor_of(spec) or "nvidia"])
-            yield PlannedCell(environment=spec, target=pretended, tier=tiers.INTERPRETER)
+    for target in targets:
+        own = [spec for spec in builds if vendor_of(spec) == target.gpu.vendor]
+        for tier in _tiers_of(target, settings):
+            for spec in _serving(target.gpu, tier, own, stand_ins):
+                cell = PlannedCell(environment=spec, target=target.gpu, tier=tier)
+                yield with_executors(cell, target.devices) if tier.needs_device else cell
+    for tier in tier_words.named(settings.on):
+        if not tier.speaks_for_gpu:
+            for spec in stand_ins or builds:
+                pretended = gpus.find(_PRETENDED_GPUS[vendor_of(spec) or "nvidia"])
+                yield PlannedCell(environment=spec, target=pretended, tier=tier)
+
+
+def _serving(
+    target: Gpu, tier: Tier, own: list[EnvironmentSpec], stand_ins: list[EnvironmentSpec]
+) -> list[EnvironmentSpec]:
+    """The builds that give `target` a cell in this tier: its `own` vendor's, and those that can stand in for them."""
+    if tier.needs_device or target.vendor == "intel":
+        # Nothing can stand in here. The cell is planned all the same, so that its result says why it cannot run.
+        return own or stand_ins
+    return list(dict.fromkeys([*stand_ins, *own]))

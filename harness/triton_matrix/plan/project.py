@@ -33,10 +33,8 @@ def is_package(project: Project) -> bool:
     """Whether the project itself is to be installed. A pyproject.toml with only tools' settings says no."""
     tables = pyproject(project)
     tools = tables.get("tool", {})
-    if not project.install or False in (
-        tools.get("uv", {}).get("package"),
-        tools.get("poetry", {}).get("package-mode"),
-    ):
+    opts_out = tools.get("uv", {}).get("package") is False or tools.get("poetry", {}).get("package-mode") is False
+    if not project.install or opts_out:
         return False
     return (
         "project" in tables
@@ -119,7 +117,8 @@ def requirements(project: Project, built: "Distribution | None", python: str) ->
     found: dict[str, Requirement] = {}
     extras = ["", *map(canonicalize_name, project.extras)]
     for extra in extras:  # grows, since an extra or a group may ask for other extras of the project
-        for requirement in map(_parse, by_extra.get(extra, []) if extra else [*required, *groups(project)]):
+        lines = by_extra.get(extra, []) if extra else [*required, *groups(project)]
+        for requirement in map(_parse, lines):
             if requirement.marker and not requirement.marker.evaluate({**markers, "extra": extra}):
                 continue
             requirement.marker = None

@@ -12,7 +12,7 @@ from triton_matrix_probe.contract.records import Cell
 def describe(cell: PlannedCell, plan: Plan, suite: str, environment: Environment | None) -> Cell:
     about = replace(
         cell.as_asked(),
-        shared_bytes=0 if cell.tier.evidence == "interpreted" else cell.target.shared_bytes,
+        shared_bytes=cell.target.shared_bytes if cell.tier.speaks_for_gpu else 0,
         suite=suite,
         paths=list(plan.paths),
         pytest_args=list(map(redact, plan.pytest_args)),
@@ -33,7 +33,7 @@ def describe(cell: PlannedCell, plan: Plan, suite: str, environment: Environment
         triton_source=environment.triton_source,
         torch_index=environment.torch_index,
         off_pin=environment.off_pin,
-        torch_stand_in=cell.tier.evidence == "compiled" and vendor_of_torch(environment.torch) != cell.target.vendor,
+        torch_stand_in=cell.imitates_target and vendor_of_torch(environment.torch) != cell.target.vendor,
         python=environment.python_version,
         lock=environment.lock or environment.fingerprint[:16],
         declared_triton=environment.declared_triton,
@@ -41,7 +41,9 @@ def describe(cell: PlannedCell, plan: Plan, suite: str, environment: Environment
 
 
 def obstacle(cell: PlannedCell, environment: Environment) -> str:
-    """Why a hardware cell's torch cannot use its GPU, or ""."""
-    if not cell.tier.needs_device or cell.target.vendor in ("intel", vendor_of_torch(environment.torch)):
+    """Why a cell's torch cannot drive the real GPU that is to execute it, or ""."""
+    if not cell.tier.needs_device or cell.target.vendor == vendor_of_torch(environment.torch):
         return ""
+    if cell.target.vendor == "intel":
+        return ""  # a version does not show whether torch can drive these: not every such build is tagged `xpu`
     return f"torch {environment.torch} is not a build for {cell.target.vendor.upper()} GPUs"

@@ -22,6 +22,9 @@ VENDORS = ("cu", "rocm", "xpu", "cpu")
 
 # A version this few minors past the newest known is taken for a new release, and one further off for a typo.
 _MINORS_AHEAD = 6
+_HIGHEST_LIKELY_PATCH = 3
+# A version below this is an old release of torch or Triton, and no typo for a newer one.
+_TOO_OLD_FOR_EITHER = (2, 4)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,13 +73,19 @@ def triton(word: str, known: Releases, base: Path) -> Triton:
 
 def torch(word: str, known: Releases) -> Torch:
     word = word.strip().lower()
-    release, _, build = ("", "", word) if word in VENDORS or BUILD_TAG.fullmatch(word) else word.partition("+")
-    if build and build not in VENDORS and not BUILD_TAG.fullmatch(build):
+    if _is_build(word):
+        word = f"+{word}"
+    release, _, build = word.partition("+")
+    if build and not _is_build(build):
         raise suggest.unknown("torch build", build, [*VENDORS[1:], *all_builds(known)])
     if release in ("", OWN, NIGHTLY):
         return Torch(label=release or OWN, build=build)
     version = _release("torch version", release, known.torch, [OWN, NIGHTLY])
     return Torch(label=str(version), version=version, build=build)
+
+
+def _is_build(word: str) -> bool:
+    return word in VENDORS or bool(BUILD_TAG.fullmatch(word))
 
 
 def all_builds(known: Releases) -> list[str]:
@@ -91,7 +100,8 @@ def specifier(version: Version) -> str:
 def requirement(word: str, base: Path) -> str:
     """A requirement that means the same in any directory. A path or URL may come without a name."""
     word = word.strip()
-    if re.match(r"[.~/]|[\w+]+://", word) or (word.endswith(".whl") and "@" not in word):
+    is_unnamed_wheel = word.endswith(".whl") and "@" not in word
+    if is_unnamed_wheel or word.startswith((".", "~", "/")) or re.match(r"[\w+]+://", word):
         return _url(word, base)
     try:
         parsed = Requirement(word)
@@ -116,20 +126,27 @@ def _release(what: str, word: str, releases: Collection[Version], names: list[st
         raise suggest.unknown(what, word, [*reversed(minors), *map(str, releases), *names]) from None
     if Version(asked.base_version) in releases and str(asked) != asked.base_version:
         return asked  # a candidate or a nightly of a known release
-    if len(asked.release) > 1 and (
-        matches := [r for r in releases if r.release[: len(asked.release)] == asked.release]
-    ):
+    matches = [release for release in releases if release.release[: len(asked.release)] == asked.release]
+    if matches and len(asked.release) > 1:
         return max(matches)
-    newest = max(releases)
-    next_minor = asked.major == newest.major and 0 < asked.minor - newest.minor <= _MINORS_AHEAD
-    next_patch = asked.major == newest.major and 0 <= newest.minor - asked.minor <= 1 and asked.micro <= 3
-    next_major = asked.release[:2] == (newest.major + 1, 0)
-    if len(asked.release) in (2, 3) and (next_minor or next_patch or next_major):
+    if _may_be_new(asked, max(releases)):
         return asked
+    oldest = min(releases)
+    if (asked < oldest and asked.major == oldest.major) or asked.release[:2] < _TOO_OLD_FOR_EITHER:
+        raise UsageError(f"unknown {what} {word!r}; the oldest supported is '{oldest}'")
     same_minor = [release for release in releases if release.release[:2] == asked.release[:2]]
-    if (asked < min(releases) and asked.major == min(releases).major) or asked.release[:2] < (2, 4):
-        raise UsageError(f"unknown {what} {word!r}; the oldest supported is '{min(releases)}'")
     raise suggest.unknown(what, word, map(str, sorted(same_minor or releases, reverse=True)))
+
+
+def _may_be_new(asked: Version, newest: Version) -> bool:
+    """Whether `asked` is a likely number for a release that came out after the `newest` known."""
+    if len(asked.release) not in (2, 3):
+        return False
+    if asked.major != newest.major:
+        return (asked.major, asked.minor) == (newest.major + 1, 0)
+    is_next_minor = 0 < asked.minor - newest.minor <= _MINORS_AHEAD
+    is_next_patch = asked.minor in (newest.minor - 1, newest.minor) and asked.micro <= _HIGHEST_LIKELY_PATCH
+    return is_next_minor or is_next_patch
 
 
 def _triton_wheel(url: str) -> Triton:

@@ -9,15 +9,20 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from triton_matrix.config.atomic import DRAFT_NAME
 from triton_matrix.environments import eviction
 
-# How the entries of each folder are named. Anything else is someone else's, and is left alone.
+KINDS = ("environments", "downloads", "store", "unfinished", "triton")
+
+# The digests by which Triton names the folders of its own cache vary by release.
+_TRITON_DIGEST = r"[0-9a-f]{32}|[0-9a-f]{64}|[A-Z2-7]{52}|[\w-]{43}"
+
+# How the entries of each folder are named, with a pattern for each level. Anything else is not ours, and is left alone.
 _LAYOUT = {
-    "store": (r"[0-9a-f]{2}", r"[0-9a-f]{32,}"),
-    "journal": (r"[0-9a-f]{32,}",),
-    "triton": (
-        r"[0-9a-f]{32}|[0-9a-f]{64}|[A-Z2-7]{52}|[\w-]{43}",
-    ),  # Triton's own cache, whose digests vary by release
+    "store": ("[0-9a-f]{2}", "[0-9a-f]{32,}|" + DRAFT_NAME),
+    "unfinished": ("[0-9a-f]{40}|" + DRAFT_NAME,),
+    "triton": (_TRITON_DIGEST,),
+    "journal": ("[0-9a-f]{32,}",),  # nothing writes or reads it, but older caches have one
 }
 
 
@@ -26,7 +31,7 @@ class Entry:
     kind: str
     size: int
     last_used: float
-    remove: Callable[[], object]  # returns False if the entry has come into use
+    remove: Callable[[], bool]  # false if the entry has come into use
     in_use: bool = False
     name: str = ""
 
@@ -47,20 +52,20 @@ def entries(cache: Path) -> list[Entry]:
     if downloads := eviction.download_cache(cache):
         # First of all: environments are hard links into it, and removing one frees nothing while it stays.
         size = sum(status.st_size for status in _files(str(downloads)) if status.st_nlink == 1)
-        found.append(Entry(kind="downloads", size=size, last_used=-1, remove=partial(eviction.clear_downloads, cache)))
+        found.append(Entry(kind="downloads", size=size, last_used=-1, remove=partial(_remove_downloads, cache)))
     for folder, patterns in _LAYOUT.items():
         found += _entries_under(str(cache / folder), patterns, folder)
     return sorted(found, key=lambda entry: entry.last_used)
 
 
 def trim(held: Sequence[Entry], limit: int, *, dry_run: bool = False) -> list[Entry]:
-    """Removes entries in order until the rest fit `limit`, and returns them."""
+    """Removes entries in order until the rest fit `limit`, and returns them. With 0, even empty ones go."""
     total = sum(entry.size for entry in held)
     removed = []
     for entry in held:
         if limit and total <= limit:
             break
-        if not entry.in_use and (dry_run or entry.remove() is not False):
+        if not entry.in_use and (dry_run or entry.remove()):
             removed.append(entry)
             total -= entry.size
     return removed
@@ -74,7 +79,8 @@ def _entries_under(folder: str, patterns: Sequence[str], kind: str) -> Iterator[
             yield from _entries_under(child.path, patterns[1:], kind)
         else:
             statuses = list(_files(child.path)) if child.is_dir() else _status(child)
-            size, used = sum(map(_on_disk, statuses)), max((status.st_mtime for status in statuses), default=0)
+            size = sum(map(_on_disk, statuses))
+            used = max((status.st_mtime for status in statuses), default=0)
             yield Entry(kind=kind, size=size, last_used=used, remove=partial(_remove, child.path))
 
 
@@ -103,6 +109,15 @@ def _on_disk(status: os.stat_result) -> int:
     return max(status.st_size, status.st_blocks * 512)  # most entries are far smaller than a block
 
 
-def _remove(path: str) -> None:
+def _remove_downloads(cache: Path) -> bool:
+    eviction.clear_downloads(cache)
+    return True
+
+
+def _remove(path: str) -> bool:
     with suppress(FileNotFoundError):
-        shutil.rmtree(path) if os.path.isdir(path) else os.unlink(path)
+        if os.path.isdir(path):
+            shutil.rmtree(path)
+        else:
+            os.unlink(path)
+    return True

@@ -1,4 +1,4 @@
-"""Runs a plan as Slurm jobs: compiling on CPU nodes, and each hardware cell on a node with its GPU.
+"""Runs a plan as Slurm jobs: compiling on CPU nodes, and each cell that needs a GPU on a node with one.
 
 Environments are built here, since compute nodes often have no network. The project, the results, the cache and this
 Python must lie on a file system that the nodes share.
@@ -22,26 +22,31 @@ from triton_matrix.config.errors import NotRunError, UsageError
 from triton_matrix.config.settings import Settings, Slurm
 from triton_matrix.environments.linker import linker
 from triton_matrix.plan import detection, jobs, machine, planning
-from triton_matrix.plan.cells import Environment, Plan
+from triton_matrix.plan.cells import Environment, Plan, Prepare
 from triton_matrix.running import matrix
 
 _FORGOTTEN = "FORGOTTEN"  # our word for a job that squeue no longer lists
 _CUT_SHORT = {"PREEMPTED", "TIMEOUT", "NODE_FAIL", "BOOT_FAIL", _FORGOTTEN}
 _ENDED = {*_CUT_SHORT, "COMPLETED", "FAILED", "CANCELLED", "OUT_OF_MEMORY", "DEADLINE"}
-_LONGEST_POLL = 15  # seconds; a busy scheduler should not be asked more often
+# Seconds between polls. They grow with the time waited, since a busy scheduler should not be asked often.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 15
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Task:
-    """One submission of a job. A hardware job has two stages: compiling, and then executing on its GPU."""
+    """One submission of a job. A job that needs a GPU has two stages: compiling, and then executing on its GPU."""
 
     job: jobs.Job
     environment: Environment
     executes_on_gpu: bool = False
     attempt: int = 1
 
+    @property
+    def compiles_ahead(self) -> bool:
+        return bool(self.job.needed_gpu) and not self.executes_on_gpu
 
-def run(plan: Plan, settings: Settings, prepare: matrix.Prepare) -> list[Path]:
+
+def run(plan: Plan, settings: Settings, prepare: Prepare) -> list[Path]:
     """Submits the plan, waits for it, and returns its result files. Whatever ends this cancels what is left."""
     if not which("sbatch"):
         raise UsageError("--executor slurm needs sbatch on the PATH; run it on the cluster's login node")
@@ -81,7 +86,7 @@ class _Cluster:
         executor = self.submitit.SlurmExecutor(self.logs)
         executor.update_parameters(**_request(task, self.settings.slurm))
         plan = _without_credentials(task.job.plan)
-        if task.job.hardware and not task.executes_on_gpu:
+        if task.compiles_ahead:
             plan = replace(plan, compile_only=True)
         with _signals_held():  # or Ctrl-C could come between submitting a job and learning its id
             try:
@@ -90,10 +95,11 @@ class _Cluster:
                 self._give_up(task, f"Slurm refused the job: {str(error).strip().splitlines()[0]}")
                 return
             self.active[submitted.job_id] = task, submitted
-        _say(f"job {submitted.job_id}: {task.job.name}" + (", on its GPU" if task.executes_on_gpu else ""))
+        where = ", on its GPU" if task.executes_on_gpu else ""
+        _say(f"job {submitted.job_id}: {task.job.name}{where}")
 
     def wait(self) -> None:
-        shown, pause = None, 0.5
+        shown, pause = None, _SHORTEST_PAUSE
         while self.active:
             time.sleep(pause)
             states = _states(list(self.active))
@@ -103,7 +109,8 @@ class _Cluster:
             waiting = Counter(state.lower() for state in states.values() if state not in _ENDED)
             if waiting and waiting != shown:
                 _say(", ".join(f"{number} {state}" for state, number in sorted(waiting.items())))
-            shown, pause = waiting, min(_LONGEST_POLL, max(0.5, (time.time() - self.started) / 20))
+            shown = waiting
+            pause = min(_LONGEST_PAUSE, max(_SHORTEST_PAUSE, (time.time() - self.started) / 20))
 
     def cancel(self) -> None:
         if self.active:
@@ -112,11 +119,11 @@ class _Cluster:
             _say(f"cancelled {len(self.active)} jobs; the same command resumes")
 
     def _settle(self, task: _Task, submitted: Any, state: str) -> None:
-        compiled_ahead = task.job.hardware and not task.executes_on_gpu and not task.job.plan.compile_only
+        gpu_stage_follows = task.compiles_ahead and not task.job.plan.compile_only
         if state in _CUT_SHORT and task.attempt < self.settings.slurm.attempts:
             _say(f"job {submitted.job_id} ended as {state}, and resumes")
             self.submit(replace(task, attempt=task.attempt + 1))
-        elif compiled_ahead and state != "CANCELLED":
+        elif gpu_stage_follows and state != "CANCELLED":
             # Whatever was not compiled ahead is compiled on demand.
             self.submit(replace(task, executes_on_gpu=True, attempt=1))
         elif state == "COMPLETED":
@@ -132,14 +139,14 @@ class _Cluster:
 
 
 def _request(task: _Task, slurm: Slurm) -> dict[str, Any]:
-    gpu = task.job.hardware
+    gpu = task.job.needed_gpu
     request = {
         "job_name": task.job.name,
         "partition": slurm.gpu_partition if task.executes_on_gpu else slurm.cpu_partition,
-        "gres": task.executes_on_gpu and f"gpu:{slurm.gpu_types.get(gpu, gpu)}:1",
+        "gres": f"gpu:{slurm.gpu_types.get(gpu, gpu)}:1" if task.executes_on_gpu else None,
         "account": slurm.account,
         "cpus_per_task": slurm.gpu_cpus if task.executes_on_gpu else slurm.cpus,
-        "mem": slurm.memory_gb and f"{slurm.memory_gb}G",
+        "mem": f"{slurm.memory_gb}G" if slurm.memory_gb else None,
         "time": slurm.minutes,
         "additional_parameters": dict(slurm.sbatch),
     }
@@ -158,12 +165,12 @@ def _without_credentials(plan: Plan) -> Plan:
 
 def _work(plan: Plan, environment: Environment, workers: int | None) -> list[Path]:
     """What runs on a node."""
-    # submitit ignores the signal by which Slurm ends a job, and would requeue on the other; we resubmit instead.
+    # submitit ignores SIGTERM, by which Slurm ends a job, and requeues on SIGUSR2. We resubmit instead.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     if not plan.compile_only and any(cell.tier.needs_device for cell in plan.cells):
         present = detection.devices()
-        plan = replace(plan, cells=tuple(planning.with_devices(cell, present) for cell in plan.cells))
+        plan = replace(plan, cells=tuple(planning.with_executors(cell, present) for cell in plan.cells))
     granted = min(machine.cores(), int(os.environ.get("SLURM_CPUS_ON_NODE", machine.cores())))
     return matrix.run(replace(plan, jobs=workers or granted), lambda _: environment)
 

@@ -76,4 +76,4 @@ def select(command):
     """The plan that `run` would be given."""
     from triton_matrix.cli import plan_from_flags
 
-    return lambda *flags: plan_from_flags.select(main.parse(["run", *map(str, flags)]))[1]
+    return lambda *flags: plan_from_flags.settings_and_plan(main.parse(["run", *map(str, flags)]))[1]

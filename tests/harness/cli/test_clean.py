@@ -38,6 +38,20 @@ def test_what_was_used_longest_ago_goes_until_the_rest_fits(command, cache, conf
     assert [file.exists() for file in oldest_first] == [False, False, True, True]
 
 
+def test_interrupted_runs_and_half_written_files_go_too(command, cache):
+    draft = f".{'d' * 32}.draft"
+    ours = [
+        write(cache / "store" / "aa" / draft),
+        write(cache / "unfinished" / ("a" * 40)),
+        write(cache / "unfinished" / ("b" * 40) / "h100"),
+        write(cache / "journal" / ("c" * 40) / "h100.0"),
+    ]
+    theirs = write(cache / "unfinished" / "novel.txt")
+    said = " ".join(command("clean", "--all").out.split())
+    assert "store 1.0 MB unfinished 2.0 MB triton 0 bytes journal 1.0 MB" in said
+    assert [file for file in [*ours, theirs] if file.exists()] == [theirs]
+
+
 def test_nothing_goes_that_we_did_not_write_or_that_is_in_use(command, cache, project):
     used = environment(cache, "3.2.0", age=9)
     storage.mark_in_use(used.parent)

@@ -107,6 +107,13 @@ def test_this_repository_has_a_session_for_every_triton():
     assert sessions == [f"triton-{word}" for word in ("3.0-nightly", *choosing.minors(releases.load()))]
 
 
+def test_listing_sessions_imports_only_what_comes_with_nox():
+    script = "import nox, sys; had = set(sys.modules); import triton_matrix.nox; print(*set(sys.modules) - had)"
+    added = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    packages = {name.partition(".")[0] for name in added} - sys.stdlib_module_names
+    assert packages - {"packaging"} == {"triton_matrix", "triton_matrix_probe"}
+
+
 def test_a_users_sessions_follow_the_settings_and_pass_their_arguments_on(configure, command, project):
     configure("triton = [3.1, 3.2]")
     command("init")

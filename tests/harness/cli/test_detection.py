@@ -102,7 +102,7 @@ def test_a_mig_slice_stays_the_only_thing_visible(tool):
 
 
 def test_a_failing_or_absent_tool_finds_nothing(tool, tmp_path):
-    variables = tool("nvidia-smi", "echo 'could not communicate with the NVIDIA driver'; exit 9")
+    variables = tool("nvidia-smi", f"echo '{H100.format('aa')}'; exit 9")
     assert nvidia.devices(variables) == intel.devices(variables) == amd.devices(variables, tmp_path) == []
 
 

@@ -25,6 +25,5 @@ def test_each_example_is_valid(project, planned, example):
 def test_every_setting_flag_and_gpu_is_documented():
     assert [key for key in settings.READERS if not re.search(rf"[`.]{key}[]`.]", DOCS["settings"])] == []
     flags = [action.option_strings[0] for action in parsers()[1]["run"]._actions[1:] if action.option_strings]
-    assert [
-        word for word in (*flags, *(gpu.id for gpu in gpus.catalogue())) if f"`{word}" not in DOCS["commands"]
-    ] == []
+    words = (*flags, *(gpu.id for gpu in gpus.catalogue()))
+    assert [word for word in words if not re.search(rf"`{word}(?![\w-])", DOCS["commands"])] == []

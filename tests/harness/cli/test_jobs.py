@@ -32,9 +32,11 @@ def test_jobs_cover_each_shard_of_each_cell_once_within_the_limit(cells, shards,
         (planning.name_of(cell), (job.plan.shard or (1, 1))[0]) for job in split for cell in job.plan.cells
     )
     assert covered == Counter((planning.name_of(cell), index + 1) for cell in cells for index in range(count))
+    room_for_another_shard = len(split) // count * (count + 1) <= limit
+    assert count == shards or (count < shards and not room_for_another_shard)
     assert len({job.name for job in split}) == len(split) <= limit
     for job in split:
-        assert {cell.gpu_id if cell.tier.needs_device else "" for cell in job.plan.cells} == {job.hardware}
+        assert {cell.gpu_id if cell.tier.needs_device else "" for cell in job.plan.cells} == {job.needed_gpu}
 
 
 def test_a_huge_matrix_fits_github_and_each_job_finds_its_cells(configure, command, planned):

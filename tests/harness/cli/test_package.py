@@ -34,4 +34,5 @@ def test_the_installed_wheel_runs_a_users_suite_and_holds_the_bundled_one(projec
     bundled = json.loads(run(installed, "plan", "--bundled", "--format", "json"))
     assert bundled["root"].startswith(str(venv))
     sources = {file.relative_to(shipped.root()) for file in (shipped.root() / "tests/kernels").rglob("*.*")}
+    assert sources
     assert all(os.path.exists(f"{bundled['root']}/{file}") for file in sources if "__pycache__" not in file.parts)

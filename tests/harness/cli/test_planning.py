@@ -1,12 +1,16 @@
+import json
+import os
 import sys
 from dataclasses import replace
 
 import pytest
 
-from triton_matrix.config import gpus, releases
+from triton_matrix.cli import matrix_flags
+from triton_matrix.config import gpus, releases, setting_values
 from triton_matrix.plan import choosing, machine
 from triton_matrix.plan.cells import Device
 from triton_matrix.plan.detection.common import identify
+from triton_matrix_probe.contract import tiers as contract
 
 
 def card(word):
@@ -135,7 +139,7 @@ def test_execution_flags_reach_the_plan(select, project):
         (2, 3),
         (project / "tests",),
     )
-    assert {cell.tier.evidence for cell in plan.cells} == {"hardware"}
+    assert {cell.tier.name for cell in plan.cells} == {"hardware"}
 
 
 def test_the_bundled_suite_reports_into_the_current_directory(select, project):
@@ -145,14 +149,39 @@ def test_the_bundled_suite_reports_into_the_current_directory(select, project):
     assert not any(cell.environment.indexes for cell in plan.cells)
 
 
-def test_a_containers_quota_limits_the_default_jobs(tmp_path):
+def test_a_containers_quota_limits_the_default_jobs(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8))
     (tmp_path / "cpu.max").write_text("max 100000\n")
-    assert machine.cores(tmp_path) == machine.cores(tmp_path / "absent")
-    (tmp_path / "cpu.max").write_text("50000 100000\n")
-    assert machine.cores(tmp_path) == 1
+    assert machine.cores(tmp_path) == machine.cores(tmp_path / "absent") == 8
+    (tmp_path / "cpu.max").write_text("250000 100000\n")
+    assert machine.cores(tmp_path) == 3
 
 
 def test_an_existing_environment_replaces_what_the_settings_would_build(configure, select):
     configure('triton = [3.1, 3.2]\ngpu = "h100"\nwith = "numpy<2"')
     (cell,) = select("--python", sys.executable, "--with", "einops").cells
     assert (str(cell.environment.existing_python), cell.environment.requirements) == (sys.executable, ("einops",))
+
+
+def test_a_rule_can_name_the_versions_in_an_existing_environment(configure, select, environment):
+    configure('gpu = "h100"\ncells = [{triton = "3.6", env = {NEW = 1}}, {triton = "3.2", env = {OLD = 1}}]')
+    (cell,) = select("--python", environment("3.6.0")).cells
+    assert cell.variables == {"NEW": "1"}
+
+
+def test_a_new_cpu_tier_is_planned_by_its_properties_alone(planned, command, present, monkeypatch, capsys):
+    new = replace(contract.VIRTUAL, name="abacus", evidence="counted", computes_values=True)
+    every_tier = (*contract.TIERS, new)
+    for module in (contract, setting_values, matrix_flags):
+        monkeypatch.setattr(module, "TIERS", every_tier)
+    present.append(card("h100"))
+    flags = ("--triton", "3.2", "--gpu", "h100,mi300x", "--on", "abacus")
+
+    found = [(cell["gpu"], cell["on"], cell["devices"], cell["torch_stand_in"]) for cell in planned(*flags)]
+    assert found == [("h100", "abacus", 0, False), ("mi300x", "abacus", 0, True)]
+    (job,) = json.loads(command("plan", "--format", "github", *flags).out)["include"]
+    assert (job["on"], job["hardware"]) == ("abacus", False)
+    assert "abacus        ready" in command("doctor").out
+    with pytest.raises(SystemExit):
+        command("run", "--help")
+    assert "abacus" in capsys.readouterr().out

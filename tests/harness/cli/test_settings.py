@@ -125,5 +125,7 @@ def test_users_add_gpus_releases_and_tile_rules(configure, select):
 
 def test_a_slip_in_the_expectations_stops_a_run_before_it_starts(project, command, tmp_path):
     (project / "expectations.toml").write_text("[[compile]]\nnonsense = 1\n")
-    assert command("run").code == 2
+    code, _, err = command("run")
+    assert code == 2
+    assert "expectations.toml" in err
     assert not (tmp_path / "cache").exists()

@@ -38,7 +38,9 @@ def test_the_workflows_pass_actionlint(repository):
 
 
 def test_no_workflow_hands_secrets_or_a_writing_token_to_a_pull_request(repository):
-    for file in repository("").glob(".github/workflows/*.yml"):
+    files = list(repository("").glob(".github/workflows/*.yml"))
+    assert files
+    for file in files:
         text = file.read_text()
         assert not re.search("secrets|pull_request_target|workflow_run", text)
         assert "permissions:\n  contents: read" in text

@@ -9,7 +9,7 @@ from tiny_index import write_wheel
 from triton_matrix.config import releases
 from triton_matrix.config.credentials import redact
 from triton_matrix.config.errors import UsageError
-from triton_matrix.plan import choosing
+from triton_matrix.plan import choosing, version_words
 
 KNOWN = releases.load()
 
@@ -137,11 +137,11 @@ def test_two_wheels_of_one_version_are_two_environments(tmp_path):
 
 def test_added_requirements_are_checked_and_anchored(tmp_path):
     (tmp_path / "my lib").mkdir()
-    assert choosing.requirement("./my lib", tmp_path) == (tmp_path / "my lib").as_uri()
-    assert choosing.requirement("numpy<2", tmp_path) == "numpy<2"
+    assert version_words.requirement("./my lib", tmp_path) == (tmp_path / "my lib").as_uri()
+    assert version_words.requirement("numpy<2", tmp_path) == "numpy<2"
     for word, message in [("numpy=2", "is not a requirement"), ("Triton==3.1.0", "choose it with --triton")]:
         with pytest.raises(UsageError, match=message):
-            choosing.requirement(word, tmp_path)
+            version_words.requirement(word, tmp_path)
 
 
 def test_python_takes_an_interpreter_or_its_environment(tmp_path):

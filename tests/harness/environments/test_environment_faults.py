@@ -18,8 +18,9 @@ from triton_matrix.environments import building, eviction, storage, subprocesses
 
 HOST = """
 import dataclasses, sys
-from triton_matrix import cache
-from triton_matrix.environments import building, choosing, releases
+from triton_matrix.config import cache, releases
+from triton_matrix.environments import building
+from triton_matrix.plan import choosing
 [spec] = choosing.choose(sys.argv[1:2], [], releases.load())
 print("ready", flush=True)
 print(building.prepare(dataclasses.replace(spec, pythons=""), cache.directory()).fingerprint, flush=True)
@@ -142,6 +143,7 @@ def test_only_environments_that_no_run_uses_are_evicted(loopback, cache):
 def test_environments_outlive_the_downloads(build, cache):
     environment = build()
     assert eviction.download_cache(cache) == cache / "uv"
+    assert list(cache.glob("uv/**/*.py"))
     eviction.clear_downloads(cache)
     assert not list(cache.glob("uv/**/*.py"))
     assert evaluate(environment, "import torch; print(torch.__version__)") == "2.6.0"

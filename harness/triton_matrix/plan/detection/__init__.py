@@ -6,6 +6,9 @@ from triton_matrix.config import gpus
 from triton_matrix.plan.cells import Device
 from triton_matrix.plan.detection import amd, intel, nvidia
 
+_OLDEST_CAPABILITY = 70  # that Triton compiles for
+_MOST_PROCESSORS_IF_INTEGRATED = 12
+
 
 def devices() -> tuple[Device, ...]:
     """The GPUs of every vendor that the visibility masks leave."""
@@ -16,5 +19,6 @@ def used_by_default(device: Device) -> bool:
     """False for integrated graphics and for cards older than Triton, which run only when they are asked for."""
     gpu = device.gpu
     if gpu.vendor == "nvidia":
-        return int(gpu.arch.removeprefix("sm_")) >= 70
-    return gpus.shared_bytes_of(gpu.arch) is not None or (gpu.vendor == "amd" and gpu.processors > 12)
+        return int(gpu.arch.removeprefix("sm_")) >= _OLDEST_CAPABILITY
+    is_in_catalogue = gpus.shared_bytes_of(gpu.arch) is not None
+    return is_in_catalogue or (gpu.vendor == "amd" and gpu.processors > _MOST_PROCESSORS_IF_INTEGRATED)

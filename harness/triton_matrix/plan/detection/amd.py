@@ -35,7 +35,8 @@ def _from_topology(root: Path) -> list[tuple[str, Gpu]]:
         # A container sees every node of its host, but can open only the cards that it was given.
         if not version or not all(os.access(root / "dev" / name, os.W_OK) for name in ("kfd", f"dri/{render}")):
             continue
-        arch = f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
+        major, minor, stepping = version // 10000, version // 100 % 100, version % 100  # 90010 is gfx90a
+        arch = f"gfx{major}{minor:x}{stepping:x}"
         gpu = identify(
             _read(root / "sys/class/drm" / render / "device/product_name"),
             arch,
@@ -62,6 +63,7 @@ def _from_rocminfo(variables: Mapping[str, str]) -> list[tuple[str, Gpu]]:
 
 
 def _as_torch_counts(compute_units: int, arch: str) -> int:
+    """On RDNA cards, torch counts pairs of compute units."""
     return compute_units if arch.startswith("gfx9") else compute_units // 2
 
 

@@ -61,8 +61,9 @@ def _mig_slices(mask: str, cards: list[dict[str, str]], variables: Mapping[str, 
 
 
 def _device(card: Mapping[str, str]) -> Device | None:
-    known = gpus.named(card["name"])
-    arch = gpus.architecture(card.get("compute_cap", "")) or (known and known.arch)
+    arch = gpus.architecture(card.get("compute_cap", ""))
+    if not arch and (known := gpus.named(card["name"])):
+        arch = known.arch
     if not arch:
         return None
     mebibytes = re.match(r"\d+", card["memory.total"])  # "[N/A]" where memory is shared with the CPU

@@ -18,16 +18,17 @@ from urllib.parse import unquote, urlsplit
 
 def provides(distribution: metadata.Distribution, package: str, file: str) -> bool:
     """Whether `distribution` installed `file`, or is an editable installation of a tree that holds it."""
-    if f"\n{package}/__init__.py," in "\n" + (distribution.read_text("RECORD") or ""):
-        return os.path.realpath(str(distribution.locate_file(f"{package}/__init__.py"))) == file
+    record = distribution.read_text("RECORD")
+    lies_beside = os.path.realpath(str(distribution.locate_file(f"{package}/__init__.py"))) == file
+    if any(line.startswith(f"{package}/__init__.py,") for line in (record or "").splitlines()):
+        return lies_beside
     if package not in (distribution.metadata["Name"] or "").split("-"):
         return False
     origin = json.loads(distribution.read_text("direct_url.json") or "{}")
     if origin.get("dir_info", {}).get("editable"):
         return file.startswith(os.path.realpath(unquote(urlsplit(origin["url"]).path)) + "/")
     # An egg-info or conda's, with no list of files, lies beside the package.
-    beside = os.path.realpath(str(distribution.locate_file(f"{package}/__init__.py"))) == file
-    return beside and distribution.read_text("RECORD") is None
+    return lies_beside and record is None
 
 
 def describe(package: str, distributions: list[metadata.Distribution]) -> dict[str, Any]:

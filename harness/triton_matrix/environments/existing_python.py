@@ -9,11 +9,13 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from triton_matrix.config import atomic
 from triton_matrix.config.credentials import redact
 from triton_matrix.config.errors import NotRunError
-from triton_matrix.environments import fingerprints, storage
+from triton_matrix.environments import fingerprints
 from triton_matrix.plan import project
 from triton_matrix.plan.cells import Environment, EnvironmentSpec
+from triton_matrix_probe.contract.digests import digest, stamp
 
 _SITES = ("site-packages", "dist-packages")
 _PATH_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "PYTHONNOUSERSITE", "PYTHONUSERBASE")
@@ -31,12 +33,13 @@ class _Memo:
 
 def borrow(spec: EnvironmentSpec, python: Path, cache: Path) -> Environment:
     root = spec.project.root.resolve() if spec.project else Path.cwd()
-    key = fingerprints.digest(python, root, [os.environ.get(name) for name in _PATH_VARIABLES])
+    key = digest(python, root, [os.environ.get(name) for name in _PATH_VARIABLES], length=fingerprints.LENGTH)
     file = cache / "inspected" / f"{key}.json"
     memo = _remembered(file, python, root)
     if memo is None:
         memo = _inspect(python, root)
-        storage.write_whole(file, json.dumps(vars(memo), default=str))
+        file.parent.mkdir(parents=True, exist_ok=True)
+        atomic.write_whole(file, json.dumps(vars(memo), default=str).encode())
     for requirement in spec.requirements:
         if not _is_met(requirement, memo.installed):
             raise NotRunError(f"{python} lacks {redact(requirement)}, and --python installs nothing")
@@ -57,13 +60,13 @@ def _inspect(python: Path, root: Path) -> _Memo:
     from triton_matrix.environments import inspection
 
     try:
-        contents = inspection.inspect(python, cwd=root, variables={**os.environ, "PYTHONDONTWRITEBYTECODE": "1"})
+        seen = inspection.inspect(python, cwd=root, variables={**os.environ, "PYTHONDONTWRITEBYTECODE": "1"})
     except NotRunError as error:
         raise NotRunError(f"{python}: {error}") from None
-    path, triton = [*contents.path, *map(str, contents.editable)], contents.triton.directory
+    path, triton = [*seen.path, *map(str, seen.editable)], seen.triton.directory
     fingerprint = _fingerprint(python, root, path, triton)  # before hashing, so that a change meanwhile is seen later
-    environment = replace(inspection.environment(python, contents), fingerprint=fingerprint, borrowed=True)
-    return _Memo(environment=vars(environment), installed=contents.installed, path=path, triton=triton)
+    environment = replace(inspection.environment(python, seen), fingerprint=fingerprint, borrowed=True)
+    return _Memo(environment=vars(environment), installed=seen.installed, path=path, triton=triton)
 
 
 def _is_met(line: str, installed: list[str]) -> bool:
@@ -72,18 +75,19 @@ def _is_met(line: str, installed: list[str]) -> bool:
         return True
     wanted = Requirement(line)
     return any(
-        canonicalize_name(name) == canonicalize_name(wanted.name) and wanted.specifier.contains(version, True)
+        canonicalize_name(name) == canonicalize_name(wanted.name)
+        and wanted.specifier.contains(version, prereleases=True)
         for name, _, version in (each.partition("==") for each in installed)
     )
 
 
 def _fingerprint(python: Path, root: Path, path: list[str], triton: str) -> str:
-    """Changes when anything that can be imported does, but for the project's own sources, which a run watches."""
-    parts: list[object] = [fingerprints.of_file(python), fingerprints.of_file(python.parents[1] / "pyvenv.cfg")]
+    """Changes when anything that can be imported does, but for the project's own sources."""
+    parts: list[object] = [stamp(python), stamp(python.parents[1] / "pyvenv.cfg")]
     parts.append(fingerprints.of_tree(triton))
     for entry in dict.fromkeys(Path(os.path.normpath(root / entry)) for entry in path):
         if (entry / "os.py").exists() or entry.name == "lib-dynload":
             continue  # the standard library changes with the interpreter
         if entry.name in _SITES or not entry.resolve().is_relative_to(root):
             parts.append(fingerprints.of_importable(entry, ignored=root))
-    return fingerprints.digest(parts)
+    return digest(parts, length=fingerprints.LENGTH)

@@ -11,68 +11,72 @@ from packaging.utils import canonicalize_name
 
 from triton_matrix.config.credentials import redact
 from triton_matrix.config.errors import NotRunError
-from triton_matrix.environments import assembling, bytecode, fingerprints, inspection, locking, storage
-from triton_matrix.environments.inspection import Contents, Package
-from triton_matrix.environments.uv_calls import InstallerError
+from triton_matrix.environments import bytecode, fingerprints, fresh_venv, inspection, locking, storage
+from triton_matrix.environments.inspection import Inspection, Package
+from triton_matrix.environments.uv_calls import UvError
 from triton_matrix.plan import project
 from triton_matrix.plan.cells import Environment, EnvironmentSpec
+from triton_matrix_probe.contract.digests import digest
 
 
 def install(spec: EnvironmentSpec, venv: Path, cache: Path) -> tuple[Environment, list[Path]]:
     """The environment, and the source trees that are installed in it as editable."""
-    with assembling.new_venv(spec, venv, cache) as resolver:
-        spec, request, declared_triton = assembling.gather(spec, resolver)
-        pins = locking.pins(spec, request, assembling.python_version(venv))
+    with fresh_venv.create(spec, venv, cache) as resolver:
+        spec, request, declared_triton = fresh_venv.gather(spec, resolver)
+        pins = locking.pins(spec, request, fresh_venv.python_version(venv))
         try:
             resolver.resolve(spec, replace(request, constraints=pins))
-        except InstallerError as error:
+        except UvError as error:
             if pins and error.is_conflict:
                 raise NotRunError(f"{error} (as locked in {storage.lock_file(spec)})") from None
             raise
         resolver.install()
         try:
-            contents = _first_import(spec, venv)
+            seen = _first_import(spec, venv)
         except NotRunError:
             if not (damaged := _damaged(venv)):
                 raise
             resolver.download_again(damaged)
-            contents = _first_import(spec, venv)
+            seen = _first_import(spec, venv)
 
-    _check(venv, "Triton", contents.triton, Requirement(spec.triton_requirement), spec.triton)
-    _check(venv, "torch", contents.torch, Requirement(spec.torch_requirement), spec.torch)
-    found = inspection.environment(venv / "bin" / "python", contents)
+    _check(venv, "Triton", seen.triton, Requirement(spec.triton_requirement), spec.triton)
+    _check(venv, "torch", seen.torch, Requirement(spec.torch_requirement), spec.torch)
+    found = inspection.environment(venv / "bin" / "python", seen)
     environment = replace(
         found,
-        lock=fingerprints.digest(contents.installed),
+        lock=digest(seen.installed, length=fingerprints.LENGTH),
         # A CPU build pins no Triton, and then only the data can say which one goes with its release.
-        off_pin=found.off_pin or (spec.off_pin and not inspection.triton_pins(contents.torch)),
+        off_pin=found.off_pin or (spec.off_pin and not inspection.triton_pins(seen.torch)),
         triton_source=_source(spec, spec.triton_requirement),
         torch_index=_source(spec, spec.torch_requirement),
         declared_triton=declared_triton,
     )
-    return environment, contents.editable
+    return environment, seen.editable
 
 
-def _first_import(spec: EnvironmentSpec, venv: Path) -> Contents:
+def _first_import(spec: EnvironmentSpec, venv: Path) -> Inspection:
     """It also compiles bytecode, so environments on one torch take turns, and the later ones adopt the first's."""
     variables = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
     with storage.sole_builder(venv.with_name(f"torch-{spec.torch}")):
         adopted = bytecode.adopt(venv)
-        contents = inspection.inspect(venv / "bin" / "python", cwd=venv, variables=variables, warm=not adopted)
+        seen = inspection.inspect(venv / "bin" / "python", cwd=venv, variables=variables, warm=not adopted)
         bytecode.offer(venv)
-    return contents
+    return seen
 
 
 def _damaged(venv: Path) -> list[str]:
     """The distributions whose files are not as their wheels list them, as when uv's cache has been written to."""
-    return [
-        distribution.name
-        for distribution in metadata.distributions(path=[str(storage.site_packages(venv))])
-        if any(
-            size and (fingerprints.of_file(str(distribution.locate_file(path))) or [None])[0] != int(size)
-            for path, _, size in csv.reader((distribution.read_text("RECORD") or "").splitlines())
-        )
-    ]
+    installed = metadata.distributions(path=[str(storage.site_packages(venv))])
+    return [distribution.name for distribution in installed if not _has_its_listed_sizes(distribution)]
+
+
+def _has_its_listed_sizes(distribution: metadata.Distribution) -> bool:
+    # Not `distribution.files`, which leaves out those that are missing.
+    for name, _, size in csv.reader((distribution.read_text("RECORD") or "").splitlines()):
+        file = str(distribution.locate_file(name))
+        if size and not (os.path.isfile(file) and os.path.getsize(file) == int(size)):
+            return False
+    return True
 
 
 def _check(venv: Path, title: str, package: Package, wanted: Requirement, label: str) -> None:

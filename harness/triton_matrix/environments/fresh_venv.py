@@ -17,13 +17,16 @@ from triton_matrix.config.releases import PAIR
 from triton_matrix.environments import subprocesses, uv_calls
 from triton_matrix.environments.resolving import Request, Resolver
 from triton_matrix.environments.storage import site_packages
-from triton_matrix.environments.uv_calls import InstallerError
+from triton_matrix.environments.uv_calls import UvError
 from triton_matrix.plan import project
 from triton_matrix.plan.cells import EnvironmentSpec
 
+# The operators whose version is the lowest that they allow, or near it.
+_FLOORS = (">", ">=", "==", "===", "~=")
+
 
 @contextmanager
-def new_venv(spec: EnvironmentSpec, venv: Path | None, cache: Path) -> Iterator[Resolver]:
+def create(spec: EnvironmentSpec, venv: Path | None, cache: Path) -> Iterator[Resolver]:
     """An empty environment at `venv`, or a temporary one, and the resolver that fills it."""
     with subprocesses.private_directory() as scratch:
         venv = venv or scratch / "venv"
@@ -32,7 +35,7 @@ def new_venv(spec: EnvironmentSpec, venv: Path | None, cache: Path) -> Iterator[
             _check_python(spec, base)  # before uv downloads it for nothing
         try:
             uv_calls.uv("venv", "--no-project", "--python", base, venv, cache=cache, cwd=scratch)
-        except InstallerError as error:
+        except UvError as error:
             raise NotRunError(f"cannot make an environment with Python {base}: {error}") from None
         _check_python(spec, python_version(venv))
         yield Resolver(cache=cache, scratch=scratch, venv=venv)
@@ -76,13 +79,14 @@ def gather(spec: EnvironmentSpec, resolver: Resolver) -> tuple[EnvironmentSpec, 
 def _with_needs(spec: EnvironmentSpec, wanted: list[Requirement]) -> list[Requirement]:
     """`wanted` but for the pair, and what a run needs. A version that the user chose outranks ours."""
     wanted = [each for each in wanted if canonicalize_name(each.name) not in PAIR]
-    return [*wanted, *(need for need in map(Requirement, spec.needs) if not any(_rules_out(w, need) for w in wanted))]
+    needs = [need for need in map(Requirement, spec.needs) if not any(_rules_out(each, need) for each in wanted)]
+    return [*wanted, *needs]
 
 
 def _rules_out(wanted: Requirement, need: Requirement) -> bool:
     if canonicalize_name(wanted.name) != canonicalize_name(need.name):
         return False
-    floors = [clause.version.removesuffix(".*") for clause in wanted.specifier if clause.operator[0] in ">=~"]
+    floors = [clause.version.removesuffix(".*") for clause in wanted.specifier if clause.operator in _FLOORS]
     return bool(wanted.url) or not all(need.specifier.contains(floor, prereleases=True) for floor in floors)
 
 
@@ -92,7 +96,7 @@ def _install_project(spec: EnvironmentSpec, resolver: Resolver, without_it: Requ
     mirror = uv_calls.mirror(spec.indexes)
     try:
         resolver.uv(*install, variables=mirror)
-    except InstallerError as error:
+    except UvError as error:
         if "No module named 'torch'" in error.output or "No module named 'triton'" in error.output:
             # Many a setup.py imports torch without declaring it, and expects to be built beside it.
             building = project.pyproject(spec.project).get("build-system", {}).get("requires", ["setuptools", "wheel"])
@@ -102,7 +106,9 @@ def _install_project(spec: EnvironmentSpec, resolver: Resolver, without_it: Requ
             resolver.uv(*install, "--no-build-isolation", variables=mirror)
         elif project.has_byte_order_mark(spec.project):
             raise NotRunError("build back ends need pyproject.toml in UTF-8 without a byte-order mark") from None
-        elif not ("Multiple top-level" in error.output and project.only_lists_dependencies(spec.project)):
+        elif "Multiple top-level" in error.output and project.only_lists_dependencies(spec.project):
+            return  # setuptools finds no one package in it, and it never meant to be one
+        else:
             raise NotRunError(f"cannot install the project: {error}") from None
 
 
