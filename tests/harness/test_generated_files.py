@@ -34,7 +34,8 @@ def test_the_faq_and_the_pins(how):
 
 def test_links_between_pages_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        prose = re.sub(r"(?ms)^(`{3,}).*?^\1$", "", page.read_text())  # `kernel[grid](x)` in an example is no link
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / file if file else page
             assert target.exists(), f"{page.name}: {file}"
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else []
