@@ -21,6 +21,7 @@ from pathlib import Path
 
 from triton_matrix.config import gpus
 from triton_matrix_probe.contract.records import Cell, Collected, End, Kernel, Record, Result, to_line
+from triton_matrix_probe.contract.tiers import VIRTUAL
 
 PAIRS = {"3.1.0": "2.5.1+cu124", "3.2.0": "2.6.0+cu124", "3.6.0": "2.10.0+cu128", "3.9.0": "2.15.0+cu132"}
 GPUS = ("a100", "rtx4090", "h100", "b200", "mi300x")
@@ -35,14 +36,14 @@ COMMANDS = [
 def records(triton: str, gpu_id: str, count: int, kernel_count: int) -> Iterator[Record]:
     chance, gpu = random.Random(triton + gpu_id), gpus.find(gpu_id)
     tests = [f"tests/ops/test_op{n // 200}.py::test_chunk[B4-T{n}-H16-D128-torch.bfloat16]" for n in range(count)]
-    cell = Cell(triton, PAIRS[triton], gpu_id, "compiled", triton_build=triton, suite="generated")
+    cell = Cell(triton, PAIRS[triton], gpu_id, VIRTUAL.evidence, triton_build=triton, suite="generated")
     yield replace(cell, vendor=gpu.vendor, arch=gpu.arch, shared_bytes=gpu.shared_bytes)
     yield Collected(tests)
     sharing = max(1, count * len(CONFIGS) // kernel_count)  # tests to a kernel
     for start in range(0, count, sharing):
         broken = chance.random() < 0.05
         fault = f"python: /project/lib/Pass.cpp:47: lower(): Assertion `layout{chance.randrange(20)}.valid()' failed."
-        kernels = list(autotuned(start, fault * broken, chance))
+        kernels = list(autotuned(start, fault if broken else "", chance))
         yield from kernels
         ids = [kernel.id for kernel in kernels]
         for test in tests[start : start + sharing]:
@@ -59,6 +60,8 @@ def autotuned(number: int, fault: str, chance: random.Random) -> Iterator[Kernel
     constants = {"H": 16, "K": 128, "V": 128, "BT": 64, "BK": 32, "T": number, "IS_VARLEN": False, "USE_G": True}
     for config in CONFIGS:
         crashes = bool(fault) and config["num_warps"] >= 8
+        grew = not crashes and chance.random() < 0.02
+        shared_bytes = 8192 * config["num_stages"] + (4096 if grew else 0)
         yield Kernel(
             id=f"{chance.getrandbits(64):016x}",
             name=f"chunk_kernel_{number // 120}",
@@ -67,9 +70,9 @@ def autotuned(number: int, fault: str, chance: random.Random) -> Iterator[Kernel
             config=constants | config,
             signature="*bf16:16, *bf16:16, *bf16:16, *fp32:16, *fp32:16, *i32:16, fp32, i32:16, i32",
             outcome="crash" if crashes else "ok",
-            message=fault * crashes,
+            message=fault if crashes else "",
             autotuned=True,
-            shared_bytes=None if crashes else 8192 * config["num_stages"] + 4096 * (chance.random() < 0.02),
+            shared_bytes=None if crashes else shared_bytes,
             registers=chance.randrange(32, 255),
             spills=0,
             seconds=round(0.4 + chance.random() / 2, 3),

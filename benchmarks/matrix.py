@@ -89,7 +89,7 @@ def time_ours(options: argparse.Namespace, gpu_ids: str, scratch: Path) -> float
 
 def run_ours(options: argparse.Namespace) -> None:
     """What `triton-matrix run` does, but with built environments, an empty store, and several `--python`."""
-    from triton_matrix.cli.answer_flags import conclude
+    from triton_matrix.cli.conclusion import conclude
     from triton_matrix.config import settings
     from triton_matrix.running import matrix
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from triton_matrix.config.errors import UsageError
 from triton_matrix.results import loading
 from triton_matrix_probe.contract.records import Result
+from triton_matrix_probe.contract.tiers import HARDWARE, VIRTUAL, Tier
 
 LEAST_DECIDED = 0.95
 LEAST_COMPILED = 0.98
@@ -54,7 +55,8 @@ class Comparison:
     def meets_targets(self) -> bool:
         return (
             not self.false_failures
-            and self.launching - len(self.undecided) >= LEAST_DECIDED * self.launching > 0
+            and self.launching > 0
+            and self.launching - len(self.undecided) >= LEAST_DECIDED * self.launching
             and self.specialisations - len(self.missed) >= LEAST_COMPILED * self.specialisations
         )
 
@@ -78,14 +80,14 @@ def compare(title: str, virtual: Side, hardware: Side) -> Comparison:
 
 
 def comparisons(folder: Path) -> list[Comparison]:
-    sides: dict[tuple[str, str, str], dict[str, Side]] = {}
+    sides: dict[tuple[str, str, str], dict[Tier, Side]] = {}
     for run in filter(None, map(loading.read_run, loading.find_files([folder]))):
         pair = sides.setdefault((run.cell.triton, run.cell.torch, run.cell.gpu), {})
-        pair.setdefault(run.cell.evidence, Side()).add(run)
+        pair.setdefault(run.cell.tier, Side()).add(run)
     found = [
-        compare(f"{folder.name}, Triton {triton}, {gpu}", pair["compiled"], pair["hardware"])
+        compare(f"{folder.name}, Triton {triton}, {gpu}", pair[VIRTUAL], pair[HARDWARE])
         for (triton, _, gpu), pair in sorted(sides.items())
-        if {"compiled", "hardware"} <= pair.keys()
+        if VIRTUAL in pair and HARDWARE in pair
     ]
     if not found:
         raise UsageError(f"{folder} has no virtual and hardware results for the same Triton, torch and GPU")
@@ -99,7 +101,7 @@ def _share(lacking: list[str], total: int) -> str:
 def markdown(found: Sequence[Comparison]) -> str:
     lines = [
         "| Suite | Tests | False failures | Launching tests with a verdict | Specialisations compiled |",
-        "|---" * 5 + "|",
+        "|---|---|---|---|---|",
     ]
     lines += [
         f"| {each.title} | {each.tests} | {len(each.false_failures)} | {_share(each.undecided, each.launching)}"
@@ -109,7 +111,8 @@ def markdown(found: Sequence[Comparison]) -> str:
     for each in found:
         lists = {"false failures": each.false_failures, "no verdict": each.undecided, "not compiled": each.missed}
         for heading, items in lists.items():
-            lines += ["", f"{each.title}: {heading}", "", *(f"    {item}" for item in items)] if items else []
+            if items:
+                lines += ["", f"{each.title}: {heading}", "", *(f"    {item}" for item in items)]
     return "\n".join(lines)
 
 

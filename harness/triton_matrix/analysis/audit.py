@@ -1,18 +1,21 @@
-"""Compares two Triton versions, or two runs, test by test on like evidence."""
+"""Compares two Triton versions, or two runs, test by test within each tier."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Literal
 
 from triton_matrix.analysis import kernel_regressions
-from triton_matrix.analysis.causes import Causes, Failure
-from triton_matrix.analysis.kernel_regressions import Setback
+from triton_matrix.analysis.causes import Causes, TestFailure
+from triton_matrix.analysis.kernel_regressions import KernelRegression
 from triton_matrix.config import suggest
 from triton_matrix.config.errors import Exit, UsageError
+from triton_matrix.config.versions import selects
 from triton_matrix.results.merging import Matrix, MergedCell
-from triton_matrix.results.toolchains import selects
-from triton_matrix_probe.contract.records import WHOLE_SUITE, Result
+from triton_matrix_probe.contract.records import WHOLE_SUITE, Result, Status
 
-_WHY_UNDECIDED = {"pass": "no kernel launched", "skip": "skipped", "not-run": "not run"}
+# A result's status, where that is no verdict; "absent" for a test without a result, and "unpaired" for a whole cell.
+Lack = Status | Literal["absent", "unpaired"]
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Change:
     """`failure` is of `test`, or of the file that holds it."""
 
     test: str
-    failure: Failure
+    failure: TestFailure
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +39,7 @@ class Gap:
 
     test: str
     cell: MergedCell
-    why: str
+    lacking: tuple[tuple[str, Lack], ...]  # the name of each side that has no verdict, with what it has instead
     detail: str = ""
 
 
@@ -51,7 +54,7 @@ class Audit:
     failing_otherwise: list[Change] = field(default_factory=list)  # it failed before too, of another cause
     failing_alone: list[Change] = field(default_factory=list)  # there is no verdict from before
     gaps: list[Gap] = field(default_factory=list)
-    setbacks: list[Setback] = field(default_factory=list)
+    kernel_regressions: list[KernelRegression] = field(default_factory=list)
     compared: dict[MergedCell, int] = field(default_factory=dict)  # tests, by the later cell
 
     @property
@@ -59,9 +62,7 @@ class Audit:
         if self.regressed:
             return Exit.UNEXPECTED
         sides = (self.before, self.after)
-        unfinished = any(
-            side.matrix.unreadable or any(cell.statuses["not-run"] for cell in side.cells) for side in sides
-        )
+        unfinished = any(side.matrix.unreadable or any(cell.unfinished for cell in side.cells) for side in sides)
         return Exit.INCOMPLETE if unfinished or not any(self.compared.values()) else Exit.AS_EXPECTED
 
 
@@ -79,7 +80,7 @@ def side(matrix: Matrix, word: str) -> Side:
     if not named:
         raise suggest.unknown("Triton in these results", word, [toolchain.triton for toolchain in matrix.toolchains])
     chosen = [toolchain for toolchain in toolchains if toolchain.triton == named[-1].triton]
-    name = named[-1].triton + (f"@{build}" if build else "")
+    name = f"{named[-1].triton}@{build}" if build else named[-1].triton
     return Side(name, [cell for cell in matrix.cells if cell.toolchain in chosen], matrix)
 
 
@@ -89,11 +90,11 @@ def compare(before: Side, after: Side, causes: Causes) -> Audit:
     audit = Audit(before, after, list(_pairs(before, after)))
     for old, new in audit.pairs:
         _compare_cells(old, new, causes, audit)
-        audit.setbacks.extend(kernel_regressions.between(old, new))
+        audit.kernel_regressions.extend(kernel_regressions.between(old, new))
     paired = {cell for pair in audit.pairs for cell in pair}
     for own, other in ((before, after), (after, before)):
         alone = (cell for cell in own.cells if cell not in paired)
-        audit.gaps.extend(Gap(WHOLE_SUITE, cell, f"{other.name} has no results of this kind") for cell in alone)
+        audit.gaps.extend(Gap(WHOLE_SUITE, cell, ((other.name, "unpaired"),)) for cell in alone)
     for cell in (cell for cell in after.cells if cell not in paired):
         for result in cell.failures:
             audit.failing_alone.extend(_changes(result.test, causes.failures(cell, result.test)))
@@ -102,16 +103,17 @@ def compare(before: Side, after: Side, causes: Causes) -> Audit:
 
 def _pairs(before: Side, after: Side) -> Iterator[tuple[MergedCell, MergedCell]]:
     """Each later cell with the earlier one, of its GPU and tier, that differs from it least."""
-    several = any(len({cell.about.triton for cell in side.cells}) > 1 for side in (before, after))
+    several_tritons = any(len({cell.about.triton for cell in side.cells}) > 1 for side in (before, after))
     for new in after.cells:
         alike = [
             old
             for old in before.cells
-            if (old.about.gpu, old.about.evidence) == (new.about.gpu, new.about.evidence)
-            and (old.about.triton == new.about.triton or not several)
+            if (old.about.gpu, old.tier) == (new.about.gpu, new.tier)
+            and (old.about.triton == new.about.triton or not several_tritons)
         ]
         if alike:
-            yield max((_likeness(old, new), index, old) for index, old in enumerate(alike))[-1], new
+            newest_first = reversed(alike)
+            yield max(newest_first, key=partial(_likeness, new=new)), new
 
 
 def _likeness(old: MergedCell, new: MergedCell) -> tuple[bool, ...]:
@@ -126,17 +128,26 @@ def _compare_cells(old: MergedCell, new: MergedCell, causes: Causes, audit: Audi
     compared = len(passing)
     for test in sorted((old.results.keys() | new.results.keys()) - passing):
         was, now = old.speaking_for(test), new.speaking_for(test)
-        if (test not in old.results and test in old.nodes) or (test not in new.results and test in new.nodes):
+        if _holds_tests(old, test) or _holds_tests(new, test):
             # One side failed to import this file, or to start, and the other's tests speak for it.
             _note_unfinished(test, old, new, audit)
         elif was and now and _comparable(was, now):
             compared += 1
             _classify(test, causes.failures(old, was.test), causes.failures(new, now.test), audit)
-        elif not (was and now and was.status == now.status == "pass" and not was.counts and not now.counts):
+        elif not (_passed_without_kernels(was) and _passed_without_kernels(now)):
             audit.gaps.append(_gap(test, new, was, now, audit))
             if now and now.status == "fail":
                 audit.failing_alone.extend(_changes(test, causes.failures(new, now.test)))
     audit.compared[new] = compared
+
+
+def _holds_tests(cell: MergedCell, node: str) -> bool:
+    """Whether `node` is a file, folder or suite whose tests have results of their own in `cell`."""
+    return node not in cell.results and node in cell.nodes
+
+
+def _passed_without_kernels(result: Result | None) -> bool:
+    return result is not None and result.status == "pass" and not result.counts
 
 
 def _comparable(was: Result, now: Result) -> bool:
@@ -146,7 +157,7 @@ def _comparable(was: Result, now: Result) -> bool:
     return was.status == "fail" and now.status == "pass" and (now.counts or not was.launches)
 
 
-def _classify(test: str, old: Sequence[Failure], new: Sequence[Failure], audit: Audit) -> None:
+def _classify(test: str, old: Sequence[TestFailure], new: Sequence[TestFailure], audit: Audit) -> None:
     if not old:
         audit.regressed.extend(_changes(test, new))
     elif not new:
@@ -154,29 +165,31 @@ def _classify(test: str, old: Sequence[Failure], new: Sequence[Failure], audit: 
     else:
         known = {failure.cause for failure in old}
         for change in _changes(test, new):
-            (audit.still_failing if change.failure.cause in known else audit.failing_otherwise).append(change)
+            if change.failure.cause in known:
+                audit.still_failing.append(change)
+            else:
+                audit.failing_otherwise.append(change)
 
 
 def _note_unfinished(node: str, old: MergedCell, new: MergedCell, audit: Audit) -> None:
     cell, side = (new, audit.after) if node in new.results else (old, audit.before)
     result = cell.results[node]
     if result.status == "not-run" and len(cell.results) > 1:  # such as a missing shard, beside those that ran
-        audit.gaps.append(Gap(node, new, f"not run with {side.name}", result.message))
+        audit.gaps.append(Gap(node, new, ((side.name, "not-run"),), result.message))
 
 
 def _gap(test: str, cell: MergedCell, was: Result | None, now: Result | None, audit: Audit) -> Gap:
-    undecided = [
-        (_WHY_UNDECIDED.get(result.status, result.status) if result else "absent", side.name, result)
-        for side, result in ((audit.before, was), (audit.after, now))
-        if not (result and result.counts)
-    ]
-    if len(undecided) == 2 and undecided[0][0] == undecided[1][0]:
-        why = f"{undecided[0][0]} with both"
-    else:
-        why = ", ".join(f"{state} with {name}" for state, name, _ in undecided)
-    last = undecided[-1][2]
-    return Gap(test, cell, why, last.message if last else "")
+    lacking: list[tuple[str, Lack]] = []
+    detail = ""
+    for side, result in ((audit.before, was), (audit.after, now)):
+        if result is None:
+            lacking.append((side.name, "absent"))
+            detail = ""
+        elif not result.counts:
+            lacking.append((side.name, result.status))
+            detail = result.message
+    return Gap(test, cell, tuple(lacking), detail)
 
 
-def _changes(test: str, failures: Sequence[Failure]) -> Iterator[Change]:
+def _changes(test: str, failures: Sequence[TestFailure]) -> Iterator[Change]:
     return (Change(test, failure) for failure in failures)

@@ -1,6 +1,5 @@
 """Groups failures that have one root into one cause, across tests, configs and cells."""
 
-import hashlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,13 +7,14 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import TypeVar
 
-from triton_matrix.analysis import separation, signatures
-from triton_matrix.analysis.messages import headline, portable, shape
-from triton_matrix.analysis.separation import Condition
+from triton_matrix.analysis import config_conditions, signatures
+from triton_matrix.analysis.config_conditions import Condition
+from triton_matrix.analysis.message_shapes import headline, portable, shape
 from triton_matrix.analysis.signatures import Signature
 from triton_matrix.config import suggest
 from triton_matrix.results.kernel_configs import Config, config_text
 from triton_matrix.results.merging import MergedCell
+from triton_matrix_probe.contract.digests import digest_of_bytes
 from triton_matrix_probe.contract.records import Kernel, Result
 
 _Value = TypeVar("_Value", str, int)
@@ -32,7 +32,7 @@ _UNTELLING = re.compile(
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Failure:
+class TestFailure:
     """One way in which one test failed in one cell. A test whose kernels break in two ways has two."""
 
     cause: str  # its id
@@ -61,14 +61,14 @@ class KernelFault:
 
     @cached_property
     def conditions(self) -> tuple[Condition, ...]:
-        return () if self.types else separation.separate(self.failing, self.passing)
+        return () if self.types else config_conditions.separate(self.failing, self.passing)
 
 
 @dataclass(eq=False)
 class Cause:
     id: str
     known: Sequence[Signature]
-    failures: list[Failure] = field(default_factory=list)
+    failures: list[TestFailure] = field(default_factory=list)
 
     @cached_property
     def kind(self) -> str:
@@ -94,8 +94,9 @@ class Cause:
     def suspects(self) -> list[Kernel]:
         """Where one of several kernels went wrong while running, one record of each."""
         failure = self.failures[0]
-        launched = failure.cell.kernels_of(failure.result) if failure.kind in RUN_KINDS and not self.kernels else []
-        return list({kernel.name: kernel for kernel in launched}.values())
+        if failure.kind not in RUN_KINDS or self.kernels:
+            return []
+        return list({kernel.name: kernel for kernel in failure.cell.kernels_of(failure.result)}.values())
 
     @cached_property
     def signature(self) -> Signature | None:
@@ -127,7 +128,7 @@ class Cause:
         """What separates its failing configs from the passing ones, over all its kernels."""
         failing = [config for fault in self.kernels for config in fault.failing]
         passing = [config for fault in self.kernels if not fault.types for config in fault.passing]
-        return separation.separate(failing, passing)
+        return config_conditions.separate(failing, passing)
 
 
 class Causes:
@@ -142,11 +143,11 @@ class Causes:
             failure for by_test in self._failures.values() for failures in by_test.values() for failure in failures
         )
 
-    def failures(self, cell: MergedCell, test: str) -> tuple[Failure, ...]:
+    def failures(self, cell: MergedCell, test: str) -> tuple[TestFailure, ...]:
         """The ways in which `test` failed in `cell`, with the one that its result names first."""
         return self._failures[cell].get(test, ())
 
-    def group(self, failures: Iterable[Failure]) -> list[Cause]:
+    def group(self, failures: Iterable[TestFailure]) -> list[Cause]:
         """`failures` by cause, largest first."""
         grouped = defaultdict(list)
         for failure in dict.fromkeys(failures):
@@ -167,7 +168,7 @@ def kernel_cause(kernel: Kernel) -> str:
     return _cause_id(kernel.outcome, kernel.message, kernel.name)
 
 
-def _failures_in(cell: MergedCell, result: Result) -> Iterator[Failure]:
+def _failures_in(cell: MergedCell, result: Result) -> Iterator[TestFailure]:
     kind = result.kind or "error"
     launched = cell.kernels_of(result)
     broken = defaultdict(list)
@@ -177,14 +178,19 @@ def _failures_in(cell: MergedCell, result: Result) -> Iterator[Failure]:
     found = []
     for cause, members in broken.items():
         outcome, first = members[0]
-        found.append(Failure(cause, cell, result, outcome, first.message, [kernel for _, kernel in members]))
-    found.sort(key=lambda failure: (shape(failure.message) not in shape(result.message), failure.kind != kind))
-    if not found or (found[0].kind != kind and shape(found[0].message) not in shape(result.message)):
+        found.append(TestFailure(cause, cell, result, outcome, first.message, [kernel for _, kernel in members]))
+
+    def named_by_result(failure: TestFailure) -> bool:
+        return shape(failure.message) in shape(result.message)
+
+    found.sort(key=lambda failure: (not named_by_result(failure), failure.kind != kind))
+    explained_by_kernels = bool(found) and (found[0].kind == kind or named_by_result(found[0]))
+    if not explained_by_kernels:
         names = sorted({kernel.name for kernel in launched})
         cause = _cause_id(kind, result.message, " ".join(names) or result.test.partition("[")[0])
         only_suspect = kind in RUN_KINDS and len(names) == 1
         blamed = [kernel for kernel in launched if only_suspect and kernel.outcome == "ok"]
-        yield Failure(cause, cell, result, kind, result.message, blamed)
+        yield TestFailure(cause, cell, result, kind, result.message, blamed)
     yield from found
 
 
@@ -193,10 +199,13 @@ def _broken_kernels(kind: str, launched: Sequence[Kernel]) -> Iterator[Kernel]:
     fitting = {kernel.name for kernel in launched if kernel.outcome == "ok"}
     for kernel in launched:
         if kernel.outcome == "dropped":
-            if kind in ("resources", "compile") and kernel.name not in fitting:
+            left_the_autotuner_nothing = kernel.name not in fitting
+            if kind in ("resources", "compile") and left_the_autotuner_nothing:
                 yield kernel
-        elif kernel.outcome == kind or (kind in COMPILER_KINDS and kernel.outcome not in ("ok", "resources")):
-            yield kernel
+        else:
+            could_not_be_passed_over = kernel.outcome not in ("ok", "resources")
+            if kernel.outcome == kind or (kind in COMPILER_KINDS and could_not_be_passed_over):
+                yield kernel
 
 
 @cache
@@ -209,10 +218,12 @@ def _cause_id(kind: str, message: str, suspects: str) -> str:
         root = f"{shape(message)}\n{suspects}"
     elif known := _known_text(message):
         root = known
+    elif _UNTELLING.search(headline(message)):
+        root = f"{shape(message)}\n{suspects}"
     else:
-        root = shape(message) + (f"\n{suspects}" if _UNTELLING.search(headline(message)) else "")
+        root = shape(message)
     # The letter keeps a spreadsheet from reading it as a number.
-    return "c" + hashlib.sha256(f"{family}\n{root}".encode(errors="replace")).hexdigest()[:7]
+    return "c" + digest_of_bytes(f"{family}\n{root}".encode(errors="replace"))[:7]
 
 
 def _known_text(message: str) -> str:
@@ -228,14 +239,17 @@ def _fault(failing: Sequence[Kernel], cells: Iterable[MergedCell]) -> KernelFaul
     namesakes = (kernel for cell in cells for kernel in cell.kernels_by_name[name])
     blamed = set(map(id, failing))
     passing = [each for each in namesakes if each.outcome == "ok" and each.file == file and id(each) not in blamed]
-    bad, good = ({config_text(kernel.config): kernel.config for kernel in group} for group in (failing, passing))
+    bad = {config_text(kernel.config): kernel.config for kernel in failing}
+    good = {config_text(kernel.config): kernel.config for kernel in passing}
     return KernelFault(
         name,
         file,
         line=_commonest(kernel.line for kernel in failing),
         failing=[bad[text] for text in sorted(bad)],
         passing=[good[text] for text in sorted(good.keys() - bad.keys())],
-        types=separation.separating_types(*({kernel.signature for kernel in group} for group in (failing, passing))),
+        types=config_conditions.separating_types(
+            {kernel.signature for kernel in failing}, {kernel.signature for kernel in passing}
+        ),
     )
 
 

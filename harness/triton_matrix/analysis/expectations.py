@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from triton_matrix.analysis.causes import Causes, Failure
-from triton_matrix.analysis.messages import shape
+from triton_matrix.analysis.causes import Causes, TestFailure
+from triton_matrix.analysis.message_shapes import shape
 from triton_matrix.config import selectors, suggest
 from triton_matrix.config import setting_values as values
 from triton_matrix.config.errors import UsageError
@@ -15,11 +15,15 @@ from triton_matrix.config.selectors import CellSelector
 from triton_matrix.config.user_text import read_toml
 from triton_matrix.results.merging import MergedCell, enclosing
 from triton_matrix_probe.contract.records import WHOLE_SUITE, Cell, Gpu
+from triton_matrix_probe.contract.tiers import Tier
 
 DEFAULT_FILE = "expectations.toml"
 
-# Hardware compiles too, so what is known of compiling holds there as well.
-STAGES = {"compile": ("compiled", "hardware"), "run": ("interpreted", "hardware")}
+STAGES = ("compile", "run")
+
+
+def goes_through(tier: Tier, stage: str) -> bool:
+    return tier.compiles if stage == "compile" else tier.computes_values
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -37,13 +41,14 @@ class Expectation:
         return f"[[{self.stage}]] entry {self.number}"
 
     def applies_to(self, cell: Cell) -> bool:
-        return cell.evidence in STAGES[self.stage] and self.where.includes(cell)
+        return goes_through(cell.tier, self.stage) and self.where.includes(cell)
 
     def excuses_in(self, cell: Cell) -> bool:
-        """The interpreter runs only the compiler's front end, so a known compile failure may show there or not."""
-        return self.applies_to(cell) or (cell.evidence == "interpreted" and self.where.includes(cell))
+        """A tier that compiles for no GPU still runs the front end, so a known compile failure may show there."""
+        may_show = goes_through(cell.tier, self.stage) or not cell.tier.compiles
+        return may_show and self.where.includes(cell)
 
-    def describes(self, failure: Failure) -> bool:
+    def describes(self, failure: TestFailure) -> bool:
         return failure.kind in self.kind and (
             self.message in failure.message or shape(self.message) in shape(failure.message)
         )
@@ -61,8 +66,8 @@ class Surprise:
 
 @dataclass(frozen=True)
 class Judgement:
-    known: dict[Failure, Expectation] = field(default_factory=dict)
-    unexpected: list[Failure] = field(default_factory=list)
+    known: dict[TestFailure, Expectation] = field(default_factory=dict)
+    unexpected: list[TestFailure] = field(default_factory=list)
     surprises: list[Surprise] = field(default_factory=list)
 
     @property
@@ -79,6 +84,7 @@ class _ByTest:
         self._found: dict[str, list[Expectation]] = {}
         for entry in entries:
             for pattern in entry.tests:
+                # A star matches any text, unless a backslash comes before it.
                 pieces = [piece.replace(r"\*", "*") for piece in re.split(r"(?<!\\)\*", pattern.rstrip("/"))]
                 if len(pieces) == 1:
                     self._nodes[pieces[0]].append(entry)
@@ -125,19 +131,20 @@ def judge(cells: Iterable[MergedCell], causes: Causes, entries: Sequence[Expecta
     for cell in cells:
         here = {entry for entry in entries if entry.applies_to(cell.about)}
         excuses = {entry for entry in entries if entry.excuses_in(cell.about)}
-        for result in cell.results.values() if here else cell.failures:
+        could_be_unexpected = cell.results.values() if here else cell.failures
+        for result in could_be_unexpected:
             listing = [entry for entry in by_test[result.test] if entry in here]
             if result.status == "pass":
                 judgement.surprises.extend(Surprise(cell, result.test, entry, passed=True) for entry in listing)
             elif result.status == "fail":
                 failures = causes.failures(cell, result.test)
-                _sort(failures, [entry for entry in by_test[result.test] if entry in excuses], judgement)
+                _judge_each(failures, [entry for entry in by_test[result.test] if entry in excuses], judgement)
                 if not any(failure in judgement.known for failure in failures):
                     judgement.surprises.extend(Surprise(cell, result.test, entry, passed=False) for entry in listing)
     return judgement
 
 
-def _sort(failures: Sequence[Failure], listing: Sequence[Expectation], judgement: Judgement) -> None:
+def _judge_each(failures: Sequence[TestFailure], listing: Sequence[Expectation], judgement: Judgement) -> None:
     for failure in failures:
         if entry := next((entry for entry in listing if entry.describes(failure)), None):
             judgement.known[failure] = entry

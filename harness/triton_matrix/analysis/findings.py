@@ -8,7 +8,7 @@ from pathlib import Path
 from triton_matrix.analysis import expectations, signatures, table_entries
 from triton_matrix.analysis.causes import Causes
 from triton_matrix.analysis.expectations import Expectation, Judgement
-from triton_matrix.analysis.table_entries import Square
+from triton_matrix.analysis.table_entries import TableEntry
 from triton_matrix.config.errors import Exit
 from triton_matrix.config.settings import Settings
 from triton_matrix.results.merging import Matrix, MergedCell
@@ -26,8 +26,8 @@ class Findings:
         return expectations.judge(self.matrix.cells, self.causes, self.expected)
 
     @cached_property
-    def squares(self) -> dict[tuple[Toolchain, str], Square]:
-        return table_entries.squares(self.matrix)
+    def table(self) -> dict[tuple[Toolchain, str], TableEntry]:
+        return table_entries.entries(self.matrix)
 
     @cached_property
     def unexpected(self) -> set[tuple[MergedCell, str]]:
@@ -35,14 +35,14 @@ class Findings:
         failures = {(failure.cell, failure.result.test) for failure in self.judgement.unexpected}
         return failures | {(surprise.cell, surprise.test) for surprise in self.judgement.surprises}
 
-    def only_known_failures(self, square: Square) -> bool:
-        failures = [(cell, result.test) for cell in square.cells for result in cell.failures]
+    def only_known_failures(self, entry: TableEntry) -> bool:
+        failures = [(cell, result.test) for cell in entry.cells for result in cell.failures]
         return bool(failures) and self.unexpected.isdisjoint(failures)
 
     @property
     def nothing_to_run(self) -> bool:
         """Whether `--shard` or `--changed-since` left no test to any cell that could have run one."""
-        able = [cell for cell in self.matrix.cells if set(+cell.statuses) != {"unsupported"}]
+        able = [cell for cell in self.matrix.cells if set(cell.statuses) != {"unsupported"}]
         return bool(able) and all(cell.nothing_selected for cell in able)
 
     @property
@@ -64,5 +64,7 @@ def examine(matrix: Matrix, settings: Settings, expectations_file: Path | None =
 
 def expectations_in(settings: Settings) -> Path | None:
     """The file that the settings name, or else the default one if the project has it."""
+    if settings.expectations:
+        return settings.expectations
     default = settings.root / expectations.DEFAULT_FILE
-    return settings.expectations or (default if default.is_file() else None)
+    return default if default.is_file() else None

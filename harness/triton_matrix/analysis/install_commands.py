@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from triton_matrix.config.releases import TRITON_DISTRIBUTIONS, Releases
-from triton_matrix.results.toolchains import public
+from triton_matrix.config.versions import public
 from triton_matrix_probe.contract.records import Cell
 
 _RELEASE = re.compile(r"\d+(\.\d+)*")
@@ -20,16 +20,19 @@ def is_release(cell: Cell) -> bool:
 
 def is_obtainable(cell: Cell) -> bool:
     """False for a build that came with a container or was made by hand, and that no known index serves."""
-    triton = cell.triton_source or _RELEASE.fullmatch(cell.triton) or cell.triton_distribution != "triton"
-    return bool(triton and (cell.torch_index or _RELEASE.fullmatch(public(cell.torch))))
+    has_triton = cell.triton_source or _RELEASE.fullmatch(cell.triton) or cell.triton_distribution != "triton"
+    has_torch = cell.torch_index or _RELEASE.fullmatch(public(cell.torch))
+    return bool(has_triton and has_torch)
 
 
 def torch_index(cell: Cell) -> str:
     """Empty for PyPI. An environment from `--python` records no index, but only a vendor's serves a vendor's build."""
     if cell.torch_stand_in:
         return ""
+    if cell.torch_index:
+        return cell.torch_index
     build = cell.torch.partition("+")[2]
-    return cell.torch_index or (_official_index(build) if build.startswith(("rocm", "xpu")) else "")
+    return _official_index(build) if build.startswith(("rocm", "xpu")) else ""
 
 
 def torch_requirement(cell: Cell) -> str:
@@ -44,7 +47,12 @@ def triton_requirement(cell: Cell) -> str:
 
 
 def indexes(cell: Cell) -> list[str]:
-    return list(dict.fromkeys(filter(None, [torch_index(cell), "" if is_wheel(cell) else cell.triton_source])))
+    triton_index = "" if is_wheel(cell) else cell.triton_source
+    return [index for index in dict.fromkeys([torch_index(cell), triton_index]) if index]
+
+
+def index_flags(cell: Cell) -> list[str]:
+    return [word for index in indexes(cell) for word in ("--extra-index-url", index)]
 
 
 def commands(cell: Cell) -> list[str]:
@@ -52,16 +60,17 @@ def commands(cell: Cell) -> list[str]:
     if not is_obtainable(cell) or needs_vendor_torch(cell):
         return []
     torch, triton = torch_requirement(cell), triton_requirement(cell)
-    where = [word for index in indexes(cell) for word in ("--extra-index-url", index)]
+    where = index_flags(cell)
     if not cell.off_pin:
         return [shlex.join(["pip", "install", torch, triton, *where])]
     # pip has no override, so torch comes with its own Triton, which is then replaced.
+    steps = [["pip", "install", torch, *where]]
     own = _own_distributions(cell)
-    return [
-        shlex.join(["pip", "install", torch, *where]),
-        *([shlex.join(["pip", "uninstall", "--yes", *own])] if own != [cell.triton_distribution] else []),
-        shlex.join(["pip", "install", "--no-deps", *["--force-reinstall"] * is_wheel(cell), triton, *where]),
-    ]
+    if own != [cell.triton_distribution]:
+        steps.append(["pip", "uninstall", "--yes", *own])
+    flags = ["--no-deps", "--force-reinstall"] if is_wheel(cell) else ["--no-deps"]
+    steps.append(["pip", "install", *flags, triton, *where])
+    return [shlex.join(step) for step in steps]
 
 
 def needs_vendor_torch(cell: Cell) -> bool:
@@ -78,7 +87,8 @@ def vendor_torch(cell: Cell, known: Releases) -> str:
         if release.triton == cell.triton and build.startswith(prefix)
     ]
     same_release = [build for build in builds if public(build) == public(cell.torch)]
-    return (same_release or builds or [""])[-1]
+    candidates = same_release or builds
+    return candidates[-1] if candidates else ""
 
 
 def vendor_command(torch: str) -> str:

@@ -15,7 +15,7 @@ GROWTH: dict[Measure, tuple[float, float]] = {"shared_bytes": (1.1, 1024), "spil
 
 
 @dataclass(frozen=True, slots=True)
-class Setback:
+class KernelRegression:
     measure: Measure
     cell: MergedCell  # the later one
     old: Kernel
@@ -27,15 +27,15 @@ class Setback:
         return getattr(self.old, name) or 0, getattr(self.new, name) or 0
 
 
-def between(old: MergedCell, new: MergedCell) -> Iterator[Setback]:
+def between(old: MergedCell, new: MergedCell) -> Iterator[KernelRegression]:
     for before, after in _counterparts(old, new):
         if after.outcome in ("dropped", "resources"):
-            yield Setback("fit", new, before, after)
+            yield KernelRegression("fit", new, before, after)
         elif after.outcome == "ok":
             for measure, (factor, amount) in GROWTH.items():
                 was, now = getattr(before, measure), getattr(after, measure)
-                if now and was is not None and now >= was + amount and now >= was * factor:
-                    yield Setback(measure, new, before, after)
+                if was is not None and now is not None and now >= max(was + amount, was * factor):
+                    yield KernelRegression(measure, new, before, after)
 
 
 def _counterparts(old: MergedCell, new: MergedCell) -> Iterator[tuple[Kernel, Kernel]]:

@@ -63,7 +63,8 @@ def read(tables: Sequence[Mapping[str, Any]], extra_gpus: Sequence[Gpu] = ()) ->
         with values.about(f"signatures: entry {number}"):
             fields = {key.replace("-", "_"): value for key, value in values.read_table(dict(table), readers).items()}
             where = selectors.take_from(fields)
-            if not fields.get("contains") and not (fields.get("generic") and fields.get("kind")):
+            known_by_kind = fields.get("generic") and fields.get("kind")
+            if not fields.get("contains") and not known_by_kind:
                 raise UsageError("give `contains`, a part of the message")
             if fields.get("generic") and not (where.triton and where.gpu):
                 raise UsageError("a generic signature needs both `triton` and `gpu`")

@@ -1,4 +1,4 @@
-"""The table's squares: what all tiers together say of one toolchain on one GPU, and where they disagree."""
+"""The entries of the table: what all tiers together say of one toolchain on one GPU, and where they disagree."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,13 +9,14 @@ from typing import Literal
 from triton_matrix.analysis.causes import RUN_KINDS
 from triton_matrix.results.merging import Matrix, MergedCell
 from triton_matrix.results.toolchains import Toolchain
-from triton_matrix_probe.contract.records import Evidence, Result
+from triton_matrix_probe.contract.records import Result
+from triton_matrix_probe.contract.tiers import Tier
 
-State = Literal["fails", "works", "compiles", "interprets", "incomplete", "not run", "unsupported", "no verdict"]
+State = Literal["fails", "passes", "incomplete", "not run", "unsupported", "no verdict"]
 
 
 @dataclass(frozen=True, eq=False)
-class Square:
+class TableEntry:
     toolchain: Toolchain
     gpu: str
     cells: Sequence[MergedCell]  # one for each tier, the strongest last
@@ -26,21 +27,37 @@ class Square:
 
     @cached_property
     def failed(self) -> set[str]:
-        """A failure in either tier stands."""
+        """A failure in any tier stands."""
         return {result.test for cell in self.cells for result in cell.failures}
 
     @cached_property
-    def hardware(self) -> MergedCell | None:
-        return next((cell for cell in self.cells if cell.about.evidence == "hardware"), None)
+    def tests_by_tier(self) -> dict[Tier, int]:
+        """How many tests have their strongest verdict in each tier, the strongest first."""
+        counts = {}
+        decided: set[str] = set()
+        for cell in reversed(self.cells):
+            if tests := cell.verdicts - decided:
+                counts[cell.tier] = len(tests)
+                decided |= tests
+        return counts
+
+    @cached_property
+    def tier(self) -> Tier:
+        """The most that can be said of all its tests: each has a verdict in this tier or a stronger one."""
+        return min(self.tests_by_tier, key=lambda tier: tier.strength, default=self.cells[0].tier)
 
     @property
-    def tiers(self) -> list[Evidence]:
+    def tiers(self) -> list[Tier]:
         """Those that reached a verdict."""
-        return [cell.about.evidence for cell in self.cells if cell.verdicts]
+        return [cell.tier for cell in self.cells if cell.verdicts]
 
     @property
-    def on_hardware(self) -> int:
-        return len(self.hardware.verdicts) if self.hardware else 0
+    def tests_on_target(self) -> int:
+        return sum(count for tier, count in self.tests_by_tier.items() if tier.runs_on_target)
+
+    @property
+    def unfinished(self) -> bool:
+        return any(cell.unfinished for cell in self.cells)
 
     @cached_property
     def inconclusive(self) -> int:
@@ -50,41 +67,14 @@ class Square:
 
     @cached_property
     def state(self) -> State:
-        unfinished = any(cell.statuses["not-run"] for cell in self.cells)
         if self.failed:
             return "fails"
-        if unfinished:
+        if self.unfinished:
             return "incomplete" if self.verdicts else "not run"
-        if not self.verdicts:
-            statuses = {status for cell in self.cells for status in +cell.statuses}
-            return "unsupported" if statuses - {"skip"} == {"unsupported"} else "no verdict"
-        return self.if_passing
-
-    @property
-    def if_passing(self) -> Literal["works", "compiles", "interprets"]:
-        """The most that its passes show."""
-        if self.cells[0].about.evidence == "interpreted":
-            return "interprets"
-        return "works" if self.on_hardware == len(self.verdicts) else "compiles"
-
-    def text(self, all_known: bool = False) -> str:
-        """`all_known` says that each of its failures is listed in the expectations."""
-        total = len(self.verdicts)
-        if not total:
-            return self.state
-        if self.failed:
-            parts = [f"{len(self.failed):,} of {total:,} fail" + (" (known)" if all_known else "")]
-        else:
-            parts = [f"{self.state} ({total:,})"]
-        if self.on_hardware and self.state != "works":
-            parts.append(
-                "on hardware" if self.on_hardware == total else f"{self.on_hardware:,} of {total:,} on hardware"
-            )
-        if self.inconclusive:
-            parts.append(f"{self.inconclusive:,} inconclusive")
-        if self.failed and any(cell.statuses["not-run"] for cell in self.cells):
-            parts.append("incomplete")
-        return ", ".join(parts)
+        if self.verdicts:
+            return "passes"
+        statuses = {status for cell in self.cells for status in cell.statuses}
+        return "unsupported" if statuses - {"skip"} == {"unsupported"} else "no verdict"
 
 
 @dataclass(frozen=True)
@@ -96,28 +86,32 @@ class Disagreement:
     result: Result  # the failure
 
 
-def squares(matrix: Matrix) -> dict[tuple[Toolchain, str], Square]:
+def entries(matrix: Matrix) -> dict[tuple[Toolchain, str], TableEntry]:
     grouped = defaultdict(list)
     for cell in matrix.cells:
         grouped[cell.toolchain, cell.about.gpu].append(cell)
-    return {key: Square(*key, cells) for key, cells in grouped.items()}
+    return {key: TableEntry(*key, cells) for key, cells in grouped.items()}
 
 
 def disagreements(matrix: Matrix) -> Iterator[Disagreement]:
-    """Hardware against the CPU tiers. Those two ask different questions, so they cannot contradict each other."""
-    for real in (cell for cell in matrix.cells if cell.about.evidence == "hardware"):
-        for other in matrix.cells:
-            if other.about.evidence == "hardware" or other.about.triton != real.about.triton:
+    """Each tier that both compiles and executes, against the weaker ones.
+
+    A tier that only compiles and one that only executes ask different questions, so they cannot contradict each other.
+    """
+    for cell in matrix.cells:
+        if not (cell.tier.compiles and cell.tier.computes_values):
+            continue
+        for weaker in matrix.cells:
+            if weaker.tier.strength >= cell.tier.strength or weaker.about.triton != cell.about.triton:
                 continue
-            if other.about.gpu == real.about.gpu:
-                yield from _failing_only(real, other)
-                yield from _failing_only(other, real)
-            elif other.about.evidence == "interpreted":
-                both_ways = (*_failing_only(real, other), *_failing_only(other, real))
-                yield from (found for found in both_ways if found.result.kind in RUN_KINDS)
+            if weaker.about.gpu == cell.about.gpu:
+                yield from _both_ways(cell, weaker)
+            elif not weaker.tier.speaks_for_gpu:
+                yield from (found for found in _both_ways(cell, weaker) if found.result.kind in RUN_KINDS)
 
 
-def _failing_only(failing: MergedCell, passing: MergedCell) -> Iterator[Disagreement]:
-    for result in failing.failures:
-        if result.test in passing.verdicts and passing.results[result.test].status == "pass":
-            yield Disagreement(passing, failing, result)
+def _both_ways(one: MergedCell, other: MergedCell) -> Iterator[Disagreement]:
+    for failing, passing in ((one, other), (other, one)):
+        for result in failing.failures:
+            if result.test in passing.verdicts and passing.results[result.test].status == "pass":
+                yield Disagreement(passing, failing, result)

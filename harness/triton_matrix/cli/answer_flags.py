@@ -1,15 +1,12 @@
 """The commands that read stored results. `--help` imports this file, so the work is imported only when it is needed."""
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from triton_matrix.config.errors import Exit
-
-if TYPE_CHECKING:
-    from triton_matrix.config.settings import Settings
 
 
 def add_commands(subparsers: "argparse._SubParsersAction[Any]") -> None:
@@ -42,20 +39,6 @@ def add_commands(subparsers: "argparse._SubParsersAction[Any]") -> None:
     expect.add_argument("--reason", default="", metavar="TEXT", help="the reason to give in new entries")
 
 
-def check_inputs(settings: "Settings", gpu_ids: Sequence[str]) -> None:
-    """Raises before a run on `gpu_ids` what `conclude` would raise after it, for bad expectations or signatures."""
-    from triton_matrix.cli import handlers
-
-    handlers.check_inputs(settings, gpu_ids)
-
-
-def conclude(files: Sequence[Path], settings: "Settings") -> Exit:
-    """Ends a run: prints the table of its `files`, and gives the exit code."""
-    from triton_matrix.cli import handlers
-
-    return handlers.conclude(files, settings)
-
-
 def _command(subparsers: Any, name: str, summary: str, directories: str | int = "+") -> argparse.ArgumentParser:
     parser: argparse.ArgumentParser = subparsers.add_parser(name, help=summary, description=summary)
     parser.add_argument(
@@ -75,4 +58,4 @@ def _add_gpus(parser: argparse.ArgumentParser) -> None:
 
 
 def _handler(name: str) -> Callable[[argparse.Namespace], Exit]:
-    return lambda arguments: import_module(f"{__package__}.handlers").handle(name, arguments)
+    return lambda arguments: import_module(f"{__package__}.{name}").main(arguments)

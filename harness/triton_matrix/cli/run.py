@@ -3,7 +3,7 @@
 from argparse import Namespace
 from functools import partial
 
-from triton_matrix.cli.answer_flags import check_inputs, conclude
+from triton_matrix.cli.conclusion import check_inputs, conclude
 from triton_matrix.cli.plan_from_flags import settings_and_plan
 from triton_matrix.config.errors import Exit
 from triton_matrix.environments import building

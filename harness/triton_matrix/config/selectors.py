@@ -4,14 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 from triton_matrix.config import gpus
 from triton_matrix.config import setting_values as values
-from triton_matrix.plan.cells import TIER_OF
-from triton_matrix.results.loading import KINDS
-from triton_matrix.results.toolchains import selects
-from triton_matrix_probe.contract.records import Cell, Gpu
+from triton_matrix.config.versions import selects
+from triton_matrix_probe.contract.records import Cell, Gpu, Kind
+from triton_matrix_probe.contract.tiers import BY_NAME
 
 _GROUPS = ("cpu", "nvidia", "amd", "intel")
 
@@ -26,11 +25,11 @@ class CellSelector:
     on: tuple[str, ...] = ()
 
     def includes(self, cell: Cell) -> bool:
-        # On the interpreter, the architecture is only what host code was told.
-        names = ("cpu",) if cell.evidence == "interpreted" else (cell.gpu, cell.arch, cell.vendor)
+        # In a tier that speaks for no GPU, the architecture is only what host code was told.
+        names = (cell.gpu, cell.arch, cell.vendor) if cell.tier.speaks_for_gpu else (cell.gpu,)
         return (
             (not self.gpu or any(name in self.gpu for name in names))
-            and (not self.on or TIER_OF[cell.evidence] in self.on)
+            and (not self.on or cell.tier.name in self.on)
             and (not self.triton or any(selects(selector, cell.triton) for selector in self.triton))
             and (not self.torch or any(selects(selector, cell.torch) for selector in self.torch))
         )
@@ -47,15 +46,16 @@ def take_from(fields: dict[str, Any]) -> CellSelector:
 
 
 def kinds(value: object) -> tuple[str, ...]:
-    return _among("kind", value, KINDS)
+    return _among("kind", value, get_args(Kind))
 
 
 def gpu_name(word: str, extra: Sequence[Gpu], seen: Sequence[str] = ()) -> str:
     """The id, architecture or vendor that `word` spells."""
     if word.lower() in (*_GROUPS, *seen):
         return word.lower()
-    named = gpus.named(word, extra)
-    return named.id if named else gpus.architecture(word) or gpus.find(word, extra).id
+    if named := gpus.named(word, extra):
+        return named.id
+    return gpus.architecture(word) or gpus.find(word, extra).id
 
 
 def _gpus(value: object, extra: Sequence[Gpu], seen: Sequence[str]) -> tuple[str, ...]:
@@ -63,7 +63,7 @@ def _gpus(value: object, extra: Sequence[Gpu], seen: Sequence[str]) -> tuple[str
 
 
 def _tiers(value: object) -> tuple[str, ...]:
-    return _among("tier", value, tuple(TIER_OF.values()))
+    return _among("tier", value, tuple(BY_NAME))
 
 
 def _among(what: str, value: object, valid: tuple[str, ...]) -> tuple[str, ...]:
@@ -71,9 +71,11 @@ def _among(what: str, value: object, valid: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _versions(value: object) -> tuple[str, ...]:
-    # A comma joins the bounds of a range, and separates plain versions.
-    texts = values.texts(value)
-    found = [word for text in texts for word in ([text] if re.match("[<>=!~]", text) else values.words(text))]
+    found: list[str] = []
+    for text in values.texts(value):
+        # A comma joins the bounds of a range, and separates plain versions.
+        is_range = re.match("[<>=!~]", text)
+        found += [text] if is_range else values.words(text)
     for selector in found:
         selects(selector, "")  # raises if it is no selector
     return tuple(found)

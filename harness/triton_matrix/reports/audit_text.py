@@ -4,14 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from triton_matrix.analysis.audit import Audit, Change
+from triton_matrix.analysis.audit import Audit, Change, Gap
 from triton_matrix.analysis.causes import Cause, Causes
-from triton_matrix.analysis.kernel_regressions import Measure, Setback
-from triton_matrix.analysis.messages import shape
-from triton_matrix.analysis.wording import clipped, counted, listed
+from triton_matrix.analysis.kernel_regressions import KernelRegression, Measure
+from triton_matrix.analysis.message_shapes import shape
 from triton_matrix.config.errors import Exit
 from triton_matrix.reports import cause_text, exports
 from triton_matrix.reports.document import Block, Bullets, Code, Heading, Line, Paragraph, Table, Toned
+from triton_matrix.reports.english import clipped, counted, listed
 from triton_matrix.results.kernel_configs import config_text
 from triton_matrix.results.merging import MergedCell
 from triton_matrix_probe.contract.records import WHOLE_SUITE
@@ -24,6 +24,7 @@ _SECTIONS = {
     "still_failing": "Still failing",
     "failing_alone": "Failing, with no earlier verdict",
 }
+_LACKS = {"pass": "no kernel launched", "skip": "skipped", "not-run": "not run"}
 _MEASURES: dict[Measure, tuple[str, str]] = {
     "fit": ("Configs that no longer fit", "{:,} -> {:,} bytes of shared memory"),
     "shared_bytes": ("More shared memory", "{:,} -> {:,} bytes"),
@@ -49,12 +50,12 @@ def blocks(audit: Audit, causes: Causes) -> Iterator[Block]:
             yield Bullets([*_tests_by_gpu(changes), *facts])
         if len(grouped) > _MOST_CAUSES:
             yield Paragraph([f"And {counted(len(grouped) - _MOST_CAUSES, 'smaller cause')}."])
-    if audit.setbacks:
+    if audit.kernel_regressions:
         yield Heading(["Worse without failing"])
     for measure, (title, _) in _MEASURES.items():
-        if found := [setback for setback in audit.setbacks if setback.measure == measure]:
+        if found := [regression for regression in audit.kernel_regressions if regression.measure == measure]:
             yield Heading([title], 2)
-            yield Bullets.first(list(_setbacks(found)))
+            yield Bullets.first(list(_kernel_regressions(found)))
     if audit.gaps:
         yield Heading(["Cannot be compared"])
         yield Bullets.first(list(_gaps(audit)))
@@ -63,16 +64,17 @@ def blocks(audit: Audit, causes: Causes) -> Iterator[Block]:
 def conclusion(audit: Audit) -> str:
     regressed, fixed = ({change.test for change in changes} for changes in (audit.regressed, audit.fixed))
     if regressed:
-        opening = (
-            f"{counted(len(regressed), 'test')} regressed, on {_places(each.failure.cell for each in audit.regressed)}"
-        )
-    elif audit.exit == Exit.INCOMPLETE:
-        opening = "Incomplete: " + (
-            "no regression in what was run" if any(audit.compared.values()) else "nothing was compared"
-        )
-    else:
+        where = _places(each.failure.cell for each in audit.regressed)
+        opening = f"{counted(len(regressed), 'test')} regressed, on {where}"
+    elif audit.exit != Exit.INCOMPLETE:
         opening = f"No regression in {counted(sum(audit.compared.values()), 'comparison')}"
-    parts = [opening, *[f"{len(fixed):,} fixed"] * bool(fixed)]
+    elif any(audit.compared.values()):
+        opening = "Incomplete: no regression in what was run"
+    else:
+        opening = "Incomplete: nothing was compared"
+    parts = [opening]
+    if fixed:
+        parts.append(f"{len(fixed):,} fixed")
     if alone := {change.test for change in audit.failing_alone}:
         parts.append(f"{len(alone):,} failing with no earlier verdict")
     return "; ".join(parts) + "."
@@ -94,14 +96,14 @@ def fields(audit: Audit, causes: Causes) -> dict[str, Any]:
         ],
         **{section: list(map(change_fields, getattr(audit, section))) for section in _SECTIONS},
         "not_comparable": [
-            {"test": gap.test, "gpu": gap.cell.about.gpu, "evidence": gap.cell.about.evidence}
-            | {"why": gap.why, "detail": gap.detail}
+            {"test": gap.test, "gpu": gap.cell.about.gpu, "evidence": gap.cell.tier.evidence}
+            | {"why": _why(gap), "detail": gap.detail}
             for gap in audit.gaps
         ],
         "worse": [
-            {"measure": each.measure, "gpu": each.cell.about.gpu, "evidence": each.cell.about.evidence}
+            {"measure": each.measure, "gpu": each.cell.about.gpu, "evidence": each.cell.tier.evidence}
             | {"kernel": each.new.name, "config": each.new.config, "from": each.figures[0], "to": each.figures[1]}
-            for each in audit.setbacks
+            for each in audit.kernel_regressions
         ],
         "causes": list(map(exports.cause_fields, causes.group(every))),
     }
@@ -114,20 +116,22 @@ def _table(audit: Audit) -> Table:
     regressed, fixed = tally(audit.regressed), tally(audit.fixed)
     still = tally([*audit.still_failing, *audit.failing_otherwise])
     gaps = Counter(gap.cell for gap in audit.gaps)
-    several = len({new.about.triton for _, new in audit.pairs}) > 1
     rows: list[list[str | Toned]] = []
     for old, new in audit.pairs:
         torch = " -> ".join(dict.fromkeys([old.about.torch, new.about.torch]))
         alarm = Toned(f"{regressed[new]:,}", "red" if regressed[new] else "")
         counts = (f"{count:,}" for count in (fixed[old], still[new], audit.compared[new], gaps[new]))
-        rows.append([*[new.about.triton] * several, new.about.gpu, new.about.evidence, torch, alarm, *counts])
-    columns = ["GPU", "evidence", "torch", "regressed", "fixed", "still failing", "compared", "not comparable"]
-    return Table([*["Triton"] * several, *columns], rows)
+        rows.append([new.about.triton, new.about.gpu, new.tier.evidence, torch, alarm, *counts])
+    header = ["Triton", "GPU", "evidence", "torch", "regressed", "fixed", "still failing", "compared", "not comparable"]
+    if len({new.about.triton for _, new in audit.pairs}) == 1:  # the heading has named it
+        return Table(header[1:], [row[1:] for row in rows])
+    return Table(header, rows)
 
 
 def _notes(audit: Audit) -> Iterator[str]:
-    if any(new.about.evidence == "compiled" for _, new in audit.pairs):
-        yield "Compiled evidence cannot show wrong values."
+    for tier in dict.fromkeys(new.tier for _, new in audit.pairs):
+        if not tier.computes_values:
+            yield f"{tier.evidence.capitalize()} evidence cannot show wrong values."
     if any(old.about.torch != new.about.torch for old, new in audit.pairs):
         yield "Where torch changed too, only a failure in compiling or loading a kernel is surely Triton's."
     yield from dict.fromkeys([*audit.before.matrix.notes, *audit.after.matrix.notes])
@@ -152,21 +156,22 @@ def _tests_by_gpu(changes: Sequence[Change]) -> Iterator[Line]:
         yield [f"on {_places(where)}: ", *cause_text.some(shared)]
 
 
-def _setbacks(found: Sequence[Setback]) -> Iterator[Line]:
+def _kernel_regressions(found: Sequence[KernelRegression]) -> Iterator[Line]:
     """A line for each kernel, with its worst case, worst first."""
 
-    def growth(setback: Setback) -> float:
-        return setback.figures[1] - setback.figures[0]
+    def growth(regression: KernelRegression) -> float:
+        before, after = regression.figures
+        return after - before
 
     by_kernel = defaultdict(list)
-    for setback in sorted(found, key=growth, reverse=True):
-        by_kernel[setback.new.name, setback.new.file].append(setback)
+    for regression in sorted(found, key=growth, reverse=True):
+        by_kernel[regression.new.name, regression.new.file].append(regression)
     for (name, _), group in by_kernel.items():
         worst = group[0]
         configs = counted(len({config_text(each.new.config) for each in group}), "config")
-        figures = _MEASURES[worst.measure][1].format(*worst.figures)
-        # A config may be dropped for a limit other than shared memory.
-        how = figures if worst.measure != "fit" or "shared memory" in worst.new.message else worst.new.message
+        _, template = _MEASURES[worst.measure]
+        over_another_limit = worst.measure == "fit" and "shared memory" not in worst.new.message
+        how = worst.new.message if over_another_limit else template.format(*worst.figures)
         where = _places(each.cell for each in group)
         yield [Code(name), f", {configs} on {where}; at worst {how}, with ", Code(config_text(worst.new.config))]
 
@@ -174,12 +179,21 @@ def _setbacks(found: Sequence[Setback]) -> Iterator[Line]:
 def _gaps(audit: Audit) -> Iterator[Line]:
     grouped = defaultdict(list)
     for gap in audit.gaps:
-        grouped[gap.why, shape(gap.detail)].append(gap)
+        grouped[_why(gap), shape(gap.detail)].append(gap)
     for (why, _), gaps in sorted(grouped.items(), key=lambda item: -len(item[1])):
         tests = sorted({gap.test for gap in gaps} - {WHOLE_SUITE})
         subject = [*cause_text.some(tests), " on "] if tests else []
         detail = [": ", Code(clipped(gaps[0].detail, 200))] if gaps[0].detail else []
         yield [*subject, f"{_places(gap.cell for gap in gaps)}: {why}", *detail]
+
+
+def _why(gap: Gap) -> str:
+    name, lack = gap.lacking[0]
+    if lack == "unpaired":
+        return f"{name} has no results of this kind"
+    if [each for _, each in gap.lacking] == [lack, lack]:
+        return f"{_LACKS.get(lack, lack)} with both"
+    return ", ".join(f"{_LACKS.get(lack, lack)} with {name}" for name, lack in gap.lacking)
 
 
 def _places(cells: Iterable[MergedCell]) -> str:

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from triton_matrix.analysis import separation
+from triton_matrix.analysis import config_conditions
 from triton_matrix.analysis.causes import Cause, KernelFault
-from triton_matrix.analysis.separation import Condition
-from triton_matrix.analysis.wording import clipped, counted, listed
+from triton_matrix.analysis.config_conditions import Condition
 from triton_matrix.reports.document import Code, Line, Link, joined
+from triton_matrix.reports.english import clipped, counted, listed
 from triton_matrix.results.kernel_configs import config_text
 from triton_matrix.results.merging import Matrix, MergedCell
 from triton_matrix.results.toolchains import Toolchain
@@ -22,39 +22,57 @@ def title(cause: Cause) -> Line:
 
 def details(cause: Cause, matrix: Matrix, *, whole: bool = False) -> list[Line]:
     """`whole` lists every config and test."""
+    tests: list[Line] = [[Code(test)] for test in cause.tests] if whole else [some(cause.tests)]
     return [
         [f"{counted(len(cause.tests), 'test')} with Triton {places(cause.cells, matrix)}"],
         *kernels(cause, whole=whole),
-        *([[Code(test)] for test in cause.tests] if whole else [some(cause.tests)]),
+        *tests,
         *upstream(cause),
     ]
 
 
 def places(cells: Iterable[MergedCell], matrix: Matrix) -> str:
     """Such as "3.1.0 and 3.2.0 on a100 and h100; 3.6.0 on h100 (hardware)"."""
-    gpus_by_toolchain: defaultdict[Toolchain, dict[str, str]] = defaultdict(dict)
     present = set(cells)
-    for cell in (cell for cell in matrix.cells if cell in present):
-        seen, gpu = gpus_by_toolchain[cell.toolchain], cell.about.gpu
-        seen[gpu] = f"{gpu} (virtual and hardware)" if gpu in seen else place(cell)
+    grouped: defaultdict[Toolchain, defaultdict[str, list[MergedCell]]] = defaultdict(lambda: defaultdict(list))
+    for cell in matrix.cells:
+        if cell in present:
+            grouped[cell.toolchain][cell.about.gpu].append(cell)
     names_by_gpus = defaultdict(list)
-    for toolchain, gpus in gpus_by_toolchain.items():
-        names_by_gpus[listed(list(gpus.values()))].append(matrix.name(toolchain))
+    for toolchain, by_gpu in grouped.items():
+        names_by_gpus[listed([place(*group) for group in by_gpu.values()])].append(matrix.name(toolchain))
     return "; ".join(f"{listed(names)} on {gpus}" for gpus, names in names_by_gpus.items())
 
 
-def place(cell: MergedCell) -> str:
-    named = {"compiled": cell.about.gpu, "interpreted": "the interpreter", "hardware": f"{cell.about.gpu} (hardware)"}
-    return named[cell.about.evidence]
+def place(*cells: MergedCell) -> str:
+    """Of cells that share a GPU. Its name alone means that kernels were only compiled for it."""
+    gpu, tiers = cells[0].about.gpu, [cell.tier for cell in cells]
+    if not tiers[0].speaks_for_gpu:
+        return listed([tier.place for tier in tiers])
+    if not any(tier.computes_values for tier in tiers):
+        return gpu
+    return f"{gpu} ({listed([tier.name for tier in tiers])})"
+
+
+def condition(found: Condition) -> str:
+    """Such as "num_warps >= 8"."""
+    if found.relation == "=":
+        return f"{found.key} = {listed(list(map(str, found.values)), 'or', most=6)}"
+    bound = found.values[0] if found.relation == ">=" else found.values[-1]
+    return f"{found.key} {found.relation} {bound}"
+
+
+def only_with(conditions: Sequence[Condition]) -> str:
+    return "only with " + " and ".join(map(condition, conditions)) if conditions else ""
 
 
 def separating(cause: Cause) -> str:
     """Such as "only with num_warps >= 8 (fails at num_warps 8 and 16; not at 2 and 4)"."""
     first = cause.conditions[0]
-    tried = separation.values_of(first.key, [config for fault in cause.kernels for config in fault.passing])
+    tried = config_conditions.values_of(first.key, [config for fault in cause.kernels for config in fault.passing])
     passing = [value for value in tried if not first.allows(value)]
     fails, passes = (listed(list(map(str, values)), most=6) for values in (first.values, passing))
-    return f"{separation.describe(cause.conditions)} (fails at {first.key} {fails}; not at {passes})"
+    return f"{only_with(cause.conditions)} (fails at {first.key} {fails}; not at {passes})"
 
 
 def kernels(cause: Cause, *, whole: bool = False) -> Iterator[Line]:
@@ -86,8 +104,11 @@ def some(tests: Sequence[str]) -> Line:
 
 def upstream(cause: Cause) -> Iterator[Line]:
     if known := cause.signature:
-        advice = [f"fixed in {known.fixed_in}"] * bool(known.fixed_in)
-        advice += [f"workaround: {known.workaround}"] * bool(known.workaround)
+        advice = []
+        if known.fixed_in:
+            advice.append(f"fixed in {known.fixed_in}")
+        if known.workaround:
+            advice.append(f"workaround: {known.workaround}")
         if advice:
             yield ["; ".join(advice)]
         if known.links:
@@ -100,8 +121,9 @@ def _configs(fault: KernelFault, said: Sequence[Condition]) -> str:
         return f"only with the argument types {listed(fault.types, most=3)}"
     if fault.passing:
         share = f"{len(fault.failing):,} of {len(fault.failing) + len(fault.passing):,} configs"
-        again = list(map(str, fault.conditions)) == list(map(str, said))
-        return ", ".join([share, *([] if again else map(str, fault.conditions))])
+        own = list(map(condition, fault.conditions))
+        already_said = own == list(map(condition, said))
+        return share if already_said else ", ".join([share, *own])
     if len(fault.failing) > 1:
         return f"all {len(fault.failing):,} configs"
     return clipped(config_text(fault.failing[0]), 100) or "fails"

@@ -10,8 +10,10 @@ from html import escape
 from typing import Any, TextIO
 
 from triton_matrix.analysis import table_entries
-from triton_matrix.analysis.causes import Cause
+from triton_matrix.analysis.causes import Cause, KernelFault
 from triton_matrix.analysis.findings import Findings
+from triton_matrix.analysis.table_entries import TableEntry
+from triton_matrix.reports import cause_text, entry_text
 from triton_matrix.reports.document import one_line, printable
 from triton_matrix.results.merging import MergedCell
 from triton_matrix_probe.contract.records import FORMAT, Result
@@ -35,12 +37,7 @@ def write_json(findings: Findings, out: TextIO) -> None:
         "format": FORMAT,
         "exit": int(findings.exit),
         "notes": findings.matrix.notes,
-        "table": [
-            {**place(square.cells[0]), "evidence": [cell.about.evidence for cell in square.cells]}
-            | {"state": square.state, "text": square.text(findings.only_known_failures(square))}
-            | {"tests": len(square.verdicts), "failed": len(square.failed), "on_hardware": square.on_hardware}
-            for square in findings.squares.values()
-        ],
+        "table": [_entry_fields(entry, findings) for entry in findings.table.values()],
         "cells": [_cell_fields(cell) for cell in findings.matrix.cells],
         "causes": [cause_fields(cause) for cause in findings.causes.ranked],
         "disagreements": [
@@ -48,22 +45,27 @@ def write_json(findings: Findings, out: TextIO) -> None:
             for found in table_entries.disagreements(findings.matrix)
         ],
     }
-    out.write(json.dumps(head)[:-1] + ', "results": [')
+    out.write(json.dumps(head).removesuffix("}") + ', "results": [')
     # Most values repeat, so encoding each once is three times as fast as encoding each row.
-    encoded, template = cache(json.dumps), "\n{" + ", ".join(f'"{column}": %s' for column in COLUMNS) + "}"
-    for index, cell in enumerate(cell for cell in findings.matrix.cells if cell.results):
-        out.write("," * bool(index) + ",".join([template % row for row in _rows(cell, findings, encoded)]))
+    encoded = cache(json.dumps)
+    template = "\n{" + ", ".join(f'"{column}": %s' for column in COLUMNS) + "}"
+    separator = ""
+    for cell in findings.matrix.cells:
+        if cell.results:
+            out.write(separator + ",".join([template % row for row in _rows(cell, findings, encoded)]))
+            separator = ","
     out.write("\n]}\n")
 
 
 def write_junit(findings: Findings, out: TextIO) -> None:
     out.write('<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="triton-matrix">\n')
     for cell in findings.matrix.cells:
-        name = f"triton {findings.matrix.name(cell.toolchain)} {cell.about.gpu} {cell.about.evidence}"
+        name = f"triton {findings.matrix.name(cell.toolchain)} {cell.about.gpu} {cell.tier.evidence}"
         cases = [(result, *_junit_outcome(cell, result, findings)) for result in cell.results.values()]
         _write_suite(name, cases, out)
     problems = [f"{file} is empty or damaged" for file in findings.matrix.unreadable]
-    problems += ["no test reached a verdict"] * findings.lacks_verdict
+    if findings.lacks_verdict:
+        problems.append("no test reached a verdict")
     if problems:
         _write_suite("triton-matrix", [(Result(text, "not-run"), "error", text) for text in problems], out)
     out.write("</testsuites>\n")
@@ -78,12 +80,8 @@ def cause_fields(cause: Cause) -> dict[str, Any]:
         "message": cause.message,
         "tests": cause.tests,
         "cells": [place(cell) for cell in cause.cells],
-        "only_with": list(map(str, cause.conditions)),
-        "kernels": [
-            {"name": fault.name, "file": fault.file, "line": fault.line, "only_with": list(map(str, fault.conditions))}
-            | {"failing_configs": fault.failing, "passing_configs": len(fault.passing), "only_types": fault.types}
-            for fault in cause.kernels
-        ],
+        "only_with": list(map(cause_text.condition, cause.conditions)),
+        "kernels": list(map(_fault_fields, cause.kernels)),
         "threads": known.links if known else [],
         "fixed_in": known.fixed_in if known else "",
         "workaround": known.workaround if known else "",
@@ -94,10 +92,34 @@ def place(cell: MergedCell) -> dict[str, str]:
     return {key: getattr(cell.about, key) for key in ("triton", "triton_build", "torch", "gpu", "evidence")}
 
 
+def _entry_fields(entry: TableEntry, findings: Findings) -> dict[str, Any]:
+    return {
+        **place(entry.cells[0]),
+        "evidence": [cell.tier.evidence for cell in entry.cells],
+        "state": entry_text.state(entry),
+        "text": entry_text.text(entry, findings.only_known_failures(entry)),
+        "tests": len(entry.verdicts),
+        "failed": len(entry.failed),
+        "on_hardware": entry.tests_on_target,
+    }
+
+
+def _fault_fields(fault: KernelFault) -> dict[str, Any]:
+    return {
+        "name": fault.name,
+        "file": fault.file,
+        "line": fault.line,
+        "only_with": list(map(cause_text.condition, fault.conditions)),
+        "failing_configs": fault.failing,
+        "passing_configs": len(fault.passing),
+        "only_types": fault.types,
+    }
+
+
 def _cell_fields(cell: MergedCell) -> dict[str, Any]:
     ends = [run.end for run in cell.runs if run.end]
     times = {"seconds": sum(end.seconds for end in ends), "gpu_seconds": sum(end.gpu_seconds for end in ends)}
-    return {**asdict(cell.about), **times, "statuses": dict(sorted((+cell.statuses).items()))}
+    return {**asdict(cell.about), **times, "statuses": dict(sorted(cell.statuses.items()))}
 
 
 def _rows(cell: MergedCell, findings: Findings, shown: Callable[[str | bool], object]) -> Iterator[tuple[object, ...]]:
@@ -121,12 +143,15 @@ def _spreadsheet_text(value: str | bool) -> str:
 def _junit_outcome(cell: MergedCell, result: Result, findings: Findings) -> tuple[str, str]:
     """The element that says how a case ended, or "" for a pass, and its message."""
     if (cell, result.test) in findings.unexpected:
-        passed = result.status == "pass"
-        return "failure", "listed as a known failure, but passed" if passed else f"{result.kind}: {result.message}"
+        if result.status == "pass":
+            return "failure", "listed as a known failure, but passed"
+        return "failure", f"{result.kind}: {result.message}"
     if result.status == "pass":
         return ("", "") if result.counts else ("skipped", "passed without launching a kernel")
-    status = f"known failure ({result.kind})" if result.status == "fail" else result.status
-    return "error" if result.status == "not-run" else "skipped", f"{status}: {result.message}"
+    if result.status == "fail":
+        return "skipped", f"known failure ({result.kind}): {result.message}"
+    element = "error" if result.status == "not-run" else "skipped"
+    return element, f"{result.status}: {result.message}"
 
 
 def _write_suite(name: str, cases: list[tuple[Result, str, str]], out: TextIO) -> None:

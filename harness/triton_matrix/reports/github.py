@@ -4,13 +4,12 @@ import os
 from collections.abc import Iterator
 from typing import TextIO
 
-from triton_matrix.analysis import separation
 from triton_matrix.analysis.causes import Cause
 from triton_matrix.analysis.findings import Findings
-from triton_matrix.analysis.wording import clipped, counted
 from triton_matrix.config.errors import Exit
 from triton_matrix.reports import cause_text, markdown, summary
 from triton_matrix.reports.document import printable
+from triton_matrix.reports.english import clipped, counted
 
 _MOST_ANNOTATIONS = 50  # GitHub keeps no more of a job's
 _MOST_SUMMARY_CHARACTERS = 250_000  # within GitHub's 1 MiB in any script
@@ -37,10 +36,10 @@ def write(findings: Findings, out: TextIO) -> None:
 
 
 def _annotations(level: str, cause: Cause, findings: Findings) -> Iterator[str]:
-    title = f"{'Known ' * (level == 'notice')}{cause.kind} {cause.id}"
+    title = f"Known {cause.kind} {cause.id}" if level == "notice" else f"{cause.kind} {cause.id}"
     where = f"{counted(len(cause.tests), 'test')} with Triton {cause_text.places(cause.cells, findings.matrix)}"
     for fault in cause.kernels:
-        configs = f"{fault.name}: {counted(len(fault.failing), 'config')} {separation.describe(fault.conditions)}"
+        configs = f"{fault.name}: {counted(len(fault.failing), 'config')} {cause_text.only_with(fault.conditions)}"
         message = f"{cause.headline}\n{configs.strip()}\n{where}"
         yield _command(level, message, file=fault.file, line=str(fault.line), title=title)
     if not cause.kernels:

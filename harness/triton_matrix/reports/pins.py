@@ -6,10 +6,10 @@ from typing import Any
 from triton_matrix.analysis import install_commands
 from triton_matrix.analysis.advice import Advice, GpuAdvice, Option, Pin, Standing, blame
 from triton_matrix.analysis.findings import Findings
-from triton_matrix.analysis.wording import clipped, listed
+from triton_matrix.config.versions import public
 from triton_matrix.reports import advice_text, exports
 from triton_matrix.reports.document import one_line
-from triton_matrix.results.toolchains import public
+from triton_matrix.reports.english import clipped, listed
 
 FIRST_LINE = "Written by `triton-matrix advise --format constraints`."
 
@@ -23,9 +23,12 @@ def refusal(advice: Advice, least_bad: bool) -> str:
     if pin and (pin.standing < Standing.FAILS or least_bad):
         obtainable = all(install_commands.is_obtainable(option.about) for option in pin.options)
         return "" if obtainable else f"the build to use on {names} is from no known index"
-    ways = ["--gpu pins for some GPUs only"] * (len(advice.covered) > 1)
-    ways += [f"--least-bad pins Triton {pin.options[0].about.triton} all the same"] if pin else []
-    return "; ".join([f"no version can be recommended for {names}", *ways])
+    parts = [f"no version can be recommended for {names}"]
+    if len(advice.covered) > 1:
+        parts.append("--gpu pins for some GPUs only")
+    if pin:
+        parts.append(f"--least-bad pins Triton {pin.options[0].about.triton} all the same")
+    return "; ".join(parts)
 
 
 def constraints(advice: Advice, findings: Findings, least_bad: bool = False) -> str:
@@ -35,11 +38,10 @@ def constraints(advice: Advice, findings: Findings, least_bad: bool = False) -> 
         comments, lines = [f"This admits nothing: {why_not}."], [_ADMITS_NOTHING]
     else:
         comments, lines = list(_remarks(advice.pin)), list(dict.fromkeys(_requirements(advice.pin, advice)))
-    for each in advice.gpus:
-        comments += _comparison(each, findings)
-    comments = [FIRST_LINE, *comments]
+    comments = [FIRST_LINE, *comments, *(_comparison(each, findings) for each in advice.gpus)]
+    lines = [*(f"# {text}" for text in comments), *lines]
     # pip joins a line that ends in a backslash to the next.
-    return "".join(f"{one_line(line).rstrip(chr(92))}\n" for line in [*(f"# {text}" for text in comments), *lines])
+    return "".join(one_line(line).rstrip("\\") + "\n" for line in lines)
 
 
 def fields(advice: Advice, findings: Findings) -> dict[str, Any]:
@@ -47,7 +49,7 @@ def fields(advice: Advice, findings: Findings) -> dict[str, Any]:
     failures = [failure for each in advice.gpus for option in each.options for failure in option.failures]
     failures += [failure for each in advice.gpus for failure in each.shared]
     return {
-        "pin": usable and _pin_fields(usable),
+        "pin": _pin_fields(usable) if usable else None,
         "gpus": {each.gpu: _gpu_fields(each, findings) for each in advice.gpus},
         "declared_allows_failing": advice_text.allowed_failures(advice),
         "causes": list(map(exports.cause_fields, findings.causes.group(failures))),
@@ -74,11 +76,11 @@ def _requirements(pin: Pin, advice: Advice) -> Iterator[str]:
 def _remarks(pin: Pin) -> Iterator[str]:
     for option in pin.options:
         if option.standing != Standing.CLEAN:
-            broken = sorted(option.square.failed | {failure.result.test for failure in option.failures})
-            yield clipped(f"NOT CLEAN on {option.square.gpu}: no version is. Broken: {listed(broken, most=3)}", 400)
+            broken = sorted(option.entry.failed | {failure.result.test for failure in option.failures})
+            yield clipped(f"NOT CLEAN on {option.entry.gpu}: no version is. Broken: {listed(broken, most=3)}", 400)
         if option.about.torch_stand_in:
             yield (
-                f"On {option.square.gpu}, torch {option.about.torch} stood in for the vendor's build,"
+                f"On {option.entry.gpu}, torch {option.about.torch} stood in for the vendor's build,"
                 " so this is not a tested pin there."
             )
     for torch in dict.fromkeys(option.about.torch for option in pin.options if option.about.off_pin):
@@ -86,13 +88,21 @@ def _remarks(pin: Pin) -> Iterator[str]:
         yield f"  echo torch=={public(torch)} | uv pip install --requirements - --overrides THIS_FILE"
 
 
-def _comparison(gpu: GpuAdvice, findings: Findings) -> list[str]:
-    parts = []
-    for option in gpu.options:
-        state = {Standing.FAILS: "fails", Standing.UNPROVEN: option.doubt, Standing.SHARED_FAILURES: "not clean"}
-        name = findings.matrix.name(option.square.toolchain)
-        parts.append(f"{name} {state.get(option.standing) or advice_text.evidence(option)}")
-    return [f"{gpu.gpu}: {'; '.join(parts)}"]
+def _comparison(gpu: GpuAdvice, findings: Findings) -> str:
+    parts = [f"{findings.matrix.name(option.entry.toolchain)} {_standing(option)}" for option in gpu.options]
+    return f"{gpu.gpu}: {'; '.join(parts)}"
+
+
+def _standing(option: Option) -> str:
+    match option.standing:
+        case Standing.CLEAN:
+            return advice_text.what_passed(option)
+        case Standing.SHARED_FAILURES:
+            return "not clean"
+        case Standing.FAILS:
+            return "fails"
+        case Standing.UNPROVEN:
+            return advice_text.doubt(option.doubt)
 
 
 def _pin_fields(pin: Pin) -> dict[str, Any]:
@@ -101,8 +111,8 @@ def _pin_fields(pin: Pin) -> dict[str, Any]:
         "triton": cell.triton,
         "torch": None if install_commands.needs_vendor_torch(cell) else public(cell.torch),
         "clean": pin.standing == Standing.CLEAN,
-        "gpus": [option.square.gpu for option in pin.options],
-        "torch_stood_in_on": [option.square.gpu for option in pin.options if option.about.torch_stand_in],
+        "gpus": [option.entry.gpu for option in pin.options],
+        "torch_stood_in_on": [option.entry.gpu for option in pin.options if option.about.torch_stand_in],
     }
 
 
@@ -114,10 +124,14 @@ def _gpu_fields(gpu: GpuAdvice, findings: Findings) -> dict[str, Any]:
             {"cause": cause.id, "tests": len(cause.tests), "blame": blame(cause.failures, gpu.options)}
             for cause in findings.causes.group(option.failures)
         ]
-        return facts | ({"causes": causes} if causes else {"why": option.doubt} if option.doubt else {})
+        if causes:
+            facts["causes"] = causes
+        elif option.doubt:
+            facts["why"] = advice_text.doubt(option.doubt)
+        return facts
 
     def recommended(option: Option) -> dict[str, Any]:
-        how = {"evidence": advice_text.evidence(option), "install": install_commands.commands(option.about)}
+        how = {"evidence": advice_text.what_passed(option), "install": install_commands.commands(option.about)}
         return described(option) | {"clean": option.standing == Standing.CLEAN} | how
 
     clean = gpu.having(Standing.CLEAN)

@@ -5,15 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from triton_matrix.analysis import install_commands
-from triton_matrix.analysis.causes import Cause, Failure, kernel_cause
-from triton_matrix.analysis.wording import clipped, listed
+from triton_matrix.analysis.causes import Cause, TestFailure, kernel_cause
 from triton_matrix.config.releases import Releases
-from triton_matrix.plan.cells import TIER_OF
+from triton_matrix.config.versions import public
 from triton_matrix.reports import cause_text
 from triton_matrix.reports.document import Block, Bullets, Code, Heading, Line, Link, Paragraph, Verbatim, joined
+from triton_matrix.reports.english import clipped, listed
 from triton_matrix.results.kernel_configs import config_text
 from triton_matrix.results.merging import Matrix, MergedCell
-from triton_matrix.results.toolchains import public
 from triton_matrix_probe.contract.records import WHOLE_SUITE, Cell, Kernel
 
 
@@ -34,16 +33,19 @@ def find(cause: Cause) -> Reproducer | None:
     return max(found, key=lambda each: (each.cell.toolchain.order, -len(each.kernel.reproducer)), default=None)
 
 
-def command(failure: Failure, known: Releases) -> str:
+def command(failure: TestFailure, known: Releases) -> str:
     """Runs that one test in that one cell."""
     cell, test = failure.cell.about, failure.result.test
     torch = cell.torch if cell.torch_index or install_commands.torch_index(cell) else public(cell.torch)
     words = ["triton-matrix", "run", *(cell.paths if test == WHOLE_SUITE else [test])]
-    words += ["--triton", _triton_word(cell, known), "--torch", torch, "--on", TIER_OF[cell.evidence]]
-    words += [] if cell.gpu == "cpu" else ["--gpu", cell.gpu]
+    words += ["--triton", _triton_word(cell, known), "--torch", torch, "--on", cell.tier.name]
+    if cell.tier.speaks_for_gpu:
+        words += ["--gpu", cell.gpu]
     words += [word for requirement in cell.requirements for word in ("--with", requirement)]
     words += ["--out", f"reproduce-{failure.cause}"]
-    return shlex.join([*words, *(["--", *cell.pytest_args] if cell.pytest_args else [])])
+    if cell.pytest_args:
+        words += ["--", *cell.pytest_args]
+    return shlex.join(words)
 
 
 def upstream_report(cause: Cause, reproducer: Reproducer, script_name: str, matrix: Matrix) -> Iterator[Block]:
@@ -58,7 +60,7 @@ def upstream_report(cause: Cause, reproducer: Reproducer, script_name: str, matr
 
 
 def install_command(cell: Cell) -> str:
-    where = [word for index in install_commands.indexes(cell) for word in ("--extra-index-url", index)]
+    where = install_commands.index_flags(cell)
     return shlex.join(["pip", "install", install_commands.triton_requirement(cell), *where])
 
 

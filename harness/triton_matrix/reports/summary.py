@@ -6,23 +6,19 @@ from collections.abc import Iterator, Sequence
 from triton_matrix.analysis import table_entries
 from triton_matrix.analysis.causes import Cause
 from triton_matrix.analysis.findings import Findings
-from triton_matrix.analysis.messages import shape
-from triton_matrix.analysis.table_entries import Square
-from triton_matrix.analysis.wording import clipped, counted, listed
+from triton_matrix.analysis.message_shapes import shape
+from triton_matrix.analysis.table_entries import TableEntry
 from triton_matrix.config.errors import Exit
-from triton_matrix.reports import cause_text
+from triton_matrix.reports import cause_text, entry_text
 from triton_matrix.reports.document import Block, Bullets, Code, Heading, Line, Paragraph, Table, Toned, Verbatim
+from triton_matrix.reports.english import clipped, counted, listed
 from triton_matrix.results.merging import Matrix, MergedCell
 from triton_matrix.results.toolchains import Toolchain
+from triton_matrix_probe.contract import tiers
 from triton_matrix_probe.contract.records import WHOLE_SUITE
 
 _MOST_CAUSES = 25
-_COLOURS = {"fails": "red", "works": "green", "compiles": "cyan", "interprets": "cyan", "unsupported": "dim"}
-_MEANINGS = {
-    "compiles": "compiles: every launch compiles and fits that GPU; no value was checked there.",
-    "interprets": "interprets: the values are right on a CPU, which says nothing of a GPU.",
-    "works": "works: every test that counts passed on the real GPU.",
-}
+_COLOURS = {"fails": "red", "unsupported": "dim"}
 
 
 def blocks(findings: Findings) -> Iterator[Block]:
@@ -44,11 +40,11 @@ def table(findings: Findings) -> Iterator[Block]:
     matrix = findings.matrix
     rows: list[list[str | Toned]] = []
     for toolchain in matrix.toolchains:
-        row = [findings.squares.get((toolchain, gpu)) for gpu in matrix.gpus]
+        row = [findings.table.get((toolchain, gpu)) for gpu in matrix.gpus]
         names = [toolchain.triton_name(matrix.toolchains), torch_name(toolchain, matrix)]
-        rows.append([*names, *(_square(square, findings) if square else "-" for square in row)])
+        rows.append([*names, *(_toned(entry, findings) if entry else "-" for entry in row)])
     yield Table(["Triton", "torch", *matrix.gpus], rows)
-    if any(square.verdicts for square in findings.squares.values()):
+    if any(entry.verdicts for entry in findings.table.values()):
         yield Paragraph(["Counts are of tests that launched a kernel or failed."])
     if lines := legend(findings):
         yield Bullets([[line] for line in lines])
@@ -56,18 +52,21 @@ def table(findings: Findings) -> Iterator[Block]:
 
 def torch_name(toolchain: Toolchain, matrix: Matrix) -> str:
     off_pin = any(cell.about.off_pin for cell in matrix.cells if cell.toolchain == toolchain)
-    return toolchain.torch + " (off pin)" * off_pin
+    return f"{toolchain.torch} (off pin)" if off_pin else toolchain.torch
 
 
 def legend(findings: Findings) -> list[str]:
     cells = findings.matrix.cells
-    shown = {square.state for square in findings.squares.values()}
-    lines = [meaning for state, meaning in _MEANINGS.items() if state in shown]
-    if "compiles" not in shown and any("compiled" in square.tiers for square in findings.squares.values()):
-        lines.append("Unless a square says hardware, its GPU was virtual, and no value was checked there.")
+    entries = findings.table.values()
+    shown = {entry.tier for entry in entries if entry.state == "passes"}
+    lines = [f"{tier.pass_word}: {tier.pass_meaning}" for tier in tiers.TIERS if tier in shown]
+    unexplained = {tier for entry in entries for tier in entry.tiers} - shown
+    if any(not tier.computes_values for tier in unexplained):
+        places = listed(_places_that_check_values(cells), "or")
+        lines.append(f"Unless a square says {places}, its GPU was virtual, and no value was checked there.")
     if any(cell.about.off_pin for cell in cells):
         lines.append("off pin: that torch pins another Triton.")
-    stood_in = {cell.about.gpu for cell in cells if cell.about.torch_stand_in and cell.about.gpu != "cpu"}
+    stood_in = {cell.about.gpu for cell in cells if cell.about.torch_stand_in and cell.tier.speaks_for_gpu}
     if stood_in:
         lines.append(f"On {listed(sorted(stood_in))}, another build of torch stood in for the vendor's.")
     return lines
@@ -110,10 +109,14 @@ def conclusion(findings: Findings) -> str:
     failures = sum(len(cell.failures) for cell in cells)
     unexpected = len({(failure.cell, failure.result.test) for failure in judgement.unexpected})
     passes = len({(surprise.cell, surprise.test) for surprise in judgement.surprises if surprise.passed})
-    parts = [counted(unexpected, "unexpected failure")] * bool(unexpected)
-    parts += [f"{passes:,} unexpected pass{'es' * (passes > 1)}"] * bool(passes)
-    parts += [counted(failures - unexpected, "known failure")] * (failures > unexpected)
-    if unfinished := sum(bool(cell.statuses["not-run"]) for cell in cells) + len(findings.matrix.unreadable):
+    parts = []
+    if unexpected:
+        parts.append(counted(unexpected, "unexpected failure"))
+    if passes:
+        parts.append(counted(passes, "unexpected pass", "unexpected passes"))
+    if failures > unexpected:
+        parts.append(counted(failures - unexpected, "known failure"))
+    if unfinished := sum(cell.unfinished for cell in cells) + len(findings.matrix.unreadable):
         parts.append(f"{counted(unfinished, 'cell')} not run in full")
     if findings.nothing_to_run:
         parts.append("--shard or --changed-since left no test of a kernel")
@@ -125,9 +128,22 @@ def conclusion(findings: Findings) -> str:
     return f"{opening}: {listed(parts) or 'no failures'} ({size})."
 
 
-def _square(square: Square, findings: Findings) -> Toned:
-    all_known = findings.only_known_failures(square)
-    return Toned(square.text(all_known), "magenta" if all_known else _COLOURS.get(square.state, "yellow"))
+def _places_that_check_values(cells: Sequence[MergedCell]) -> list[str]:
+    """Hardware, and any other tier of `cells` that executes a GPU's code."""
+    present = {cell.tier for cell in cells}
+    executing = [tier for tier in tiers.TIERS if tier.computes_values and tier.speaks_for_gpu]
+    return [tier.place for tier in executing if tier.runs_on_target or tier in present]
+
+
+def _toned(entry: TableEntry, findings: Findings) -> Toned:
+    all_known = findings.only_known_failures(entry)
+    if all_known:
+        colour = "magenta"
+    elif entry.state == "passes":
+        colour = "green" if entry.tier.runs_on_target else "cyan"
+    else:
+        colour = _COLOURS.get(entry.state, "yellow")
+    return Toned(entry_text.text(entry, all_known), colour)
 
 
 def _surprises(findings: Findings) -> Iterator[Line]:
@@ -148,7 +164,7 @@ def _disagreements(matrix: Matrix) -> Iterator[Line]:
     for found in table_entries.disagreements(matrix):
         grouped[found.failing, found.passing, found.result.kind].append(found.result.test)
     for (failing, passing, kind), tests in grouped.items():
-        how = "compiled for" if passing.about.evidence == "compiled" else "passed on"
+        how = "passed on" if passing.tier.computes_values else "compiled for"
         yield [
             *cause_text.some(tests),
             f" failed ({kind}) with {cause_text.places([failing], matrix)}, but {how} {cause_text.place(passing)}",
@@ -162,8 +178,8 @@ def _flaky(matrix: Matrix) -> Iterator[Line]:
 
 
 def _without_verdict(findings: Findings) -> Iterator[Line]:
-    idle = [square for square in findings.squares.values() if square.state in ("unsupported", "no verdict")]
-    cells = [cell for square in idle for cell in square.cells]
+    idle = [entry for entry in findings.table.values() if entry.state in ("unsupported", "no verdict")]
+    cells = [cell for entry in idle for cell in entry.cells]
     for status in ("unsupported", "skip", "pass"):
         yield from _reasons(findings.matrix, status, cells)
     if empty := [cell for cell in cells if not cell.results]:
@@ -180,5 +196,6 @@ def _reasons(matrix: Matrix, status: str, cells: Sequence[MergedCell]) -> Iterat
     for group in sorted(grouped.values(), key=len, reverse=True):
         tests = {result.test for _, result in group}
         count = "" if WHOLE_SUITE in tests else f", {counted(len(tests), 'test')}"
-        reason = "no kernel was launched" if status == "pass" else group[0][1].message or status
+        _, example = group[0]
+        reason = "no kernel was launched" if status == "pass" else (example.message or status)
         yield [f"{cause_text.places((cell for cell, _ in group), matrix)}{count}: ", Code(clipped(reason, 400))]

@@ -27,7 +27,7 @@ def show(blocks: Iterable[Block]) -> None:
     if not console.is_terminal:
         console.width = _UNLIMITED_WIDTH  # a log or a pipe gets whole lines, which can be searched
     for index, block in enumerate(blocks):
-        if index and not isinstance(block, Bullets | Verbatim):
+        if index > 0 and not isinstance(block, Bullets | Verbatim):
             console.print()
         match block:
             case Heading(line):

@@ -1,10 +1,9 @@
 """Changes files that the user also edits."""
 
-import os
-import shutil
-import tempfile
+import codecs
 from pathlib import Path
 
+from triton_matrix.config.atomic import write_whole
 from triton_matrix.config.errors import UsageError
 
 _BEGIN = b"<!-- triton-matrix: begin. `triton-matrix advise --write` replaces all from here to the end mark. -->"
@@ -13,18 +12,8 @@ _END = b"<!-- triton-matrix: end -->"
 
 
 def replace(path: Path, content: bytes) -> None:
-    """All at once or not at all. A link stays a link, and the file keeps its permissions."""
-    target = path.resolve()
     try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".") as directory:
-            draft = Path(directory, target.name)
-            with draft.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
+        write_whole(path, content, durable=True)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
@@ -49,12 +38,15 @@ def with_block(page: bytes, block: str) -> bytes:
     lines = page.splitlines(keepends=True)
     newline = b"\r\n" if lines and lines[0].endswith(b"\r\n") else b"\n"
     body = f"\n{block}\n".encode().replace(b"\n", newline)
-    marks = [line.removeprefix(b"\xef\xbb\xbf").strip() for line in lines]
+    marks = [line.removeprefix(codecs.BOM_UTF8).strip() for line in lines]
     begins = [index for index, mark in enumerate(marks) if mark.startswith(_BEGIN_PREFIX)]
     ends = [index for index, mark in enumerate(marks) if mark == _END]
     if not begins and not ends:
-        gap = newline * (1 if page.endswith(b"\n") else 2) if page else b""
-        return page + gap + _BEGIN + newline + body + _END + newline
+        if page and not page.endswith(b"\n"):
+            page += newline
+        if page:
+            page += newline
+        return page + _BEGIN + newline + body + _END + newline
     if len(begins) != 1 or len(ends) != 1 or ends < begins:
         found = ", ".join(str(index + 1) for index in sorted(begins + ends))
         raise UsageError(f"it needs one begin mark and then one end mark, and has marks on line {found}")

@@ -1,46 +1,33 @@
 """Finds result files and reads them, keeping whatever an interrupted run left whole."""
 
-import dataclasses
 import gzip
 import json
 import marshal
 import os
 import typing
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
-from operator import itemgetter
 from pathlib import Path
 from sys import intern
 from typing import Any
 
+import msgspec
+
 from triton_matrix.config import suggest
 from triton_matrix.config.errors import UsageError
 from triton_matrix.results.kernel_configs import SharedConfig
-from triton_matrix_probe.contract import records
-from triton_matrix_probe.contract.records import Cell, Collected, End, Kernel, Kind, Record, Result, Status
+from triton_matrix_probe.contract import records, tiers
+from triton_matrix_probe.contract.records import Cell, Collected, End, Kernel, Record, Result
 
 SUFFIXES = (".jsonl", ".jsonl.gz")
 SUPERSEDED_FOLDER = "earlier"
-STATUSES: tuple[Status, ...] = typing.get_args(Status)
-KINDS: tuple[Kind, ...] = typing.get_args(Kind)
 
 _BATCH_LINES = 100  # more is slower, since what is parsed then leaves the processor's cache
-_blank, _set = object.__new__, object.__setattr__
+_TYPES: dict[str, type[Record]] = {kind.__name__.lower(): kind for kind in typing.get_args(Record)}
 
 Shared = dict[str | bytes, Any]  # the configs and lists of kernels that have been seen
-
-
-def _required(kind: type[Record]) -> Callable[[dict[str, Any]], object]:
-    """Raises KeyError for a record that lacks a field with no default."""
-    names = [each.name for each in dataclasses.fields(kind) if each.default is each.default_factory]
-    return itemgetter(*names) if names else len
-
-
-_TYPES: dict[str, tuple[type[Record], Callable[[dict[str, Any]], object]]] = {
-    kind.__name__.lower(): (kind, _required(kind)) for kind in typing.get_args(Record)
-}
 
 
 @dataclass(eq=False)
@@ -87,18 +74,19 @@ def read_run(path: Path, shared: Shared | None = None) -> Run | None:
     cell = _record(first, shared)
     if not isinstance(cell, Cell):
         return None
+    _check_tier(path, cell)
     run = Run(path, cell)
     record: Record | None = cell
     for fields in lines:
         if record is None:
             run.damaged = True
         record = _record(fields, shared)
-        if type(record) is Result:
+        if isinstance(record, Result):
             run.results.append(record)
-        elif type(record) is Kernel:
+        elif isinstance(record, Kernel):
             run.kernels[record.id] = record
         elif isinstance(record, Collected):
-            run.collected = [*(run.collected or ()), *record.tests]
+            run.collected = [*(run.collected or ()), *map(intern, record.tests)]
         elif isinstance(record, End):
             run.end = record
         elif isinstance(record, Cell):
@@ -109,7 +97,8 @@ def read_run(path: Path, shared: Shared | None = None) -> Run | None:
 def is_foreign(path: Path) -> bool:
     """Whether `path` is some other program's JSON Lines, rather than a damaged file of ours."""
     first = next(_parsed_lines(path), None)
-    return first is not None and not (isinstance(first, dict) and str(first.get("record")) in _TYPES)
+    is_ours = isinstance(first, dict) and str(first.get("record")) in _TYPES
+    return first is not None and not is_ours
 
 
 def _files_under(directory: Path) -> Iterator[Path]:
@@ -122,6 +111,14 @@ def _check_format(path: Path, version: object) -> None:
     if not isinstance(version, int) or version > records.FORMAT:
         raise UsageError(
             f"{path} is in results format {version}, and this triton-matrix reads up to {records.FORMAT}; upgrade it"
+        )
+
+
+def _check_tier(path: Path, cell: Cell) -> None:
+    if cell.evidence not in tiers.BY_EVIDENCE:
+        raise UsageError(
+            f"{path} holds the unknown evidence {cell.evidence!r}, and this triton-matrix reads only "
+            f"{', '.join(tiers.BY_EVIDENCE)}; upgrade it"
         )
 
 
@@ -147,40 +144,57 @@ def _batches(path: Path) -> Iterator[list[bytes]]:
 
 
 def _parsed(lines: list[bytes]) -> list[Any]:
-    """One call for many lines is twice as fast as one each, and shares their keys."""
+    """One call for many lines is twice as fast as one each, and shares their keys.
+
+    msgspec's own parser will not do: it refuses the lone surrogates that logs hold, and the infinities of configs.
+    """
     try:
-        return [json.loads(lines[0])] if len(lines) == 1 else list(json.loads(b"[" + b",".join(lines) + b"]"))
+        return list(json.loads(b"[" + b",".join(lines) + b"]"))
     except ValueError:
-        if len(lines) > 1:
-            return [value for line in lines for value in _parsed([line])]
-        return [] if lines[0].isspace() else [None]
+        return [_parsed_alone(line) for line in lines if not line.isspace()]
+
+
+def _parsed_alone(line: bytes) -> Any:
+    try:
+        return json.loads(line)
+    except ValueError:
+        return None
 
 
 def _record(fields: Any, shared: Shared) -> Record | None:
+    """None if `fields` are not a record. Unknown fields are left out, so one can be added without a new format."""
     try:
-        kind, required = _TYPES[fields.pop("record")]
-        required(fields)
-        # Most text repeats from record to record, so sharing it halves the memory that a large matrix takes.
-        if kind is Result:
-            status = fields["status"] = intern(fields["status"])
-            if status not in STATUSES or (status == "fail" and fields["kind"] not in KINDS):
-                return None
-            fields["test"] = intern(fields["test"])
-            ids = fields.get("kernels", ())
-            key: str | bytes = " ".join(ids)
-            fields["kernels"] = shared.get(key) or shared.setdefault(key, tuple(map(intern, ids)))
-        elif kind is Kernel:
-            name, file, signature = fields["name"], fields["file"], fields["signature"]
-            fields["name"], fields["file"], fields["signature"] = intern(name), intern(file), intern(signature)
-            key = marshal.dumps(fields["config"], 2)  # quicker than its text, and unlike its items it tells 1 from True
-            fields["config"] = shared.get(key) or shared.setdefault(key, SharedConfig(fields["config"]))
-        elif kind is Collected:
-            fields["tests"] = list(map(intern, fields["tests"]))
-        else:  # fields may be added without a new format number
-            return kind(**{name: fields[name] for name in fields.keys() & kind.__dataclass_fields__})
-    except (AttributeError, KeyError, TypeError, ValueError):
+        record: Record = msgspec.convert(fields, _TYPES[fields["record"]])
+    except (KeyError, TypeError, ValueError, msgspec.ValidationError):
         return None
-    # A frozen dataclass's `__init__` would take a third of the time of a whole report. The class holds the defaults.
-    record: Record = _blank(kind)
-    _set(record, "__dict__", fields)
+    if isinstance(record, Result):
+        if record.status == "fail" and record.kind is None:
+            return None
+        _share_result(record, shared)
+    elif isinstance(record, Kernel):
+        _share_kernel(record, shared)
     return record
+
+
+# Most values repeat from record to record, and holding each once halves the memory that a large matrix takes. They are
+# swapped for their equals in place, since building each frozen record again would take a third of a report's time.
+_swap = object.__setattr__
+
+
+def _share_result(result: Result, shared: Shared) -> None:
+    key = " ".join(result.kernels)
+    if key not in shared:
+        shared[key] = tuple(map(intern, result.kernels))
+    _swap(result, "kernels", shared[key])
+    _swap(result, "test", intern(result.test))
+
+
+def _share_kernel(kernel: Kernel, shared: Shared) -> None:
+    # This is quicker than its text, and unlike its items it tells 1 from True.
+    key = marshal.dumps(typing.cast("dict[str, Any]", kernel.config), 2)
+    if key not in shared:
+        shared[key] = SharedConfig(kernel.config)
+    _swap(kernel, "config", shared[key])
+    _swap(kernel, "name", intern(kernel.name))
+    _swap(kernel, "file", intern(kernel.file))
+    _swap(kernel, "signature", intern(kernel.signature))

@@ -9,12 +9,12 @@ from itertools import chain
 from pathlib import Path
 
 from triton_matrix.config.errors import UsageError
+from triton_matrix.config.versions import public
 from triton_matrix.results import loading
 from triton_matrix.results.loading import Run
-from triton_matrix.results.toolchains import Toolchain, public
-from triton_matrix_probe.contract.records import WHOLE_SUITE, Cell, Evidence, Kernel, Result, to_line
-
-TIERS: tuple[Evidence, ...] = ("compiled", "interpreted", "hardware")
+from triton_matrix.results.toolchains import Toolchain
+from triton_matrix_probe.contract.records import WHOLE_SUITE, Cell, Kernel, Result, to_line
+from triton_matrix_probe.contract.tiers import Tier
 
 # Of two results for one test and cell, the later in this list wins.
 _PRECEDENCE = ("not-run", "unsupported", "skip", "inconclusive", "pass", "fail")
@@ -28,6 +28,10 @@ class MergedCell:
     runs: Sequence[Run]
     results: dict[str, Result] = field(default_factory=dict)  # by test, sorted
     origins: dict[str, Run] = field(default_factory=dict)  # kernel ids mean something only within their run
+
+    @property
+    def tier(self) -> Tier:
+        return self.about.tier
 
     @cached_property
     def toolchain(self) -> Toolchain:
@@ -47,10 +51,14 @@ class MergedCell:
         return Counter(result.status for result in self.results.values())
 
     @property
+    def unfinished(self) -> bool:
+        return self.statuses["not-run"] > 0
+
+    @property
     def nothing_selected(self) -> bool:
         """Whether `--shard` or `--changed-since` left it no test that could have reached a verdict."""
         narrowed = all(run.notes.get("nothing_selected") or run.notes.get("changed_only") for run in self.runs)
-        return narrowed and not (self.verdicts or self.statuses["inconclusive"] or self.statuses["not-run"])
+        return narrowed and not (self.verdicts or self.statuses["inconclusive"] or self.unfinished)
 
     @cached_property
     def nodes(self) -> set[str]:
@@ -86,7 +94,7 @@ class MergedCell:
 
 @dataclass(frozen=True)
 class Matrix:
-    cells: Sequence[MergedCell]  # by toolchain, GPU and tier
+    cells: Sequence[MergedCell]  # by toolchain and GPU, and then from the weakest tier to the strongest
     unreadable: Sequence[Path] = ()  # files of ours whose cell is unknown, so that the table may lack a cell
     notes: Sequence[str] = ()
 
@@ -96,11 +104,12 @@ class Matrix:
 
     @cached_property
     def gpus(self) -> list[str]:
-        return list(dict.fromkeys(about.gpu for about in sorted((cell.about for cell in self.cells), key=_gpu_order)))
+        ordered = sorted((cell.about for cell in self.cells), key=_gpu_order)
+        return list(dict.fromkeys(about.gpu for about in ordered))
 
     @property
     def incomplete(self) -> bool:
-        return bool(self.unreadable) or any(cell.statuses["not-run"] for cell in self.cells)
+        return bool(self.unreadable) or any(cell.unfinished for cell in self.cells)
 
     def name(self, toolchain: Toolchain) -> str:
         """Its Triton, and its torch where that Triton has more than one."""
@@ -130,10 +139,10 @@ def merge(
     notes += [f"{run.path} has damaged lines, which were left out." for run in ordered if run.damaged]
     notes += _check_suites(ordered, any_suite)
     groups = defaultdict(list)
-    for run in _without_made_up_for(ordered):
-        groups[Toolchain.of(run.cell), run.cell.gpu, run.cell.evidence].append(run)
+    for run in _without_replaced(ordered):
+        groups[Toolchain.of(run.cell), run.cell.gpu, run.cell.tier].append(run)
     cells = [_merged(group, all_shards) for group in groups.values()]
-    cells.sort(key=lambda cell: (cell.toolchain.order, _gpu_order(cell.about), TIERS.index(cell.about.evidence)))
+    cells.sort(key=lambda cell: (cell.toolchain.order, _gpu_order(cell.about), cell.tier.strength))
     return Matrix(cells, unreadable, notes)
 
 
@@ -164,12 +173,12 @@ def _check_suites(runs: Sequence[Run], any_suite: bool) -> list[str]:
     )
 
 
-def _without_made_up_for(runs: Sequence[Run]) -> list[Run]:
+def _without_replaced(runs: Sequence[Run]) -> list[Run]:
     """Drops a run that never started if another, say on a machine that has the GPU, did the same work."""
 
     def work(cell: Cell) -> tuple[object, ...]:
         selection = (tuple(cell.paths), tuple(cell.pytest_args), cell.shard)
-        return cell.triton, cell.triton_distribution, public(cell.torch), cell.gpu, cell.evidence, selection
+        return cell.triton, cell.triton_distribution, public(cell.torch), cell.gpu, cell.tier, selection
 
     def started(run: Run) -> bool:
         return bool(run.collected) or any(result.status != "not-run" for result in run.results)
@@ -178,14 +187,14 @@ def _without_made_up_for(runs: Sequence[Run]) -> list[Run]:
     for run in filter(started, runs):
         done[work(run.cell)].append(run.cell)
 
-    def made_up_for(cell: Cell) -> bool:
+    def replaced(cell: Cell) -> bool:
         # A cell that was never built knows neither its Triton's hash nor, perhaps, its torch's build tag.
         return any(
             cell.triton_build in ("", other.triton_build) and cell.torch in (other.torch, public(other.torch))
             for other in done[work(cell)]
         )
 
-    return [run for run in runs if started(run) or not made_up_for(run.cell)]
+    return [run for run in runs if started(run) or not replaced(run.cell)]
 
 
 def _merged(runs: Sequence[Run], all_shards: bool) -> MergedCell:
@@ -208,7 +217,8 @@ def _owed(run: Run) -> Iterator[Result]:
     reason = "its result is missing from the file" if run.end else "the run was interrupted"
     answered = {result.test for result in run.results}
     yield from (Result(test, "not-run", message=reason) for test in run.collected or () if test not in answered)
-    if run.collected is None and WHOLE_SUITE not in answered and (run.damaged or not run.end or not answered):
+    may_lack_tests = run.damaged or not run.end or not answered
+    if run.collected is None and may_lack_tests and WHOLE_SUITE not in answered:
         yield Result(WHOLE_SUITE, "not-run", message=reason)
 
 
@@ -219,10 +229,9 @@ def _missing_shards(runs: Sequence[Run]) -> Iterator[tuple[Result, Run]]:
         selections[tuple(run.cell.paths), tuple(run.cell.pytest_args)].append(run)
     for group in selections.values():
         present = {run.cell.shard for run in group}
-        if "" in present:
+        if "" in present:  # a run that was not split covers them all
             continue
-        counts = sorted({int(count) for shard in present if (count := shard.partition("/")[2]).isdigit()})
-        missing = [shard for count in counts for i in range(count) if (shard := f"{i + 1}/{count}") not in present]
+        missing = [shard for shard in _all_shards(present) if shard not in present]
         total = max(run.notes.get("tests_in_all_shards", 0) for run in group)
         lost = total - len({test for run in group for test in run.collected or ()})
         if missing:
@@ -232,7 +241,17 @@ def _missing_shards(runs: Sequence[Run]) -> Iterator[tuple[Result, Run]]:
             yield Result(WHOLE_SUITE, "not-run", message=reason), group[0]
 
 
+def _all_shards(some: Iterable[str]) -> list[str]:
+    """
+    >>> _all_shards(["2/3"])
+    ['1/3', '2/3', '3/3']
+    """
+    denominators = (shard.partition("/")[2] for shard in some)
+    counts = sorted({int(text) for text in denominators if text.isdigit()})
+    return [f"{number}/{count}" for count in counts for number in range(1, count + 1)]
+
+
 def _gpu_order(cell: Cell) -> tuple[object, ...]:
     """NVIDIA, AMD and Intel, each from old to new, and then the interpreter."""
     vendor = {"nvidia": 0, "amd": 1, "intel": 2}.get(cell.vendor, 3)
-    return cell.gpu == "cpu", vendor, len(cell.arch), cell.arch, cell.gpu
+    return not cell.tier.speaks_for_gpu, vendor, len(cell.arch), cell.arch, cell.gpu

@@ -61,5 +61,7 @@ def write(directory, about, *results, owed=(), end=True, **notes):
         records += [*kernels, replace(result, kernels=[each.id for each in kernels])]
     directory.mkdir(parents=True, exist_ok=True)
     path = directory / f"run{next(_numbers)}.jsonl"
-    path.write_text("".join(map(to_line, records + [End(notes=notes)] * end)))
+    if end:
+        records.append(End(notes=notes))
+    path.write_text("".join(map(to_line, records)))
     return path

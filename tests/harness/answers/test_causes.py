@@ -3,7 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from stored_runs import MMA, MMA_TEXT, cell, crashed, failed, kernel, passed, write
 
-from triton_matrix.analysis import separation
+from triton_matrix.analysis import config_conditions
+from triton_matrix.reports import cause_text
 
 A, B, C = (f"test_ops.py::test_{name}" for name in "abc")
 TOO_BIG = "out of resource: shared memory, Required: {}, Hardware limit: 101376."
@@ -121,8 +122,8 @@ def test_one_cause_can_be_shown_whole(ask, results):
 def test_two_conditions_are_found_where_one_is_not_enough():
     configs = [{"num_stages": stages, "dtype": dtype} for stages in (1, 2, 3, 4) for dtype in ("fp16", "fp32")]
     failing = [config for config in configs if config["num_stages"] > 2 and config["dtype"] == "fp32"]
-    conditions = separation.separate(failing, [config for config in configs if config not in failing])
-    assert separation.describe(conditions) == "only with num_stages >= 3 and dtype = fp32"
+    conditions = config_conditions.separate(failing, [config for config in configs if config not in failing])
+    assert cause_text.only_with(conditions) == "only with num_stages >= 3 and dtype = fp32"
 
 
 configs = st.lists(
@@ -133,6 +134,6 @@ configs = st.lists(
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)
 @given(configs, configs)
 def test_a_condition_holds_for_every_failing_config_and_rules_out_a_passing_one(failing, passing):
-    for condition in separation.separate(failing, passing):
+    for condition in config_conditions.separate(failing, passing):
         assert all(map(condition.holds, failing))
         assert not all(map(condition.holds, passing))

@@ -3,7 +3,7 @@ import tomllib
 import pytest
 from stored_runs import MMA_TEXT, cell, crashed, failed, kernel, passed, undecided, write
 
-from triton_matrix.cli.answer_flags import check_inputs
+from triton_matrix.cli.conclusion import check_inputs
 from triton_matrix.config import settings
 from triton_matrix.config.errors import UsageError
 

@@ -4,7 +4,7 @@ import json
 import pytest
 from stored_runs import cell, crashed, failed, passed, undecided, write
 
-from triton_matrix.cli.answer_flags import conclude
+from triton_matrix.cli.conclusion import conclude
 from triton_matrix.config import settings
 from triton_matrix_probe.contract.records import WHOLE_SUITE, to_line
 
@@ -15,7 +15,7 @@ def statuses(ask, *places):
     return {row["test"]: row["status"] for row in ask("report", *places, "--format", "csv").rows}
 
 
-def squares(ask, *places):
+def entries(ask, *places):
     return {
         (row["triton"], row["gpu"]): row["text"] for row in ask("report", *places, "--format", "json").json["table"]
     }
@@ -66,7 +66,7 @@ def test_a_missing_shard_is_not_run_except_in_a_shards_own_table(ask, results, t
     answer = ask("report", results)
     assert answer.code == 3
     assert "no results from shard 2/3" in answer.out
-    assert squares(ask, results) == {("3.2.0", "h100"): "incomplete (2)"}
+    assert entries(ask, results) == {("3.2.0", "h100"): "incomplete (2)"}
     assert conclude(files[:1], settings.load(tmp_path)) == 0
 
 
@@ -81,7 +81,7 @@ def test_a_machine_with_the_gpu_makes_up_for_one_without(ask, results):
     write(results, cell(evidence="hardware", torch="2.6.0", triton_build=""), absent)
     assert ask("report", results).code == 3
     write(results, cell(evidence="hardware"), passed(A))
-    assert (ask("report", results).code, squares(ask, results)) == (0, {("3.2.0", "h100"): "works (1)"})
+    assert (ask("report", results).code, entries(ask, results)) == (0, {("3.2.0", "h100"): "works (1)"})
 
 
 def test_two_builds_of_one_version_are_two_rows(ask, results):
@@ -133,9 +133,9 @@ def test_bad_places_get_one_line(ask, results):
         ([failed("test_ops.py", "import", "No module named 'x'", launches=0)], "1 of 1 fail", 1),
     ],
 )
-def test_squares_and_exit_codes(ask, results, stored, text, code):
+def test_entries_and_exit_codes(ask, results, stored, text, code):
     write(results, cell(), *stored)
-    assert (squares(ask, results), ask("report", results).code) == ({("3.2.0", "h100"): text}, code)
+    assert (entries(ask, results), ask("report", results).code) == ({("3.2.0", "h100"): text}, code)
 
 
 def test_a_change_that_affects_no_test_is_as_expected_unless_a_shard_is_missing(ask, results):
@@ -171,13 +171,13 @@ def test_works_needs_every_test_on_hardware(ask, results):
     write(results, cell(), passed(A), passed(B))
     write(results, cell(gpu="cpu"), passed(A), passed(B))
     write(results, cell(evidence="hardware"), passed(A))
-    assert squares(ask, results) == {
+    assert entries(ask, results) == {
         ("3.2.0", "h100"): "compiles (2), 1 of 2 on hardware",
         ("3.2.0", "cpu"): "interprets (2)",
     }
     assert "works" not in ask("report", results).out + ask("report", results, "--format", "markdown").out
     write(results, cell(evidence="hardware"), passed(B))
-    assert squares(ask, results)["3.2.0", "h100"] == "works (2)"
+    assert entries(ask, results)["3.2.0", "h100"] == "works (2)"
 
 
 def test_disagreements_between_tiers_are_shown_both_ways(ask, results):

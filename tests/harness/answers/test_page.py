@@ -81,7 +81,7 @@ def test_the_page_loads_nothing_from_elsewhere(page):
     assert not re.search(r"<link|<img|<iframe|<script[^>]* src|url\(|@import", page.read_text())
 
 
-def test_from_a_square_to_its_cause_test_and_configs_by_keyboard(visitor):
+def test_from_an_entry_to_its_cause_test_and_configs_by_keyboard(visitor):
     visitor.open("")
     visitor.press(*[Keys.TAB] * 6, Keys.ARROW_DOWN, Keys.ARROW_UP, Keys.ENTER)
     visitor.sees("article h3 code", [MMA_TEXT])
@@ -96,9 +96,9 @@ def test_from_a_square_to_its_cause_test_and_configs_by_keyboard(visitor):
 
 def test_evidence_differs_in_words_and_outline(visitor):
     visitor.open("")
-    squares = [visitor.find(f"[data-triton='3.2.0'][data-gpu={gpu}]") for gpu in ("a100", "h100")]
-    assert [square.text.split()[-1] for square in squares] == ["hardware", "compiled"]
-    assert [square.value_of_css_property("border-top-style") for square in squares] == ["solid", "dashed"]
+    entries = [visitor.find(f"[data-triton='3.2.0'][data-gpu={gpu}]") for gpu in ("a100", "h100")]
+    assert [entry.text.split()[-1] for entry in entries] == ["hardware", "compiled"]
+    assert [entry.value_of_css_property("border-top-style") for entry in entries] == ["solid", "dashed"]
 
 
 def test_awkward_text_stays_text(visitor):

@@ -12,7 +12,7 @@ from stored_runs import cell, kernel
 from triton_matrix.analysis import advice, expectation_updates, expectations
 from triton_matrix.analysis.causes import Causes
 from triton_matrix.analysis.findings import Findings
-from triton_matrix.reports import exports, markdown, pins, summary
+from triton_matrix.reports import expectations_file, exports, markdown, pins, summary
 from triton_matrix.results.loading import Run
 from triton_matrix.results.merging import merge
 from triton_matrix_probe.contract.records import End, Result
@@ -85,13 +85,13 @@ def test_advice_never_admits_a_pair_that_failed_or_was_not_tested(some_runs):
     (triton,) = (requirement for requirement in required if requirement.name == "triton")
     for version in triton.specifier.filter([*TRITONS, "3.0.0", "3.2.1", "3.4.0"]):
         for option in given_advice.pin.options:
-            for test in failed(option.square.gpu, version, option.about.torch):
+            for test in failed(option.entry.gpu, version, option.about.torch):
                 # Only a test that no version gets through on that evidence may be broken, and the file says so.
                 assert "NOT CLEAN" in text
-                cells = [each for each in findings.matrix.cells if each.about.gpu == option.square.gpu]
+                cells = [each for each in findings.matrix.cells if each.about.gpu == option.entry.gpu]
                 broken = {each.toolchain for each in cells if each.results[test].status == "fail"}
                 assert len({toolchain.triton for toolchain in broken}) > 1
-                real = [each for each in cells if each.about.evidence == "hardware" and each.toolchain not in broken]
+                real = [each for each in cells if each.tier.runs_on_target and each.toolchain not in broken]
                 assert not any(test in each.verdicts for each in real)
 
 
@@ -101,5 +101,7 @@ def test_written_expectations_always_fit_their_run(tmp_path_factory, first, seco
     path = tmp_path_factory.getbasetemp() / "expectations.toml"
     path.write_text("")
     for some_runs in (first, second):
-        path.write_text(expectation_updates.update(path.read_text(), examined(some_runs, expectations.read(path))).text)
+        findings = examined(some_runs, expectations.read(path))
+        update = expectation_updates.decide(findings, expectations_file.default_reason)
+        path.write_text(expectations_file.updated(path.read_text(), findings.expected, update))
         assert examined(some_runs, expectations.read(path)).judgement.as_expected

@@ -23,7 +23,7 @@ def test_every_field_of_every_record_is_read(name):
 
 def test_the_table_and_the_causes_ids_stay_the_same(ask):
     report = ask("report", STORED, "--format", "json").json
-    assert [square["text"] for square in report["table"]] == [
+    assert [entry["text"] for entry in report["table"]] == [
         "1 of 2 fail, 1 of 2 on hardware, 1 inconclusive, incomplete"
     ]
     assert [(cause["id"], cause["only_with"]) for cause in report["causes"]] == [("cdc4e213", ["num_warps >= 8"])]

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from triton_matrix.cli.answer_flags import check_inputs
+from triton_matrix.cli.conclusion import check_inputs
 from triton_matrix.cli.main import parsers
 from triton_matrix.config import gpus, settings, shipped
 

@@ -1,7 +1,6 @@
 """The HTML report: one file that works offline. What is short is rendered here, and its script shows the rest."""
 
 import base64
-import hashlib
 from collections.abc import Iterator
 from importlib.resources import files
 from itertools import pairwise
@@ -13,9 +12,11 @@ from markupsafe import Markup
 from triton_matrix.analysis import advice, audit
 from triton_matrix.analysis.findings import Findings
 from triton_matrix.config.releases import Releases
-from triton_matrix.reports import advice_text, audit_text, cause_text, summary
+from triton_matrix.reports import advice_text, audit_text, cause_text, entry_text, summary
 from triton_matrix.reports.document import Block, printable
-from triton_matrix.reports.page import data
+from triton_matrix.reports.page import data, looks
+from triton_matrix_probe.contract import tiers
+from triton_matrix_probe.contract.digests import digest_of_bytes
 
 
 def write(findings: Findings, known: Releases, out: TextIO) -> None:
@@ -36,6 +37,9 @@ def write(findings: Findings, known: Releases, out: TextIO) -> None:
         matrix=findings.matrix,
         summary=summary,
         cause_text=cause_text,
+        entry_text=entry_text,
+        looks=looks,
+        tiers=tiers.TIERS,
         suites=sorted({cell.about.suite for cell in findings.matrix.cells} - {""}),
         audits=_audits(findings),
         advice=advice_text.blocks(given, findings, known) if given.gpus else (),
@@ -43,7 +47,7 @@ def write(findings: Findings, known: Releases, out: TextIO) -> None:
         details=map(data.details, findings.matrix.cells),
         style=_text("page.css"),
         script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        script_hash=base64.b64encode(bytes.fromhex(digest_of_bytes(script.encode()))).decode(),
     )
     out.writelines(page)
 

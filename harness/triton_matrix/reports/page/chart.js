@@ -8,7 +8,7 @@ let usage;
 
 // For each cell on a GPU, the distinct amounts that each kernel asks for.
 async function readUsage() {
-  const cells = index.cells.filter(({ about }) => about.shared_bytes && about.evidence !== "interpreted");
+  const cells = index.cells.filter((cell) => cell.speaks_for_gpu && cell.about.shared_bytes);
   const measure = async (cell) => {
     const kernels = new Map();
     for (const run of (await detailsOf(cell)).runs) {

@@ -5,14 +5,16 @@ import json
 import zlib
 from collections.abc import Hashable, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, get_args
 
 from triton_matrix.analysis.findings import Findings
 from triton_matrix.results.kernel_configs import config_text
-from triton_matrix.results.loading import STATUSES, Run
+from triton_matrix.results.loading import Run
 from triton_matrix.results.merging import MergedCell
+from triton_matrix_probe.contract.records import Status
 
-_STATUS_DIGITS = {status: str(number) for number, status in enumerate(STATUSES)}
+_STATUSES = get_args(Status)
+_STATUS_DIGITS = {status: str(number) for number, status in enumerate(_STATUSES)}
 _KERNEL_NUMBERS = ("id", "line", "shared_bytes", "registers", "spills", "seconds")
 _KERNEL_TEXTS = ("name", "file", "signature", "outcome", "message")
 
@@ -29,6 +31,7 @@ def index(findings: Findings) -> dict[str, Any]:
         {
             "row": matrix.name(cell.toolchain),
             "about": {name: value for name, value in vars(cell.about).items() if value},
+            "speaks_for_gpu": cell.tier.speaks_for_gpu,
             "tests": [numbers[test] for test in cell.results],
             "statuses": "".join([_STATUS_DIGITS[result.status] for result in cell.results.values()]),
             "causes": {
@@ -40,7 +43,7 @@ def index(findings: Findings) -> dict[str, Any]:
         for cell in matrix.cells
     ]
     causes = {cause.id: f"{cause.kind}: {cause.headline}" for cause in findings.causes.ranked}
-    return {"statuses": STATUSES, "tests": tests, "cells": cells, "causes": causes, "gpus": matrix.gpus}
+    return {"statuses": _STATUSES, "tests": tests, "cells": cells, "causes": causes, "gpus": matrix.gpus}
 
 
 def details(cell: MergedCell) -> str:

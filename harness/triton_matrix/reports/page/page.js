@@ -34,7 +34,10 @@ function markCurrent(node, current) {
 
 function addressWith(changes) {
   const state = address();
-  for (const [name, value] of Object.entries(changes)) value ? state.set(name, value) : state.delete(name);
+  for (const [name, value] of Object.entries(changes)) {
+    if (value) state.set(name, value);
+    else state.delete(name);
+  }
   return `#${state}`;
 }
 

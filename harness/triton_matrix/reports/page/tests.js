@@ -40,8 +40,8 @@ function showResults(state) {
   for (const field of filters.elements) {
     if (field !== document.activeElement || field.name !== "search") field.value = wanted[field.name];
   }
-  for (const square of all(".square")) {
-    markCurrent(square, square.dataset.triton === wanted.triton && square.dataset.gpu === wanted.gpu);
+  for (const entry of all(".entry")) {
+    markCurrent(entry, entry.dataset.triton === wanted.triton && entry.dataset.gpu === wanted.gpu);
   }
   const allows = (name, value) => !wanted[name] || wanted[name] === value;
   const cells = index.cells.filter(
@@ -72,7 +72,8 @@ function matching(cells, wanted, onlyTest) {
       const status = index.statuses[cell.statuses[at]];
       const causes = cell.causes[test] ?? none;
       const unexpected = cell.unexpected.has(test);
-      if (wanted.status && wanted.status !== status && !(wanted.status === "unexpected" && unexpected)) return;
+      const hasStatus = wanted.status === "unexpected" ? unexpected : wanted.status === status;
+      if (wanted.status && !hasStatus) return;
       if (wanted.cause && !causes.includes(wanted.cause)) return;
       if (onlyTest && index.tests[test] !== onlyTest) return;
       if (!testsFound[test] && !causes.some((id) => causesFound.has(id))) return;
@@ -82,17 +83,17 @@ function matching(cells, wanted, onlyTest) {
   return [].concat(...Object.values(byStatus));
 }
 
-function describeCell({ about }) {
-  const facts = [
-    `${about.triton_distribution} ${about.triton}` + (about.triton_build ? ` (build ${about.triton_build.slice(0, 8)})` : ""),
-    `torch ${about.torch}` + (about.torch_stand_in ? " standing in" : ""),
-    about.python && `Python ${about.python}`,
-    about.device_name ?? (about.gpu !== "cpu" && about.arch),
-    about.driver && `driver ${about.driver}`,
-    about.lock && `lock ${about.lock.slice(0, 8)}`,
-    about.started,
-  ];
-  return element("p", { class: "quiet" }, element("b", {}, `${about.evidence}: `), facts.filter(Boolean).join(", "));
+function describeCell({ about, speaks_for_gpu }) {
+  const build = about.triton_build ? ` (build ${about.triton_build.slice(0, 8)})` : "";
+  const standingIn = about.torch_stand_in ? " standing in" : "";
+  const facts = [`${about.triton_distribution} ${about.triton}${build}`, `torch ${about.torch}${standingIn}`];
+  if (about.python) facts.push(`Python ${about.python}`);
+  if (about.device_name) facts.push(about.device_name);
+  else if (speaks_for_gpu && about.arch) facts.push(about.arch);
+  if (about.driver) facts.push(`driver ${about.driver}`);
+  if (about.lock) facts.push(`lock ${about.lock.slice(0, 8)}`);
+  if (about.started) facts.push(about.started);
+  return element("p", { class: "quiet" }, element("b", {}, `${about.evidence}: `), facts.join(", "));
 }
 
 function showMore() {
@@ -100,9 +101,15 @@ function showMore() {
   byId("more").hidden = !waiting.length;
 }
 
+function statusLabel({ status, unexpected }) {
+  if (status === "fail" && !unexpected) return "known failure";
+  if (status === "pass" && unexpected) return "unexpected pass";
+  return status;
+}
+
 function testRow(row) {
-  const { cell, status, unexpected } = row;
-  const label = status === "fail" && !unexpected ? "known failure" : status === "pass" && unexpected ? "unexpected pass" : status;
+  const { cell } = row;
+  const label = statusLabel(row);
   const summary = element(
     "summary",
     {},
@@ -117,21 +124,18 @@ function testRow(row) {
 
 function testBody({ cell, at, test, status }, { results, runs }) {
   const link = new URLSearchParams({ triton: cell.row, gpu: cell.about.gpu, evidence: cell.about.evidence, test });
-  const facts = [
-    `launches: ${results.launches[at]}` + (status === "pass" && !results.launches[at] ? ", so it does not count" : ""),
-    `${results.seconds[at].toFixed(2)} s`,
-    results.flaky[at] && "flaky",
-    results.location[at],
-  ];
+  const remark = status === "pass" && !results.launches[at] ? ", so it does not count" : "";
+  const facts = [`launches: ${results.launches[at]}${remark}`, `${results.seconds[at].toFixed(2)} s`];
+  if (results.flaky[at]) facts.push("flaky");
+  if (results.location[at]) facts.push(results.location[at]);
   const log = results.log[at].replace(/\x1b\[[0-9;]*m/g, "");
-  return element(
-    "div",
-    { class: "body" },
-    results.message[at] && element("p", {}, element("code", {}, results.message[at])),
-    element("p", { class: "quiet" }, `${facts.filter(Boolean).join("; ")}. `, element("a", { href: `#${link}` }, "Link")),
-    ...kernelSections(results.kernels[at], runs[results.run[at]]),
-    log && element("pre", { tabindex: 0, "aria-label": "Log" }, log),
-  );
+
+  const body = element("div", { class: "body" });
+  if (results.message[at]) body.append(element("p", {}, element("code", {}, results.message[at])));
+  body.append(element("p", { class: "quiet" }, `${facts.join("; ")}. `, element("a", { href: `#${link}` }, "Link")));
+  body.append(...kernelSections(results.kernels[at], runs[results.run[at]]));
+  if (log) body.append(element("pre", { tabindex: 0, "aria-label": "Log" }, log));
+  return body;
 }
 
 // A section for each kernel that a test launched, the broken ones first.

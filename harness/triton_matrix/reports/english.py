@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 
-def counted(number: int, noun: str) -> str:
+def counted(number: int, noun: str, plural: str = "") -> str:
     """
     >>> counted(1, "test"), counted(1200, "test")
     ('1 test', '1,200 tests')
     """
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {plural or noun + 's'}"
 
 
 def listed(words: Sequence[str], last: str = "and", most: int | None = None) -> str:

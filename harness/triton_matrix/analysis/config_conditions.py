@@ -8,7 +8,6 @@ from functools import cache
 from random import Random
 from typing import Any
 
-from triton_matrix.analysis.wording import listed
 from triton_matrix.results.kernel_configs import Config
 
 # Among equally good explanations, these come first: a user can change them without touching the kernel.
@@ -36,18 +35,13 @@ class Condition:
             return value in self.values
         return bool(value >= self.values[0] if self.relation == ">=" else value <= self.values[-1])
 
-    def __str__(self) -> str:
-        if self.relation == "=":
-            return f"{self.key} = {listed(list(map(str, self.values)), 'or', most=6)}"
-        return f"{self.key} {self.relation} {self.values[0 if self.relation == '>=' else -1]}"
-
 
 def separate(failing: Sequence[Config], passing: Sequence[Config]) -> tuple[Condition, ...]:
     """Conditions that every failing config meets, and that rule out most of the passing ones.
 
     >>> configs = [{"num_warps": warps, "BLOCK": block} for warps in (2, 4, 8, 16) for block in (32, 64)]
-    >>> [str(condition) for condition in separate(configs[4:], configs[:4])]
-    ['num_warps >= 8']
+    >>> separate(configs[4:], configs[:4])
+    (Condition(key='num_warps', relation='>=', values=(8, 16)),)
     """
     if not failing or not passing:
         return ()
@@ -57,8 +51,10 @@ def separate(failing: Sequence[Config], passing: Sequence[Config]) -> tuple[Cond
     first, left = _best(candidates, passing)
     if first is None or len(left) > len(passing) / 2 + 1:
         return ()
+    if not left:
+        return (first,)
     # A second condition that does not finish the job is more likely chance than cause.
-    second, unexplained = _best(candidates, left) if left else (None, left)
+    second, unexplained = _best(candidates, left)
     return (first, second) if second and not unexplained else (first,)
 
 
@@ -74,10 +70,6 @@ def separating_types(failing: Collection[str], passing: Collection[str]) -> list
     return sorted(always.difference(*map(_POINTER_TYPE.findall, passing)))
 
 
-def describe(conditions: Sequence[Condition]) -> str:
-    return "only with " + " and ".join(map(str, conditions)) if conditions else ""
-
-
 def values_of(key: str, configs: Sequence[Config]) -> tuple[Any, ...]:
     """The distinct values of `key`, with numbers in their order."""
     distinct = dict.fromkeys(config[key] for config in configs if key in config)
@@ -86,9 +78,12 @@ def values_of(key: str, configs: Sequence[Config]) -> tuple[Any, ...]:
 
 def _candidates(failing: Sequence[Config]) -> Iterator[Condition]:
     shared = set(failing[0]).intersection(*failing)
-    for key in (*(key for key in _LAUNCH_OPTIONS if key in shared), *sorted(shared.difference(_LAUNCH_OPTIONS))):
+    options = [key for key in _LAUNCH_OPTIONS if key in shared]
+    constants = sorted(shared.difference(_LAUNCH_OPTIONS))
+    for key in [*options, *constants]:
         values = values_of(key, failing)
-        for relation in (">=", "<=", "=") if all(map(_is_number, values)) else ("=",):
+        relations = (">=", "<=", "=") if all(map(_is_number, values)) else ("=",)
+        for relation in relations:
             yield Condition(key, relation, values)
 
 
@@ -105,9 +100,11 @@ def _best(candidates: Sequence[Condition], passing: Sequence[Config]) -> tuple[C
         if candidate.key in _LAUNCH_OPTIONS and scores[candidate] == len(passing):
             return candidate, []
     most = max(scores.values(), default=0)
+    if not most:
+        return None, passing
     tied = [candidate for candidate, score in scores.items() if score == most]
     # Constants that change together explain equally well, and naming one of them would be a guess.
-    if not most or (tied[0].key not in _LAUNCH_OPTIONS and tied[0].key != tied[-1].key):
+    if tied[0].key not in _LAUNCH_OPTIONS and tied[0].key != tied[-1].key:
         return None, passing
     return tied[0], [config for config in passing if tied[0].holds(config)]
 

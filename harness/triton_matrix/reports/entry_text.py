@@ -1,0 +1,40 @@
+"""Words an entry of the table."""
+
+from triton_matrix.analysis.table_entries import TableEntry
+
+
+def state(entry: TableEntry) -> str:
+    """A pass is called by its tier's own word, so that it claims no more than was checked."""
+    return entry.tier.pass_word if entry.state == "passes" else entry.state
+
+
+def text(entry: TableEntry, all_known: bool) -> str:
+    """`all_known` says that each of its failures is listed in the expectations."""
+    total = len(entry.verdicts)
+    if not total:
+        return state(entry)
+    if entry.failed:
+        remark = " (known)" if all_known else ""
+        parts = [f"{len(entry.failed):,} of {total:,} fail{remark}"]
+    else:
+        parts = [f"{state(entry)} ({total:,})"]
+    parts += where_executed(entry, word_says_tier=entry.state == "passes")
+    if entry.inconclusive:
+        parts.append(f"{entry.inconclusive:,} inconclusive")
+    if entry.failed and entry.unfinished:
+        parts.append("incomplete")
+    return ", ".join(parts)
+
+
+def where_executed(entry: TableEntry, *, word_says_tier: bool) -> list[str]:
+    """Such as "2 of 5 on hardware", for each tier that checked values for its GPU.
+
+    The entry's own tier is left out where its word for a pass has named it already.
+    """
+    total = len(entry.verdicts)
+    parts = []
+    for tier, count in entry.tests_by_tier.items():
+        already_named = word_says_tier and tier == entry.tier
+        if tier.computes_values and tier.speaks_for_gpu and not already_named:
+            parts.append(f"on {tier.place}" if count == total else f"{count:,} of {total:,} on {tier.place}")
+    return parts
