@@ -175,15 +175,16 @@ def test_only_the_marked_block_of_a_faq_is_replaced(ask, results, regression, tm
 
 
 @pytest.mark.parametrize(
-    ("content", "flags"),
+    ("content", "flags", "said"),
     [
-        (b"<!-- triton-matrix: begin -->\nours\n", []),
-        (b"<!-- triton-matrix: end -->\n<!-- triton-matrix: begin -->\n", []),
-        ("# FAQ".encode("utf-16"), []),
-        (b"numpy<2\n", ["--format", "constraints"]),
+        (b"<!-- triton-matrix: begin -->\nours\n", [], "needs one begin mark"),
+        (b"<!-- triton-matrix: end -->\n<!-- triton-matrix: begin -->\n", [], "needs one begin mark"),
+        ("# FAQ".encode("utf-16"), [], "not UTF-8"),
+        (b"numpy<2\n", ["--format", "constraints"], "constraints that it wrote"),
     ],
 )
-def test_a_file_that_cannot_be_updated_safely_is_left_alone(ask, results, regression, tmp_path, content, flags):
+def test_a_file_that_cannot_be_updated_safely_is_left_alone(ask, results, regression, tmp_path, content, flags, said):
     (tmp_path / "file").write_bytes(content)
-    assert ask("advise", results, "--write", "file", *flags).code == 2
+    answer = ask("advise", results, "--write", "file", *flags)
+    assert answer.code == 2 and said in answer.err
     assert (tmp_path / "file").read_bytes() == content

@@ -1,3 +1,4 @@
+import re
 import tomllib
 
 import pytest
@@ -113,7 +114,7 @@ def test_a_bad_entry_is_named_before_a_run_and_after(ask, results, listing, tmp_
     answer = ask("report", results)
     assert (answer.code, answer.err.count("\n")) == (2, 1)
     assert "expectations.toml" in answer.err and said in answer.err
-    with pytest.raises(UsageError):
+    with pytest.raises(UsageError, match=re.escape(said)):
         check_inputs(settings.load(tmp_path), ["h100"])
 
 
@@ -142,6 +143,18 @@ def test_rewriting_keeps_comments_reasons_and_entries_for_other_cells(ask, resul
     (entry,) = tomllib.loads(path.read_text())["compile"]
     assert (entry["triton"], entry["reason"]) == (["3.1.0"], "an old bug")
     assert ask("report", results).code == 0
+
+
+def test_entries_of_both_stages_keep_their_order_and_their_comments(ask, results, tmp_path):
+    def entry(stage, test):
+        return f'# about {test}\n[[{stage}]]\ntests = "{test}"\nkind = "crash"\nreason = "mine"\n'
+
+    kept = [entry("compile", "x.py"), entry("run", "y.py"), entry("compile", "z.py")]
+    path = tmp_path / "expectations.toml"
+    path.write_text("\n".join([kept[0], entry("compile", A), *kept[1:]]))
+    write(results, cell(), passed(A))
+    assert "0 added, 1 removed" in ask("expect", results).out
+    assert path.read_text() == "\n".join(kept)
 
 
 def test_a_file_of_inline_tables_is_left_alone(ask, results, tmp_path):

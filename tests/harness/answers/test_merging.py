@@ -2,7 +2,7 @@ import gzip
 import json
 
 import pytest
-from stored_runs import cell, crashed, failed, passed, undecided, write
+from stored_runs import cell, crashed, failed, kernel, passed, undecided, write
 
 from triton_matrix.cli.conclusion import conclude
 from triton_matrix.config import settings
@@ -28,7 +28,9 @@ def test_a_file_cut_at_any_byte_keeps_its_whole_lines_and_is_never_green(ask, re
         path.write_bytes(whole[:length])
         answer = ask("report", results, "--format", "csv")
         assert answer.code == 3
-        assert sum(row["status"] == "pass" for row in answer.rows) == (whole[: length + 1].count(b"\n") > 2)
+        first_result_is_whole = whole[: length + 1].count(b"\n") > 2
+        passes = [row["test"] for row in answer.rows if row["status"] == "pass"]
+        assert passes == ([A] if first_result_is_whole else [])
 
 
 def test_a_missing_end_loses_nothing(ask, results):
@@ -57,6 +59,7 @@ def test_compressed_files_and_shard_folders_are_read_but_superseded_and_foreign_
 def test_a_file_that_git_or_an_editor_rewrote_reads_the_same(ask, results):
     path = write(results, cell(), passed(A), crashed(B))
     before = ask("report", results)
+    assert "1 of 2 fail" in before.out
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
     assert ask("report", results) == before
 
@@ -103,11 +106,34 @@ def test_another_commit_of_the_suite_is_refused_unless_asked_for(ask, results):
 def test_a_newer_format_is_refused_but_an_added_field_is_not(ask, results):
     path = write(results, cell(), passed(A))
     path.write_text(path.read_text().replace('"launches":1', '"launches":1,"colour":"blue"'))
+    assert "colour" in path.read_text()
     assert statuses(ask, results) == {A: "pass"}
     (results / "new.jsonl").write_text(json.dumps({"record": "cell", "format": 2, "versions": {}}))
     refusal = ask("report", results)
     assert refusal.code == 2
     assert "format 2" in refusal.err
+
+
+def test_an_unknown_evidence_is_refused_by_name(ask, results):
+    write(results, cell(), passed(A))
+    path = write(results, cell(evidence="divined"), failed(A))
+    refusal = ask("report", results)
+    assert (refusal.code, refusal.out) == (2, "")
+    assert f"{path} holds the unknown evidence 'divined'" in refusal.err
+
+
+@pytest.mark.parametrize("damage", [{"launches": "1"}, {"status": "passed"}, {"status": "fail"}, {"kernels": [1]}])
+def test_a_result_of_the_wrong_shape_is_not_run(ask, results, damage):
+    path = write(results, cell(), passed(A))
+    about, collected, result, end = path.read_text().splitlines()
+    path.write_text("\n".join([about, collected, json.dumps(json.loads(result) | damage), end]))
+    assert statuses(ask, results) == {A: "not-run"}
+
+
+def test_values_that_only_pythons_json_has_are_kept(ask, results):
+    broken = kernel("crash", "abort", config={"FILL": float("-inf")})
+    write(results, cell(), failed(A, "crash", "abort", broken, log="\udc80"))
+    assert "FILL=-inf" in ask("report", results).out
 
 
 def test_bad_places_get_one_line(ask, results):

@@ -32,7 +32,7 @@ def page(tmp_path_factory):
     write(folder, cell("3.2.0", "a100", "hardware"), passed(A), passed(B, small))
     path = folder / "report.html"
     with contextlib.chdir(folder), path.open("w") as file, contextlib.redirect_stdout(file):
-        main.main(["report", str(folder), "--format", "html"])
+        assert main.main(["report", str(folder), "--format", "html"]) == 1
     return path
 
 
@@ -78,6 +78,7 @@ def visitor(chromium, page):
 
 
 def test_the_page_loads_nothing_from_elsewhere(page):
+    assert "</html>" in page.read_text()
     assert not re.search(r"<link|<img|<iframe|<script[^>]* src|url\(|@import", page.read_text())
 
 
