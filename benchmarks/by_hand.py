@@ -14,12 +14,14 @@ def pytest_load_initial_conftests() -> None:
     import torch
     from triton.runtime import JITFunction, autotuner
 
-    from triton_matrix_probe import fake_cuda
+    from triton_matrix_probe import attempt, fake_cuda
+    from triton_matrix_probe.contract import tiers
     from triton_matrix_probe.contract.records import Gpu
     from triton_matrix_probe.fake_cuda import device, driver
 
     device.pretend(Gpu(**json.loads(os.environ["BY_HAND_GPU"])))
-    fake_cuda.install(executes=False)
+    attempt.begin(attempt.Attempt(tiers.VIRTUAL, os.getcwd()))
+    fake_cuda.install()
     driver.install(builds_launchers=False)
 
     def launch_once(launch: Any, **_: Any) -> list[float]:
@@ -43,6 +45,7 @@ def pytest_load_initial_conftests() -> None:
 
 
 def pytest_runtest_logstart(nodeid: str) -> None:
-    from triton_matrix_probe import fake_cuda
+    from triton_matrix_probe import attempt, fake_cuda
 
-    fake_cuda.Exploration(nodeid).begin()
+    attempt.begin_afresh()
+    fake_cuda.start_afresh(nodeid)

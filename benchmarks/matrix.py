@@ -51,7 +51,7 @@ def main() -> None:
         cold = time_ours(options, options.gpu, scratch)
         warm = time_ours(options, options.gpu, scratch)
         matrix = merging.load([scratch / "out"])
-        twin = time_ours(options, f"{options.gpu},{options.twin}", scratch) - warm
+        with_twin = time_ours(options, f"{options.gpu},{options.twin}", scratch)
         arrangements = {
             workers: time_by_hand(options, pythons, workers, scratch / f"by-hand-{workers}")
             for workers in options.xdist or (0, options.jobs)
@@ -67,7 +67,8 @@ def main() -> None:
     print(f"kernels: {len(kernels)}, by hand {by_hand_kernels}")
     print("by hand, by xdist workers a cell:", {workers: round(took, 1) for workers, (took, _) in arrangements.items()})
     print(f"cold: {cold:.1f} s, by hand {by_hand_cold:.1f} s, ratio {by_hand_cold / cold:.2f}")
-    print(f"unchanged: {warm:.2f} s, by hand {by_hand_warm:.1f} s, ratio {by_hand_warm / warm:.0f}")
+    print(f"compiles cached: {warm:.1f} s, by hand {by_hand_warm:.1f} s, ratio {by_hand_warm / warm:.2f}")
+    twin = with_twin - warm
     print(f"one more GPU: {twin:.2f} s, {twin / (cold / len(cells)):.0%} of a GPU's share of the cold run")
 
 

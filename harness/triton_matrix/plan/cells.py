@@ -8,9 +8,6 @@ from triton_matrix.config.releases import Index
 from triton_matrix_probe.contract.records import Cell, Gpu
 from triton_matrix_probe.contract.tiers import Tier
 
-# The word after `--on` that gives each kind of evidence.
-TIER_OF = {"compiled": "virtual", "interpreted": "interpreter", "hardware": "hardware"}
-
 
 @dataclass(frozen=True, kw_only=True)
 class Project:
@@ -126,6 +123,7 @@ class Plan:
     test_timeout: float = 900  # not counting waits for the compiler
     each_config: bool = False  # on hardware, check values with every autotune config that fits
     compile_only: bool = False  # fill the cache for hardware cells, and leave running them to another machine
+    compiled_ahead: bool = False  # another job has done that, so they go straight to their GPU
     changed_since: str | None = None
     shard: tuple[int, int] | None = None  # (I, N), counted from 1
     costs: tuple[Path, ...] = ()  # earlier results, by whose times the shards are balanced

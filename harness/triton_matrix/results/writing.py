@@ -7,37 +7,39 @@ from pathlib import Path
 from typing import Any
 
 from triton_matrix.config.errors import UsageError
-from triton_matrix.plan.cells import TIER_OF, Plan
 from triton_matrix.results.loading import SUPERSEDED_FOLDER
 from triton_matrix_probe.contract.digests import digest
 from triton_matrix_probe.contract.records import Cell, Record, to_line
+from triton_matrix_probe.contract.tiers import BY_EVIDENCE
 
 _IDENTITY = ("triton", "triton_build", "torch", "gpu", "evidence")
 _OUR_NAMES = "triton-*-????????.jsonl"
 
 
-class Output:
+class ResultsFolder:
     """The directory given with `--out`."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, path: Path, changed_since: str | None) -> None:
         self.files: list[Path] = []
         self.set_aside = 0
-        self._plan = plan
+        self._path = path
+        self._changed_since = changed_since
         try:
-            plan.out.mkdir(parents=True, exist_ok=True)
+            path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise UsageError(f"cannot write results to {plan.out}: {error.strerror}") from None
-        self._present = {path: cell for path in plan.out.glob(_OUR_NAMES) if (cell := _first_record(path))}
+            raise UsageError(f"cannot write results to {path}: {error.strerror}") from None
+        self._present = {file: cell for file in path.glob(_OUR_NAMES) if (cell := _first_record(file))}
 
     def open(self, cell: Cell) -> "ResultFile":
-        selection = (cell.triton_build, cell.paths, cell.pytest_args, cell.shard, self._plan.changed_since)
-        stem = re.sub(r"[^\w.+-]", "_", f"triton-{cell.triton}-torch-{cell.torch}-{cell.gpu}-{TIER_OF[cell.evidence]}")
+        selection = (cell.triton_build, cell.paths, cell.pytest_args, cell.shard, self._changed_since)
+        stem = re.sub(r"[^\w.+-]", "_", f"triton-{cell.triton}-torch-{cell.torch}-{cell.gpu}-{cell.tier.name}")
         twins = sum(file.name.startswith(stem) for file in self.files)
-        path = self._plan.out / f"{stem}-{digest(*selection, twins)[:8]}.jsonl"
+        path = self._path / f"{stem}-{digest(*selection, twins, length=8)}.jsonl"
         for other, was in list(self._present.items()):
             same_cell = all(was.get(name) == getattr(cell, name) for name in _IDENTITY)
             if was.get("suite") != cell.suite or (same_cell and was.get("lock") != cell.lock):
-                self.set_aside += other != path
+                if other != path:
+                    self.set_aside += 1
                 self._move_away(other)
         if path in self._present:
             self._move_away(path)
@@ -46,7 +48,9 @@ class Output:
 
     def _move_away(self, path: Path) -> None:
         was = self._present.pop(path)
-        when = re.sub(r"\D", "", str(was.get("started"))) if was.get("evidence") == "hardware" else "last"
+        tier = BY_EVIDENCE.get(str(was.get("evidence")))
+        # A GPU's time is dear, so each of its results gets a name of its own. Of the others, only the last is kept.
+        when = re.sub(r"\D", "", str(was.get("started"))) if tier is None or tier.needs_device else "last"
         (path.parent / SUPERSEDED_FOLDER).mkdir(exist_ok=True)
         if path.exists():
             path.replace(path.parent / SUPERSEDED_FOLDER / f"{path.stem}-{when}.jsonl")

@@ -114,10 +114,14 @@ class Capacity:
                 turn.set_result(None)
 
     def _has_room_to_compile(self, alone: bool) -> bool:
-        shares = not alone and not self._alone and self._compiling < self.cores and self._free > _COMPILE_BYTES
-        return shares or not self._compiling
+        if not self._compiling:
+            return True
+        return not alone and not self._alone and self._compiling < self.cores and self._free > _COMPILE_BYTES
 
     def _has_room_for_runner(self) -> bool:
+        if not self._runners:
+            return True
         busy = self._compiling + self._runners - self._waiting_runners
-        idle_core = not self._compile_queue and busy < self.cores and self._runners <= self.cores
-        return not self._runners or (idle_core and self._free > _RUNNER_BYTES)
+        has_idle_core = not self._compile_queue and busy < self.cores
+        # One runner more than there are cores keeps the workers fed while the others wait.
+        return has_idle_core and self._runners <= self.cores and self._free > _RUNNER_BYTES

@@ -1,58 +1,85 @@
 """Keeps count of which tests a cell still owes a result for, and writes each result as it arrives."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 from triton_matrix.plan.cells import Plan
 from triton_matrix.results.writing import ResultFile
-from triton_matrix.running.journal import Journal
+from triton_matrix.running.resuming import UnfinishedCell
+from triton_matrix.running.reuse import Entry, KnownResults
+from triton_matrix_probe.contract.messages import Listed, Reported
 from triton_matrix_probe.contract.records import WHOLE_SUITE, Collected, End, Kernel, Record, Result
 
+# Picks and orders this run's tests, given the file of each.
+Choose = Callable[[Mapping[str, str]], Sequence[str]]
 
-class Ledger:
-    def __init__(
-        self, file: ResultFile | None, journal: Journal, choose: Callable[[Mapping[str, str]], Sequence[str]]
-    ) -> None:
-        """`choose` picks and orders this run's tests. Without a `file`, the results go to the journal alone."""
-        self.journal = journal
-        self.files: Mapping[str, str] | None = None  # of every test, once they have been collected
+
+@dataclass(frozen=True)
+class Measured:
+    result: Result
+    reusable: bool = True  # as far as whoever measured it can tell
+
+
+class CellResults:
+    def __init__(self, file: ResultFile | None, choose: Choose, unfinished: UnfinishedCell | None) -> None:
+        """A pass that only compiles ahead of a real GPU has no `file`."""
+        self.files: Mapping[str, str] | None = None  # of every test, once they have been listed
         self.owed: dict[str, None] = {}  # in order
         self.chosen = 0
         self.failed = 0
+        self.reusable = unfinished.read() if unfinished else KnownResults()
         self._file = file
         self._choose = choose
-        self._kernels = dict(journal.found.kernels)
-        self._written: set[str] = set()
-        if journal.found.files is not None:
-            self._start(journal.found.files)
+        self._unfinished = unfinished
+        self._facts = set(self.reusable.facts)
+        self._kernels = dict(self.reusable.kernels)
+        self._written_kernels: set[str] = set()
+        if self.reusable.files is not None:
+            self._start(self.reusable.files)
 
-    def collected(self, files: Mapping[str, str], unloaded: Sequence[tuple[Result, bool]]) -> None:
-        """`unloaded` has the result of each file that failed to load, and whether it may be reused."""
+    @property
+    def complete(self) -> bool:
+        return self.files is not None and not self.owed
+
+    def take_over(self, known: KnownResults) -> None:
+        """Takes what another cell has measured as its own."""
+        if known.files is not None:
+            self.note_facts(known.facts)
+            self.add_kernels(known.kernels.values())
+            self.note_tests(known.files, not_loaded=[])
+            for result in known.results.values():
+                self.add(Measured(result))
+
+    def note_facts(self, facts: Iterable[str]) -> None:
+        self._facts.update(facts)
+
+    def note_tests(self, files: Mapping[str, str], not_loaded: Sequence[Measured]) -> None:
+        """A file that did not load counts as one test, with no path."""
         if self.files is None:
-            files = {**{result.test: "" for result, _ in unloaded}, **files}
+            files = {**{each.result.test: "" for each in not_loaded}, **files}
             # A file that may load next time holds tests that this list lacks.
-            if all(lasting and result.status != "not-run" and result.kind != "timeout" for result, lasting in unloaded):
-                self.journal.note_tests(files)
+            if all(map(self._may_be_reused, not_loaded)):
+                self._keep(Listed(files, sorted(self._facts)))
             self._start(files)
-        for result, lasting in unloaded:
-            self.add(result, lasting)
+        for each in not_loaded:
+            self.add(each)
 
     def add_kernels(self, kernels: Iterable[Kernel]) -> None:
         for kernel in kernels:
-            if kernel.id not in self._kernels:
-                self._kernels[kernel.id] = kernel
-                self.journal.note(kernel)
+            self._kernels.setdefault(kernel.id, kernel)
 
-    def add(self, result: Result, lasting: bool = True) -> None:
-        """A timeout, or a fault of the machine, is not kept for another run."""
-        if result.test in self.owed:
-            outcomes = {result.kind, *(self._kernels[kernel].outcome for kernel in result.kernels)}
-            if lasting and result.status != "not-run" and "timeout" not in outcomes:
-                self.journal.note(result)
-            self._write_result(result)
+    def add(self, measured: Measured) -> None:
+        result = measured.result
+        if result.test not in self.owed:
+            return
+        if self._may_be_reused(measured):
+            new = [self._kernels[kernel] for kernel in result.kernels if kernel not in self.reusable.kernels]
+            self._keep(Reported(result, new, sorted(self._facts)))
+        self._write_result(result)
 
     def refused_a_kernel(self, result: Result) -> bool:
-        outcomes = {self._kernels[kernel].outcome for kernel in result.kernels}
-        return result.kind in outcomes & {"crash", "compile", "resources", "timeout"}
+        """Whether the test failed because a kernel did not compile or load."""
+        return result.kind in ("crash", "compile", "resources", "timeout") and result.kind in self._outcomes(result)
 
     def give_up(self, reason: str) -> None:
         if self.files is None:
@@ -61,29 +88,46 @@ class Ledger:
             self._write_result(Result(test, "not-run", message=reason))
 
     def finish(self, seconds: float, gpu_seconds: float, plan: Plan) -> None:
-        notes: dict[str, object] = {"nothing_selected": True} if self.files and not self.chosen else {}
-        if plan.changed_since and self.files and self.chosen < len(self.files):
-            notes["changed_only"] = True
-        if plan.shard and not plan.changed_since and self.files:
-            notes["tests_in_all_shards"] = len(self.files)
+        notes: dict[str, object] = {}
+        if self.files:
+            if not self.chosen:
+                notes["nothing_selected"] = True
+            if plan.changed_since and self.chosen < len(self.files):
+                notes["changed_only"] = True
+            if plan.shard and not plan.changed_since:
+                notes["tests_in_all_shards"] = len(self.files)
         self._write([End(round(seconds, 3), round(gpu_seconds, 3), notes)])
+
+    def _may_be_reused(self, measured: Measured) -> bool:
+        """A timeout or a fault of the machine may not happen again."""
+        result = measured.result
+        timed_out = result.kind == "timeout" or "timeout" in self._outcomes(result)
+        return measured.reusable and result.status != "not-run" and not timed_out
+
+    def _outcomes(self, result: Result) -> set[str]:
+        return {self._kernels[kernel].outcome for kernel in result.kernels}
+
+    def _keep(self, entry: Entry) -> None:
+        self.reusable.add(entry)
+        if self._unfinished:
+            self._unfinished.append(entry)
 
     def _start(self, files: Mapping[str, str]) -> None:
         self.files = files
         self.owed = dict.fromkeys(self._choose(files))
         self.chosen = len(self.owed)
-        found = [result for test in self.owed if (result := self.journal.found.results.get(test))]
-        self._write([Collected(list(self.owed)), *(record for result in found for record in self._settle(result))])
+        self._write([Collected(list(self.owed))])
+        for test, result in self.reusable.results.items():
+            if test in self.owed:
+                self._write_result(result)
 
     def _write_result(self, result: Result) -> None:
-        self._write(self._settle(result))
-
-    def _settle(self, result: Result) -> list[Record]:
         del self.owed[result.test]
-        self.failed += result.status == "fail"
-        new = [kernel for kernel in result.kernels if kernel not in self._written]
-        self._written.update(new)
-        return [*(self._kernels[kernel] for kernel in new), result]
+        if result.status == "fail":
+            self.failed += 1
+        new = [kernel for kernel in result.kernels if kernel not in self._written_kernels]
+        self._written_kernels.update(new)
+        self._write([*(self._kernels[kernel] for kernel in new), result])
 
     def _write(self, records: Sequence[Record]) -> None:
         if self._file:

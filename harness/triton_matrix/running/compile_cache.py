@@ -4,36 +4,34 @@ Every file carries its own checksum, so a torn or corrupt one is a miss. The dir
 """
 
 import contextlib
-import hashlib
-import json
 import os
-import uuid
 import zlib
 from pathlib import Path
-from typing import Any
 
-Outcome = dict[str, Any]
+from triton_matrix.config.atomic import write_whole
+from triton_matrix_probe.contract import messages
+from triton_matrix_probe.contract.digests import digest_of_bytes
+from triton_matrix_probe.contract.messages import Built, Outcome
 
 
-class Store:
+class CompileCache:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
 
     def get(self, key: str) -> Outcome | None:
         try:
-            outcome: Outcome = json.loads(zlib.decompress(self._read(key)))
-            if "binary" in outcome and _name(self._read(outcome["binary"])) != outcome["binary"]:
+            outcome: Outcome = messages.decode(zlib.decompress(self._read(key)))
+            if isinstance(outcome, Built) and digest_of_bytes(self._read(outcome.binary)) != outcome.binary:
                 return None
         except (OSError, ValueError, zlib.error):
             return None
         return outcome
 
     def put(self, key: str, outcome: Outcome) -> None:
-        self._write(key, zlib.compress(json.dumps(outcome).encode(), 1))
+        self._write(key, zlib.compress(messages.encode(outcome), 1))
 
-    def put_binary(self, binary: bytes) -> str:
-        self._write(name := _name(binary), binary)
-        return name
+    def put_binary(self, binary: bytes) -> None:
+        self._write(digest_of_bytes(binary), binary)
 
     def path(self, name: str) -> Path:
         return self._directory / name[:2] / name
@@ -47,13 +45,4 @@ class Store:
     def _write(self, name: str, content: bytes) -> None:
         path = self.path(name)
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(uuid.uuid4().hex)
-        try:
-            draft.write_bytes(content)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-
-
-def _name(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:40]
+        write_whole(path, content)

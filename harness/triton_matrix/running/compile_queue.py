@@ -1,170 +1,126 @@
-"""Gives each compile to a worker, unless its outcome is stored or another worker is about to reach it.
-
-A worker asks before each late stage. So configs, tests, GPUs and runs whose IR becomes equal share the rest.
-"""
+"""Gives each compile to a worker, unless its outcome is cached or another worker is already at it."""
 
 import asyncio
 import base64
-import contextlib
 import shutil
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import cast
 
 from triton_matrix.running.capacity import Capacity
-from triton_matrix.running.compile_cache import Outcome, Store
+from triton_matrix.running.compile_cache import CompileCache
 from triton_matrix.running.deaths import fault_of_the_machine
-from triton_matrix.running.zygotes import Child, Message, Zygote
+from triton_matrix.running.zygotes import Child, Zygote
+from triton_matrix_probe.contract import messages
 from triton_matrix_probe.contract.failures import Failure, ending, shorten, telling_line
+from triton_matrix_probe.contract.messages import Built, Job, Outcome
 
 _MOST_TRIES = 3
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Try:
     """One worker's go at a job."""
 
-    reached: list[tuple[str, str, float]] = field(default_factory=list)  # two keys, and the seconds spent by then
-    depth_matters: int = 0  # to this many of those, which are then stored under their second key
-    outcome: Outcome | None = None
-    wait_for: asyncio.Event | None = None
-    retry: bool = False
-    alone: bool = False
+    outcome: Outcome
+    doubtful: bool = False  # the worker or the machine may be to blame, so a fresh worker should try again
 
 
-class Compiler:
-    def __init__(self, store: Store, capacity: Capacity, timeout: float) -> None:
+@dataclass(frozen=True)
+class _IdleWorker:
+    process: Child
+    zygote: Zygote
+    toolchain: str  # Triton remembers where its tools are, so a worker only gets jobs that agree on them
+
+
+class CompileQueue:
+    def __init__(self, cache: CompileCache, capacity: Capacity, timeout: float) -> None:
         self.done = 0
-        self._store = store
+        self._cache = cache
         self._capacity = capacity
         self._timeout = timeout
-        self._claims: dict[str, asyncio.Event] = {}
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by key
         self._timed_out: dict[str, Outcome] = {}  # remembered for this run only
-        self._idle: list[tuple[tuple[Zygote, str], Child]] = []
+        self._idle: list[_IdleWorker] = []
 
-    async def outcome(self, zygote: Zygote, key: str, job: Message) -> Outcome:
-        while claim := self._claims.get(key):
-            await claim.wait()
-        found = self._known(key)
-        if found is None:
-            self._claims[key] = asyncio.Event()
-            try:
-                found = await self._compile(zygote, key, job)
-            except OSError as error:
-                found = _failed(Failure("host", f"{error.strerror}: {error.filename or 'the cache'}"))
-            finally:
-                self._claims.pop(key).set()
-            self.done += 1
-        return {**found, "binary": str(self._store.path(found["binary"]))} if "binary" in found else found
+    async def answer(self, zygote: Zygote, request: messages.Compile) -> messages.Compiled:
+        key = request.key
+        async with self._turns[key]:
+            outcome = self._timed_out.get(key) or self._cache.get(key)
+            if outcome is None:
+                try:
+                    outcome = await self._compile(zygote, request.job)
+                    self._remember(key, outcome)
+                except OSError as error:
+                    outcome = Failure("host", f"{error.strerror}: {error.filename or 'the cache'}")
+                self.done += 1
+        binary_path = str(self._cache.path(outcome.binary)) if isinstance(outcome, Built) else ""
+        return messages.Compiled(key, outcome, binary_path)
 
-    def _known(self, *keys: str) -> Outcome | None:
-        return next(filter(None, (self._timed_out.get(key) or self._store.get(key) for key in keys)), None)
+    async def _compile(self, zygote: Zygote, job: Job) -> Outcome:
+        alone = False  # once the machine has failed it, as it does when memory runs out
+        for number in range(_MOST_TRIES):
+            async with self._capacity.compile_slot(alone):
+                this = await self._try(zygote, job, needs_fresh_worker=number > 0)
+            if not this.doubtful:
+                break
+            alone = alone or _is_failure(this.outcome, "host")
+        return this.outcome
 
-    async def _compile(self, zygote: Zygote, key: str, job: Message) -> Outcome:
-        tries, alone, fresh = 0, False, False
-        while True:
-            this = _Try()
-            try:
-                async with self._capacity.compile_slot(alone):
-                    await self._try(this, zygote, job, fresh)
-                if this.wait_for:
-                    await this.wait_for.wait()
-                    shared, exact, seconds = this.reached[-1]
-                    this.outcome = _later_by(self._known(shared, exact), seconds)
-                tries += this.retry
-                if this.outcome and (not this.retry or tries == _MOST_TRIES):
-                    self._remember(key, this, this.outcome)
-                    return this.outcome
-                alone, fresh = alone or this.alone, this.retry
-            finally:
-                for shared, _, _ in this.reached[: -1 if this.wait_for else None]:
-                    self._claims.pop(shared).set()
-
-    async def _try(self, this: _Try, zygote: Zygote, job: Message, fresh: bool) -> None:
-        worker, fresh = await self._worker(zygote, job, fresh)
+    async def _try(self, zygote: Zygote, job: Job, needs_fresh_worker: bool) -> _Try:
+        used = None if needs_fresh_worker else self._take_idle_worker(zygote, job)
+        worker = used or await self._fresh_worker(zygote)
+        done = None
         try:
             async with worker.within(self._timeout):
-                worker.send(**job)
-                while (message := await worker.receive()) and message["subject"] != "finished":
-                    self._answer(this, worker, message)
-                if message is None:
-                    _explain_death(this, await worker.exit_code(), worker.printed(), fresh)
+                worker.send(job)
+                done = cast(messages.JobDone | None, await worker.receive())
+                if done is None:
+                    return _after_death(await worker.exit_code(), worker.printed(), was_used=used is not None)
         except TimeoutError:
-            message = None
-            this.outcome = _failed(Failure("timeout", f"the compile did not end within {self._timeout:g} s"))
-        except BaseException:
-            _dismiss(worker)
-            raise
-        if message is None or message["retiring"]:
-            _dismiss(worker)
-        else:
-            self._idle.append(((zygote, job["toolchain"]), worker))
-        if message and (outcome := message["outcome"]):
-            if "binary" in outcome:
-                outcome["binary"] = self._store.put_binary(base64.b64decode(outcome["binary"]))
-            this.outcome = outcome
-            this.retry = this.alone = _kind(outcome) == "host"
+            return _Try(Failure("timeout", f"the compile did not end within {self._timeout:g} s"))
+        finally:
+            if done is None or done.retiring:
+                _dismiss(worker)
+            else:
+                self._idle.append(_IdleWorker(worker, zygote, job.toolchain))
+        if isinstance(done.outcome, Built):
+            self._cache.put_binary(base64.b64decode(done.binary))
+        return _Try(done.outcome, doubtful=_is_failure(done.outcome, "host"))
 
-    def _answer(self, this: _Try, worker: Child, message: Message) -> None:
-        if message["subject"] == "read-depth":
-            this.depth_matters = len(this.reached)
-            return
-        shared, exact = message["keys"]
-        this.reached.append((shared, exact, message["seconds"]))
-        this.wait_for = self._claims.get(shared)
-        if not this.wait_for:
-            self._claims[shared] = asyncio.Event()
-            this.outcome = _later_by(self._known(shared, exact), message["seconds"])
-        worker.send(go_on=not this.wait_for and not this.outcome)
+    def _remember(self, key: str, outcome: Outcome) -> None:
+        if _is_failure(outcome, "timeout"):
+            self._timed_out[key] = outcome
+        elif not _is_failure(outcome, "host"):
+            self._cache.put(key, outcome)
 
-    def _remember(self, key: str, this: _Try, outcome: Outcome) -> None:
-        """Under the job's key, and under that of each stage it came through."""
-        entries = {key: outcome}
-        borrowed_depth = outcome.get("depth_matters", False)
-        for index, (shared, exact, seconds) in enumerate(this.reached):
-            matters = borrowed_depth or index < this.depth_matters
-            entries[exact if matters else shared] = {**(_later_by(outcome, -seconds) or {}), "depth_matters": matters}
-        if _kind(outcome) == "timeout":
-            self._timed_out |= entries
-        elif _kind(outcome) != "host":
-            for name, entry in entries.items():
-                self._store.put(name, entry)
+    def _take_idle_worker(self, zygote: Zygote, job: Job) -> Child | None:
+        self._idle = [idle for idle in self._idle if not idle.process.ended.done()]
+        for idle in reversed(self._idle):
+            if idle.zygote is zygote and idle.toolchain == job.toolchain:
+                self._idle.remove(idle)
+                return idle.process
+        return None
 
-    async def _worker(self, zygote: Zygote, job: Message, fresh: bool) -> tuple[Child, bool]:
-        """Triton remembers where its tools are, so a worker only gets jobs that agree on them."""
-        self._idle = [(kind, worker) for kind, worker in self._idle if not worker.ended.done()]
-        for entry in reversed(self._idle):
-            if not fresh and entry[0] == (zygote, job["toolchain"]):
-                self._idle.remove(entry)
-                return entry[1], False
+    async def _fresh_worker(self, zygote: Zygote) -> Child:
         if len(self._idle) >= self._capacity.cores:
-            _dismiss(self._idle.pop(0)[1])
-        return await zygote.fork("worker"), True
+            _dismiss(self._idle.pop(0).process)
+        return await zygote.fork("worker")
 
 
-def _explain_death(this: _Try, code: int | None, printed: str, fresh: bool) -> None:
+def _after_death(code: int | None, printed: str, was_used: bool) -> _Try:
     if reason := fault_of_the_machine(code, printed, "a compile worker"):
-        this.outcome, this.retry, this.alone = _failed(Failure("host", reason, shorten(printed))), True, True
-        return
+        return _Try(Failure("host", reason, shorten(printed)), doubtful=True)
     assert code is not None
     told = telling_line(printed)
-    this.outcome = _failed(Failure("crash", told or f"the compiler {ending(code)}", shorten(printed)))
-    this.retry = not told and not fresh  # an earlier job may have damaged the worker's memory
+    crash = Failure("crash", told or f"the compiler {ending(code)}", shorten(printed))
+    return _Try(crash, doubtful=was_used and not told)  # an earlier job may have damaged the worker's memory
 
 
 def _dismiss(worker: Child) -> None:
     worker.kill()
-    with contextlib.suppress(OSError):
-        shutil.rmtree(worker.directory)
+    shutil.rmtree(worker.directory, ignore_errors=True)
 
 
-def _failed(failure: Failure) -> Outcome:
-    return {"failure": vars(failure)}
-
-
-def _kind(outcome: Outcome) -> str:
-    return str(outcome.get("failure", {}).get("kind", ""))
-
-
-def _later_by(outcome: Outcome | None, seconds: float) -> Outcome | None:
-    if outcome is None or "seconds" not in outcome:
-        return outcome
-    return {**outcome, "seconds": round(outcome["seconds"] + seconds, 3)}
+def _is_failure(outcome: Outcome, kind: str) -> bool:
+    return isinstance(outcome, Failure) and outcome.kind == kind

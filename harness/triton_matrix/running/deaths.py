@@ -1,45 +1,61 @@
 """Says what the death of a runner means for the test or file that it was busy with."""
 
+import os
 import re
 import signal
+from collections.abc import Sequence
 
-from triton_matrix_probe.contract.failures import ending, host_fault, shorten, telling_line
-from triton_matrix_probe.contract.records import Evidence, Kind, Result
+from triton_matrix_probe.contract.failures import Failure, ending, host_fault, result_of, shorten, telling_line
+from triton_matrix_probe.contract.messages import StandIns
+from triton_matrix_probe.contract.records import Result
+from triton_matrix_probe.contract.tiers import Tier
 
-# The innermost Python frame of the dump that faulthandler prints.
-_INNERMOST = re.compile(r'Current thread .*\n\s*File "(.*)", line')
+# In the stacks that faulthandler prints.
+_ANY_FRAME = re.compile(r'File "(.*)", line')
+_INNERMOST_FRAME = re.compile(r'Current thread .*\n\s*File "(.*)", line')
+
 _GPU_FAULT = re.compile(r"Memory access fault by GPU.*?\.|CUDA error: .*|HSA_STATUS_ERROR\w*")
 
 
 def fault_of_the_machine(code: int | None, printed: str, who: str) -> str:
     """Why the death of a runner or a worker says nothing of its work, or ""."""
-    killed = code in (None, -signal.SIGKILL, -signal.SIGTERM, -signal.SIGXFSZ)
-    return host_fault(printed) or (f"{who} was killed, most likely for want of memory" if killed else "")
+    if fault := host_fault(printed):
+        return fault
+    if code in (None, -signal.SIGKILL, -signal.SIGTERM, -signal.SIGXFSZ):
+        return f"{who} was killed, most likely for want of memory"
+    return ""
 
 
-def of_hang(name: str, seconds: float, printed: str, evidence: Evidence, stand_ins: list[str]) -> Result:
-    if _standing_in_for_a_gpu(printed, evidence, stand_ins):
+def of_hang(seconds: float, printed: str, stand_ins: StandIns) -> Result:
+    """Here and below, the result's `test` is left to the caller."""
+    log = shorten(printed)
+    if _was_standing_in(printed, stand_ins):
         message = f"a CPU did not finish its work within {seconds:g} s, which a GPU may"
-        return Result(name, "inconclusive", message=message, log=shorten(printed), seconds=seconds)
-    return Result(name, "fail", "timeout", f"it did not end within {seconds:g} s", shorten(printed), seconds=seconds)
+        return Result("", "inconclusive", message=message, log=log, seconds=seconds)
+    return Result("", "fail", "timeout", f"it did not end within {seconds:g} s", log, seconds=seconds)
 
 
-def of_death(
-    name: str, code: int | None, printed: str, evidence: Evidence, stand_ins: list[str], loading: bool
-) -> Result:
+def of_death(code: int | None, printed: str, tier: Tier, stand_ins: StandIns, loading: bool) -> Result:
     log = shorten(printed)
     if reason := fault_of_the_machine(code, printed, "its process"):
-        return Result(name, "not-run", message=f"this machine failed, not the kernel: {reason}", log=log)
+        return result_of(Failure("host", reason, log))
     assert code is not None
-    if _standing_in_for_a_gpu(printed, evidence, stand_ins):
-        return Result(name, "inconclusive", message=f"the process {ending(code)} while standing in for a GPU", log=log)
-    if evidence == "hardware" and (fault := _GPU_FAULT.search(printed)):
-        return Result(name, "fail", "device-fault", fault.group(), log)
-    kind: Kind = "import" if loading and code >= 0 else "crash"
-    return Result(name, "fail", kind, (code < 0 and telling_line(printed)) or f"the process {ending(code)}", log)
+    how = f"the process {ending(code)}"
+    if _was_standing_in(printed, stand_ins):
+        return Result("", "inconclusive", message=f"{how} while standing in for a GPU", log=log)
+    if tier.needs_device and (fault := _GPU_FAULT.search(printed)):
+        return Result("", "fail", "device-fault", fault.group(), log)
+    if code < 0:  # a signal
+        return Result("", "fail", "crash", telling_line(printed) or how, log)
+    return Result("", "fail", "import" if loading else "crash", how, log)
 
 
-def _standing_in_for_a_gpu(printed: str, evidence: Evidence, stand_ins: list[str]) -> bool:
-    innermost = _INNERMOST.search(printed)
-    in_torch = innermost is not None and innermost[1].startswith(stand_ins[0])
-    return evidence != "hardware" and (in_torch or (bool(stand_ins[1]) and stand_ins[1] in printed))
+def _was_standing_in(printed: str, stand_ins: StandIns) -> bool:
+    in_operator = _any_within(_INNERMOST_FRAME.findall(printed)[:1], stand_ins.operator_folders)
+    return in_operator or _any_within(_ANY_FRAME.findall(printed), stand_ins.kernel_folders)
+
+
+def _any_within(files: Sequence[str], folders: Sequence[str]) -> bool:
+    # faulthandler prints what is not ASCII in a path as an escape.
+    prefixes = tuple((folder + os.sep).encode("ascii", "backslashreplace").decode() for folder in folders)
+    return any(file.startswith(prefixes) for file in files)

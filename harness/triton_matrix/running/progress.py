@@ -1,8 +1,10 @@
 """Shows on standard error how a run is getting on: one line that changes on a terminal, and a few in a log."""
 
-import shutil
-import sys
 import time
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
 
 _QUIET_SECONDS = 1
 _LOG_EVERY_SECONDS = 30
@@ -11,22 +13,24 @@ _LOG_EVERY_SECONDS = 30
 class Progress:
     def __init__(self) -> None:
         self._began = self._logged = time.monotonic()
-        self._live = sys.stderr.isatty()
+        self._console = Console(stderr=True)
+        self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False)
 
     def say(self, line: str) -> None:
-        self.clear()
-        print(line, file=sys.stderr, flush=True)
+        """A line that stays."""
+        self._console.print(Text(line), soft_wrap=True)
 
     def show(self, status: str) -> None:
         now = time.monotonic()
         minutes, seconds = divmod(int(now - self._began), 60)
         line = f"[{minutes}:{seconds:02}] {status}"
-        if self._live and now - self._began > _QUIET_SECONDS:
-            print(f"\r\033[K{line[: shutil.get_terminal_size().columns - 1]}", end="", file=sys.stderr, flush=True)
-        elif not self._live and now - self._logged > _LOG_EVERY_SECONDS:
-            self._logged = now
-            self.say(line)
+        if not self._console.is_interactive:
+            if now - self._logged > _LOG_EVERY_SECONDS:
+                self._logged = now
+                self.say(line)
+        elif now - self._began > _QUIET_SECONDS:
+            self._live.start()
+            self._live.update(Text(line, no_wrap=True, overflow="ellipsis"), refresh=True)
 
     def clear(self) -> None:
-        if self._live:
-            print("\r\033[K", end="", file=sys.stderr, flush=True)
+        self._live.stop()

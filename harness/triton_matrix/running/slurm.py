@@ -88,6 +88,7 @@ class _Cluster:
         plan = _without_credentials(task.job.plan)
         if task.compiles_ahead:
             plan = replace(plan, compile_only=True)
+        plan = replace(plan, compiled_ahead=task.executes_on_gpu and plan.use_cache)
         with _signals_held():  # or Ctrl-C could come between submitting a job and learning its id
             try:
                 submitted = executor.submit(_work, plan, task.environment, self.settings.jobs)

@@ -1,36 +1,37 @@
-"""Follows one runner from its start to its end: hands it tests, compiles for it, keeps its time."""
+"""Follows one runner from its start to its end: hands it tests, compiles for it, and keeps its time."""
 
 import asyncio
 import shutil
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import assert_never, cast
 
 from triton_matrix.config.errors import NotRunError
 from triton_matrix.running import deaths
-from triton_matrix.running.cell_results import Ledger
-from triton_matrix.running.compile_queue import Compiler
-from triton_matrix.running.zygotes import Child, Message, Zygote
+from triton_matrix.running.cell_results import CellResults, Measured
+from triton_matrix.running.compile_queue import CompileQueue
+from triton_matrix.running.zygotes import Child, Zygote
+from triton_matrix_probe.contract import messages
 from triton_matrix_probe.contract.failures import ending, one_line
-from triton_matrix_probe.contract.orders import WHERE_ARE_YOU, Orders
-from triton_matrix_probe.contract.records import WHOLE_SUITE, Kernel, Result
+from triton_matrix_probe.contract.records import WHOLE_SUITE, Result
 
 # Importing a large library can take longer than a short test timeout allows.
 _LEAST_LOADING_SECONDS = 120
 _STACK_DUMP_SECONDS = 2
-_USAGE_ERROR = 4  # pytest's exit code
+_PYTEST_USAGE_ERROR = 4
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Work:
     """The tests of one pass over a cell, which its runners share."""
 
-    ledger: Ledger
-    deliver: Callable[[Result, bool], None]  # with whether the result may be reused
-    split: Callable[[], list[list[str]]]  # makes the batches, once the tests are known
-    unloaded: dict[str, tuple[Result, bool]] = field(default_factory=dict)  # by path
-    replays: bool = False  # it also runs tests that have their result, for the sake of later ones
+    results: CellResults
+    deliver: Callable[[Measured], None]
+    make_batches: Callable[[], list[list[str]]]  # called once the tests are known
+    repeats_finished_tests: bool = False  # for the sake of later ones, which may rest on them
+    not_loaded: dict[str, Measured] = field(default_factory=dict)  # by path
     void: list[str] = field(default_factory=list)
     batches: deque[list[str]] | None = None
     listed: asyncio.Event = field(default_factory=asyncio.Event)
@@ -40,172 +41,200 @@ class Work:
         return self.batches is None or bool(self.batches)
 
 
-class Conversation:
+class Supervisor:
     def __init__(
-        self, work: Work, zygote: Zygote, compiler: Compiler, timeout: float, on_wait: Callable[[bool], None]
+        self, work: Work, zygote: Zygote, compiles: CompileQueue, timeout: float, on_wait: Callable[[bool], None]
     ) -> None:
         self._work = work
         self._zygote = zygote
-        self._compiler = compiler
-        self._timeout = timeout
+        self._compiles = compiles
+        self._test_seconds = timeout
+        self._loading_seconds = max(timeout, _LEAST_LOADING_SECONDS)
         self._on_wait = on_wait
-        self._compiles: set[asyncio.Task[None]] = set()
-        self._known: dict[str, str] | None = None  # the tests that this runner collected
-        self._handed: list[str] = []  # and not yet answered
-        self._busy_with: Message | None = None
-        self._unsupported = ""
-        self._stand_ins = ["", ""]
-        self._seconds_left = max(timeout, _LEAST_LOADING_SECONDS)
+
+        self._stand_ins = messages.StandIns()
+        self._unsupported = ""  # why, if the cell is
+        self._listed: Mapping[str, str] | None = None  # the tests that this runner collected
+        self._unanswered: list[str] = []
+        self._busy_with: messages.Loading | messages.Running | None = None  # which is to blame if it dies now
+        self._compile_tasks: set[asyncio.Task[None]] = set()
+        self._seconds_left = self._loading_seconds
         self._waiting = False
         self._progressed = False
 
-    async def hold(self, orders: Orders) -> bool:
-        """Returns whether it got anywhere. What it leaves unanswered goes back to the work."""
+    async def run(self, orders: messages.Orders) -> bool:
+        """Returns whether the runner got anywhere. What it leaves unanswered goes back to the work."""
         runner = await self._zygote.fork("runner")
         try:
-            broken = list(self._work.unloaded)
-            runner.send(**vars(replace(orders, scratch=str(runner.directory), broken_files=broken)))
+            runner.send(replace(orders, scratch=str(runner.directory), broken_files=list(self._work.not_loaded)))
             try:
                 await self._listen(runner)
-                self._account_for(runner, await runner.exit_code(), orders, hung=False)
+                self._account_for_exit(runner, await runner.exit_code(), orders)
             except TimeoutError:
-                runner.signal(WHERE_ARE_YOU)
+                runner.signal(messages.WHERE_ARE_YOU)
                 await asyncio.wait([runner.ended], timeout=_STACK_DUMP_SECONDS)
-                self._account_for(runner, None, orders, hung=True)
+                self._account_for_hang(runner)
         finally:
             runner.kill()
             self._set_waiting(False)
-            for task in self._compiles:
+            for task in self._compile_tasks:
                 task.cancel()
             shutil.rmtree(runner.directory, ignore_errors=True)
-        await asyncio.wait([runner.ended], timeout=self._timeout)  # only then is a real GPU free again
-        if self._handed and self._work.batches is not None:
-            self._work.batches.appendleft(self._handed)
+        await asyncio.wait([runner.ended], timeout=self._test_seconds)  # only then is a real GPU free again
+        if self._unanswered and self._work.batches is not None:
+            self._work.batches.appendleft(self._unanswered)
         return self._progressed
 
     async def _listen(self, runner: Child) -> None:
+        """Until the runner ends. It raises TimeoutError if the runner hangs."""
         while True:
             since = time.monotonic()
             async with asyncio.timeout(None if self._waiting else self._seconds_left):
-                if (message := await runner.receive()) is None:
+                message = await runner.receive()
+                if message is None:
                     await runner.exit_code()
-                    for task in filter(asyncio.Task.done, self._compiles):
-                        task.result()
+                    for task in filter(asyncio.Task.done, self._compile_tasks):
+                        task.result()  # raises what made `_compile_ended` kill the runner
                     return
-            self._seconds_left -= 0 if self._waiting else time.monotonic() - since
-            self._handle(runner, message)
+            if not self._waiting:
+                self._seconds_left -= time.monotonic() - since
+            self._handle(runner, cast(messages.FromRunner, message))
 
-    def _handle(self, runner: Child, message: Message) -> None:
+    def _handle(self, runner: Child, message: messages.FromRunner) -> None:
         work = self._work
-        if "inputs" in message:
-            work.ledger.journal.note_inputs(**message["inputs"])
-        match message["subject"]:
-            case "started":
-                self._stand_ins = message["stand_ins"]
-            case "compile":
-                self._compiles.add(task := asyncio.create_task(self._compile(runner, message)))
-                task.add_done_callback(lambda done: self._compiled(runner, done))
-            case "waiting" | "working":
-                self._set_waiting(message["subject"] == "waiting")
-            case "running":
-                self._busy_with, self._seconds_left = message, self._timeout
-            case "loading" | "ran":
-                self._busy_with = message if message["subject"] == "loading" else None
-                self._seconds_left = max(self._timeout, _LEAST_LOADING_SECONDS)
-            case "unfit" if message["status"] == "unsupported":
-                self._unsupported = message["reason"]
-            case "unfit":
-                raise NotRunError(message["reason"])
-            case "unloaded":
-                self._note_unloaded(message["path"], Result(**message["result"]), lasting=True)
+        match message:
+            case messages.StandIns():
+                self._stand_ins = message
+            case messages.Unsupported():
+                self._unsupported = message.reason
+            case messages.CannotRun():
+                raise NotRunError(message.reason)
+            case messages.Loading():
+                self._busy_with, self._seconds_left = message, self._loading_seconds
+            case messages.NotLoaded():
                 self._busy_with = None
-            case "ended" if message["status"] == _USAGE_ERROR:
+                work.results.note_facts(message.facts)
+                self._note_not_loaded(message.path, Measured(message.result))
+            case messages.Listed():
                 self._busy_with = None
-            case "collected":
-                self._busy_with = None
-                self._note_collected(message["files"])
-            case "next":
-                runner.send(subject="tests", tests=self._next_batch())
-            case "void":
-                work.void.append(self._answered(message["name"]))
-            case "result":
-                work.ledger.add_kernels(Kernel(**fields) for fields in message["kernels"])
-                self._answered(message["result"]["test"])
-                work.deliver(Result(**message["result"]), True)
+                work.results.note_facts(message.facts)
+                self._note_listed(message.files)
+            case messages.WantsTests():
+                runner.send(messages.Batch(self._next_batch()))
+            case messages.Running():
+                self._busy_with, self._seconds_left = message, self._test_seconds
+            case messages.Ran():
+                self._busy_with, self._seconds_left = None, self._loading_seconds
+            case messages.Compile():
+                task = asyncio.create_task(self._compile(runner, message))
+                task.add_done_callback(lambda done: self._compile_ended(runner, done))
+                self._compile_tasks.add(task)
+            case messages.Waiting():
+                self._set_waiting(message.waits)
+            case messages.Reported():
+                work.results.note_facts(message.facts)
+                work.results.add_kernels(message.kernels)
+                self._answered(message.result.test)
+                work.deliver(Measured(message.result))
+            case messages.Void():
+                self._answered(message.test)
+                work.void.append(message.test)
+            case messages.PytestEnded():
+                if message.exit_code == _PYTEST_USAGE_ERROR:  # the arguments are to blame, and no file
+                    self._busy_with = None
+            case _:
+                assert_never(message)
 
-    async def _compile(self, runner: Child, message: Message) -> None:
-        outcome = await self._compiler.outcome(self._zygote, message["key"], message["job"])
-        runner.send(subject="outcome", key=message["key"], outcome=outcome)
+    async def _compile(self, runner: Child, request: messages.Compile) -> None:
+        runner.send(await self._compiles.answer(self._zygote, request))
 
-    def _compiled(self, runner: Child, task: asyncio.Task[None]) -> None:
-        """A task that raised stays in the set, for `_listen` to raise from. Its runner would wait for ever."""
+    def _compile_ended(self, runner: Child, task: asyncio.Task[None]) -> None:
         if task.cancelled() or task.exception() is None:
-            self._compiles.discard(task)
+            self._compile_tasks.discard(task)
         else:
-            runner.kill()
+            runner.kill()  # it would wait for ever
 
     def _set_waiting(self, waiting: bool) -> None:
         if waiting != self._waiting:
             self._waiting = waiting
             self._on_wait(waiting)
 
-    def _answered(self, test: str) -> str:
-        self._handed.remove(test)
+    def _answered(self, test: str) -> None:
+        self._unanswered.remove(test)
         self._progressed = True
-        return test
 
-    def _note_unloaded(self, path: str, result: Result, lasting: bool) -> None:
+    def _note_not_loaded(self, path: str, measured: Measured) -> None:
         if self._unsupported:
-            result = Result(result.test, "unsupported", message=self._unsupported)
-        self._progressed |= path not in self._work.unloaded
-        self._work.unloaded[path] = result, lasting
+            measured = replace(measured, result=Result(measured.result.test, "unsupported", message=self._unsupported))
+        if path not in self._work.not_loaded:
+            self._progressed = True
+        self._work.not_loaded[path] = measured
 
-    def _note_collected(self, files: dict[str, str]) -> None:
-        work, self._known = self._work, files
-        work.ledger.collected(files, list(work.unloaded.values()))
+    def _note_listed(self, files: Mapping[str, str]) -> None:
+        work = self._work
+        self._listed = files
+        work.results.note_tests(files, list(work.not_loaded.values()))
         if self._unsupported:
-            for test in list(work.ledger.owed):
-                work.ledger.add(Result(test, "unsupported", message=self._unsupported))
+            for test in list(work.results.owed):
+                work.results.add(Measured(Result(test, "unsupported", message=self._unsupported)))
         if work.batches is None:
-            work.batches, self._progressed = deque(work.split()), True
+            work.batches = deque(work.make_batches())
             work.listed.set()
+            self._progressed = True
 
     def _next_batch(self) -> list[str]:
-        work, known = self._work, self._known or {}
+        work = self._work
         while work.batches:
-            batch = [test for test in work.batches.popleft() if work.replays or test in work.ledger.owed]
-            for test in batch:
-                if test not in known:
+            batch = []
+            for test in work.batches.popleft():
+                if test not in work.results.owed and not work.repeats_finished_tests:
+                    continue
+                if test in (self._listed or {}):
+                    batch.append(test)
+                else:
                     self._progressed = True
                     reason = "a second process did not collect it; its id may differ from run to run"
-                    work.deliver(Result(test, "not-run", message=reason), False)
-            if batch := [test for test in batch if test in known]:
-                self._handed += batch
+                    work.deliver(Measured(Result(test, "not-run", message=reason)))
+            if batch:
+                self._unanswered += batch
                 return batch
         return []
 
-    def _account_for(self, runner: Child, code: int | None, orders: Orders, hung: bool) -> None:
-        printed, busy = runner.printed(), self._busy_with
-        if busy is not None:
-            name, loading = busy["name"] or WHOLE_SUITE, busy["subject"] == "loading"
-            if hung:
-                seconds = max(self._timeout, _LEAST_LOADING_SECONDS if loading else 0)
-                result = deaths.of_hang(name, seconds, printed, orders.evidence, self._stand_ins)
-            else:
-                result = deaths.of_death(name, code, printed, orders.evidence, self._stand_ins, loading)
-            if loading:
-                self._note_unloaded(busy["path"], result, lasting=False)
-            else:
-                self._answered(name)
-                self._work.deliver(result, False)
-        if self._known is None and "" in self._work.unloaded:  # nothing can be collected without it
-            self._note_collected({})
+    def _account_for_exit(self, runner: Child, code: int | None, orders: messages.Orders) -> None:
+        printed = runner.printed()
+        if self._busy_with is not None:
+            loading = isinstance(self._busy_with, messages.Loading)
+            self._blame(deaths.of_death(code, printed, orders.tier, self._stand_ins, loading))
+        self._list_nothing_if_the_suite_cannot_load()
+        pytest_gave_up = code is not None and (self._listed is None or code > 0)
+        if pytest_gave_up and not self._progressed:
+            raise NotRunError(f"pytest could not run: {_complaint(printed) or f'it {ending(code or 0)}'}")
+
+    def _account_for_hang(self, runner: Child) -> None:
+        if self._busy_with is not None:
+            seconds = self._loading_seconds if isinstance(self._busy_with, messages.Loading) else self._test_seconds
+            self._blame(deaths.of_hang(seconds, runner.printed(), self._stand_ins))
+        self._list_nothing_if_the_suite_cannot_load()
+
+    def _blame(self, result: Result) -> None:
+        """A dead runner could not say which facts of the GPU it had read, so its result holds for this cell alone."""
+        match self._busy_with:
+            case messages.Loading(name=name, path=path):
+                self._note_not_loaded(path, Measured(replace(result, test=name or WHOLE_SUITE), reusable=False))
+            case messages.Running(test=test):
+                self._answered(test)
+                self._work.deliver(Measured(replace(result, test=test), reusable=False))
+
+    def _list_nothing_if_the_suite_cannot_load(self) -> None:
+        if self._listed is None and "" in self._work.not_loaded:  # no path: it is the whole suite that failed
+            self._note_listed({})
             self._next_batch()
-        elif not self._progressed and code is not None and (self._known is None or code > 0):
-            raise NotRunError(f"pytest could not run: {_complaint(printed) or f'it {ending(code)}'}")
+            self._progressed = True
 
 
 def _complaint(printed: str) -> str:
+    """What pytest had against its arguments or settings."""
     lines = [line for line in printed.splitlines() if line.strip()]
     errors = [line for line in lines if "error:" in line.lower() and "usage:" not in line]
-    return one_line((errors or lines or [""])[-1].partition("error: ")[2] or (errors or lines or [""])[-1])
+    last = (errors or lines or [""])[-1]
+    return one_line(last.partition("error: ")[2] or last)

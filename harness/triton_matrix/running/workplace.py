@@ -40,11 +40,18 @@ class Workplace:
     """Starts an environment's zygote when a cell first needs it, and again if it is killed."""
 
     def __init__(
-        self, environment: Environment, variables: Mapping[str, str], scratch: Path, capacity: Capacity, rank: int
+        self,
+        environment: Environment,
+        variables: Mapping[str, str],
+        sources: str | None,
+        scratch: Path,
+        capacity: Capacity,
+        rank: int,
     ) -> None:
         self.environment = environment
         self.variables = variables
-        self.rank = rank
+        self.sources = sources  # a digest of the files that its tests can import or read, if there is one
+        self.rank = rank  # the lower, the sooner its runners get a core
         self._scratch = scratch
         self._capacity = capacity
         self._zygote: Zygote | None = None

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import itertools
-import json
 import os
 import signal
 import socket
@@ -11,18 +10,18 @@ import subprocess
 import tempfile
 from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 import triton_matrix_probe
 from triton_matrix.config.errors import NotRunError
+from triton_matrix_probe.contract import messages
 from triton_matrix_probe.contract.failures import ending, one_line, read_output
-
-Message = dict[str, Any]
 
 PROBE = Path(triton_matrix_probe.__file__).parent
 
 _LONGEST_MESSAGE = 1 << 30
 _MOST_OUTPUT_BYTES = 64 << 20
+_LEAST_EXTRA_SECONDS = 0.1
 
 
 class Child:
@@ -44,16 +43,17 @@ class Child:
     def printed(self) -> str:
         return read_output(self.output)
 
-    def send(self, **fields: Any) -> None:
+    def send(self, message: messages.FromHost) -> None:
         if not self._writer.is_closing():
-            self._writer.write(json.dumps(fields, default=vars).encode() + b"\n")
+            self._writer.write(messages.encode(message))
 
-    async def receive(self) -> Message | None:
+    async def receive(self) -> messages.FromRunner | messages.JobDone | None:
         """None once it has died."""
         try:
-            message: Message = json.loads(await self._reader.readuntil())
+            line = await self._reader.readuntil()
         except (asyncio.IncompleteReadError, ConnectionError):
             return None
+        message: messages.FromRunner | messages.JobDone = messages.decode(line)
         return message
 
     @contextlib.asynccontextmanager
@@ -62,10 +62,13 @@ class Child:
 
         async def watch() -> None:
             left, queued = seconds, self._seconds_queued()
-            while left > 0:
-                await asyncio.sleep(max(left, 0.1))
+            while True:
+                await asyncio.sleep(left)
                 before, queued = queued, self._seconds_queued()
-                left = min(queued - before, left * 0.95) if left > 0.1 else 0
+                # It gets back what it lost, but always less than last time, so that even a starved process ends.
+                left = min(queued - before, left * 0.95)
+                if left < _LEAST_EXTRA_SECONDS:
+                    break
             deadline.reschedule(0)
 
         async with asyncio.timeout(None) as deadline:
@@ -122,14 +125,14 @@ class Zygote:
             how = ending(await asyncio.to_thread(self._process.wait))
             raise NotRunError(f"torch, Triton or pytest cannot be driven: {one_line(last) or f'Python {how}'}")
 
-    async def fork(self, role: str) -> Child:
+    async def fork(self, role: Literal["runner", "worker"]) -> Child:
         ours, theirs = socket.socketpair()
         with theirs:
             reader, writer = await asyncio.open_unix_connection(sock=ours, limit=_LONGEST_MESSAGE)
             child = Child(Path(tempfile.mkdtemp(dir=self._scratch)), reader, writer)
             child.output.touch()
             number = next(self._numbers)
-            order = json.dumps({"number": number, "role": role, "output": str(child.output)}).encode()
+            order = messages.encode(messages.Fork(number, role, str(child.output)))
             try:
                 socket.send_fds(self._control, [order], [theirs.fileno()])
             except OSError:
@@ -172,9 +175,11 @@ class Zygote:
             packet = self._control.recv(4096)
         if not packet:
             self.close()
-        elif "ready" in (event := json.loads(packet)):
-            self._ready.set_result(True)
-        elif "pid" in event:
-            self._children[event["number"]].pid = event["pid"]
-        else:
-            self._children.pop(event["number"]).ended.set_result(event["code"])
+            return
+        match messages.decode(packet):
+            case messages.Ready():
+                self._ready.set_result(True)
+            case messages.Forked(number=number, pid=pid):
+                self._children[number].pid = pid
+            case messages.Exited(number=number, code=code):
+                self._children.pop(number).ended.set_result(code)

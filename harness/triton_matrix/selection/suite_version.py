@@ -1,45 +1,36 @@
-"""Says which version of the suite is being run, and whether anything in its directory has changed."""
+"""Says which version of the suite is being run, so that results of two versions are not merged unawares."""
 
 import itertools
 import os
 import subprocess
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from triton_matrix.plan.cells import Plan
-from triton_matrix_probe.contract.digests import digest, stamp
+from triton_matrix_probe.contract.digests import digest, digest_of_file
 
-# People redirect output into these. One that a suite reads is tracked by the probe, like any file.
-_OUTPUT_SUFFIXES = (".md", ".rst", ".txt", ".log", ".out", ".err", ".csv", ".html", ".xml", ".json", "")
 _NEVER_INPUT = ("__pycache__", "node_modules", ".egg-info", ".jsonl", ".pyc")
 _CASE_SUFFIXES = (".toml", ".yaml", ".yml")
 _OUR_OWN = ("/pyproject.toml", "/expectations.toml")
 _MOST_FILES = 50_000  # past this, the directory is not a project, and only the tests' own are looked at
 
 
-@dataclass(frozen=True)
-class Suite:
-    version: str  # as `Cell.suite` has it
-    snapshot: str
-
-
-def examine(plan: Plan) -> Suite:
+def of(plan: Plan) -> str:
+    """As `Cell.suite` has it."""
     skipped = {str(plan.out.resolve()), str(plan.cache)}
     named = {Path(os.path.normpath(plan.root / path.partition("::")[0])) for path in plan.paths}
     beside_tests = {file for path in named for file in _files(path, skipped)}
     in_project = set(itertools.islice(_files(plan.root, skipped), _MOST_FILES))
     files = sorted(beside_tests | in_project if len(in_project) < _MOST_FILES else beside_tests)
-    snapshot = digest(*((file, "" if Path(file).suffix in _OUTPUT_SUFFIXES else stamp(file)) for file in files))
 
     commit = git(plan.root, "rev-parse", "--short=12", "--verify", "HEAD")
     if not commit:
-        return Suite(_sources_digest(plan.root, files, beside_tests), snapshot)
+        return _sources_digest(plan.root, files, beside_tests)
     tracked = _paths(plan.root, "ls-files")
     changed = _paths(plan.root, "diff", "--name-only", "--relative", "HEAD")
     untracked = _paths(plan.root, "ls-files", "--others", "--exclude-standard") | (beside_tests - tracked)
     edits = _sources_digest(plan.root, changed | (untracked & set(files)), beside_tests)
-    return Suite(commit.strip() + (f"+{edits[:8]}" if edits else ""), snapshot)
+    return f"{commit.strip()}+{edits[:8]}" if edits else commit.strip()
 
 
 def git(root: Path, *arguments: str) -> str | None:
@@ -60,8 +51,8 @@ def _sources_digest(root: Path, files: Iterable[str], beside_tests: set[str]) ->
     cases = {file for file in beside_tests if file.endswith(_CASE_SUFFIXES) and not file.endswith(_OUR_OWN)}
     sources = sorted(Path(file) for file in files if file.endswith(".py") or file in cases)
     named = [(str(file.relative_to(root)) if file.is_relative_to(root) else file.name, file) for file in sources]
-    contents = [(name, file.read_bytes() if file.is_file() else b"") for name, file in named]
-    return digest(*contents)[:12] if contents else ""
+    contents = [(name, digest_of_file(file) if file.is_file() else "") for name, file in named]
+    return digest(contents, length=12) if contents else ""
 
 
 def _files(path: Path, skipped: set[str]) -> Iterator[str]:

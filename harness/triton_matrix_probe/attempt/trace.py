@@ -6,16 +6,13 @@ a way that the suite could have caught, the attempt is void, and the test is run
 
 from __future__ import annotations
 
-import os
 import sys
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from triton_matrix_probe.compiler import errors, places
+from triton_matrix_probe.compiler.pending_kernel import PendingKernel
 from triton_matrix_probe.contract.failures import Failure
-
-if TYPE_CHECKING:
-    from triton_matrix_probe.compiler.pending_kernel import PendingKernel
 
 
 @dataclass(frozen=True)
@@ -42,13 +39,13 @@ class Step:
     tuner: Any = None
     uses: dict[Use, Any] = field(default_factory=dict)  # with the autotuner's config for each
     chosen: Use | None = None
-    location: str = ""
-    raised: bool = False
+    called_at: tuple[str, int] = ("", 0)
+    raised: bool = False  # its failure reached the suite as an exception
 
     @property
     def tuned(self) -> Any:
         """Stands for the autotuned kernel, even if a test makes its autotuner anew each time."""
-        return self.tuner and self.tuner.base_fn.__code__
+        return None if self.tuner is None else self.tuner.base_fn.__code__
 
     def blame(self) -> Failure | None:
         """What a real GPU would have raised here, or died of. It waits for the compiles."""
@@ -67,17 +64,18 @@ class Step:
 
 @dataclass
 class Trace:
-    careful: bool = True
+    careful: bool = True  # each launch waits for its compile
     survives_crashes: bool = False  # carry on after one, to find the other kernels that abort
     forced: dict[Any, int] = field(default_factory=dict)  # by `Step.tuned`, the index of the config to pick
     steps: dict[tuple[Any, ...], Step] = field(default_factory=dict)
     launches: int = 0
-    tuning: Step | None = None
+    tuning: Step | None = None  # of the autotuner that is at work
     trying: Any = None  # the config that an autotuner is timing
 
     def note(self, use: Use) -> Step:
         step = self.tuning
-        of_a_hook = step and step.tuner and step.tuner.base_fn is not use.kernel.src.fn.fn
+        # A hook of the autotuner may launch another kernel, which is none of its configs.
+        of_a_hook = step is not None and step.tuner is not None and step.tuner.base_fn is not use.kernel.src.fn.fn
         if step is None or of_a_hook:
             return self.keep(Step(uses={use: None}, chosen=use))
         step.uses.setdefault(use, self.trying)
@@ -91,9 +89,11 @@ class Trace:
 
     def keep(self, step: Step) -> Step:
         """A loop of equal launches is one step."""
-        kept = self.steps.setdefault((step.tuner is None, step.raised, self.careful, *step.uses), step)
-        kept.location = kept.location or _caller()
-        return kept
+        identity = (step.tuner is None, step.raised, self.careful, *step.uses)
+        if identity not in self.steps:
+            step.called_at = _caller()
+            self.steps[identity] = step
+        return self.steps[identity]
 
     def raise_if_failed(self, step: Step) -> None:
         failure = step.blame()
@@ -101,21 +101,13 @@ class Trace:
             step.raised = True
             raise errors.exception_for(failure)
 
-    def keys(self) -> set[str]:
+    def compile_keys(self) -> set[str]:
         return {use.kernel.key for step in self.steps.values() for use in step.uses}
 
 
-current = Trace()
-
-
-def begin(trace: Trace) -> Trace:
-    global current
-    current = trace
-    return trace
-
-
-def _caller() -> str:
+def _caller() -> tuple[str, int]:
+    """The file and line at which the suite or its library called into Triton."""
     frame: Any = sys._getframe()
     while frame.f_back and places.is_machinery(frame.f_code.co_filename):
         frame = frame.f_back
-    return f"{places.short(os.path.abspath(frame.f_code.co_filename))}:{frame.f_lineno}"
+    return frame.f_code.co_filename, frame.f_lineno

@@ -15,6 +15,7 @@ from triton.compiler import compiler
 from triton_matrix_probe.compiler import pipeline, ttir
 from triton_matrix_probe.compiler.writes import Writes, find_writes
 from triton_matrix_probe.contract.digests import digest
+from triton_matrix_probe.contract.messages import Job
 
 _WATCHES_THE_COMPILE = re.compile(r"DUMP|KERNEL_OVERRIDE|REPRODUCER|ALWAYS_COMPILE|REMARK|DIAGNOSTICS|TIMING|_LOC$")
 
@@ -47,13 +48,13 @@ def needs_tritons_own_compile(target: Any, options: dict[str, Any]) -> bool:
     )
 
 
-def make_job(source: Any, target: Any, options: Any, triton_build: str) -> tuple[str, pipeline.Job, Writes]:
+def make_job(source: Any, target: Any, options: Any, triton_build: str) -> tuple[str, Job, Writes]:
     """Returns the job's key too. An error in the kernel's source is raised as Triton raises it."""
     variables = pipeline.compiler_variables()
-    toolchain = digest(triton_build, pipeline.tool_identities(variables))
+    toolchain = digest(triton_build, pipeline.own_code(), pipeline.tool_identities(variables))
     lowered = _lower(source, target, options, (source.hash(), repr(source.constants), target, toolchain))
     language = getattr(source, "language", None)
-    job = pipeline.Job(
+    job = Job(
         sources=lowered.sources,
         first_stage=source.ext,
         language=language.name if language else None,

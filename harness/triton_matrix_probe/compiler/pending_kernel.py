@@ -6,19 +6,28 @@ import functools
 import json
 import os
 import tempfile
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Protocol
 
 from triton.compiler import compiler
 
-from triton_matrix_probe.compiler import errors, front_end, pipeline, sources, standalone
+from triton_matrix_probe.compiler import errors, front_end, pipeline, places, sources, standalone
 from triton_matrix_probe.compiler.writes import Writes
 from triton_matrix_probe.contract.failures import Failure, read_output, tag
-from triton_matrix_probe.contract.host_link import Host
+from triton_matrix_probe.contract.host_link import HostLink
+from triton_matrix_probe.contract.messages import Built
 from triton_matrix_probe.contract.records import Kernel
-from triton_matrix_probe.fake_cuda import driver
 
 tritons_own_compile = compiler.compile
+
+
+class Device(Protocol):
+    """What a tier does with a kernel."""
+
+    def load(self, kernel: PendingKernel) -> Failure | None: ...
+
+    def launch(self, kernel: PendingKernel, grid: Sequence[Any], stream: Any, arguments: Sequence[Any]) -> None: ...
 
 
 class PendingKernel:
@@ -28,14 +37,14 @@ class PendingKernel:
     function = None
     packed_metadata = None
 
-    def __init__(self, host: Host, source: Any, target: Any, options: Any, launch: Callable[..., None]) -> None:
+    def __init__(self, host: HostLink, device: Device, source: Any, target: Any, options: Any) -> None:
         self.src = source
         self.target = target
         self.options = options
         self.key = ""
         self.writes = Writes(anywhere=True)
         self._host = host
-        self._launch = launch
+        self._device = device
         self._front_failure: Failure | None = None
         self._failing_line = 0
         self._real: Any = None
@@ -62,11 +71,19 @@ class PendingKernel:
             tag(error, self._front_failure)
             raise
         self.key = key
-        self._host.submit(key, job)
+        self._host.start_compile(key, job)
 
     def compile_failure(self) -> Failure | None:
-        failure = self._outcome().get("failure")
-        return Failure(**failure) if failure else self._front_failure
+        """This and all that follow wait for the worker."""
+        if not self.key:
+            return self._front_failure
+        outcome = self._host.wait_for_compile(self.key).outcome
+        return outcome if isinstance(outcome, Failure) else None
+
+    def built(self) -> Built | None:
+        """None unless a worker has compiled it."""
+        outcome = self._host.wait_for_compile(self.key).outcome if self.key else None
+        return outcome if isinstance(outcome, Built) else None
 
     def load_failure(self) -> Failure | None:
         return self.compile_failure() or self._refusal_to_load
@@ -81,28 +98,28 @@ class PendingKernel:
         if failure := self.compile_failure():
             raise errors.exception_for(failure)
         if self._real is None:
-            self._real = self._assemble(self._outcome())
+            self._real = self._assemble()
         return self._real
 
     def record(self, outcome: str, message: str, autotuned: bool) -> Kernel:
         """Its `id` is left to the caller."""
         file, line = sources.definition(self.src.fn.fn)
-        built = self._outcome()
-        return Kernel(
+        record = Kernel(
             id="",
             name=self.src.name,
-            file=file,
+            file=places.short(file, self._host.orders.root),
             line=line + self._failing_line,
             config=sources.config(self.src, self.options, _default_options(self.target)),
             signature=sources.signature(self.src),
             outcome=outcome,
             message=message,
             autotuned=autotuned,
-            shared_bytes=self._real.metadata.shared if self._real else built.get("metadata", {}).get("shared"),
-            registers=built.get("registers"),
-            spills=built.get("spills"),
-            seconds=built.get("seconds"),
+            shared_bytes=self._real.metadata.shared if self._real else None,
         )
+        if (built := self.built()) is None:
+            return record
+        usage: dict[str, Any] = {"registers": built.registers, "spills": built.spills, "seconds": built.seconds}
+        return replace(record, shared_bytes=built.metadata["shared"], **usage)
 
     def reproducer(self) -> str:
         return standalone.script(self.src, self.target, vars(self.options))
@@ -112,10 +129,10 @@ class PendingKernel:
 
     def run(self, x: Any, y: Any, z: Any, stream: Any, *rest: Any) -> None:
         _function, _packed, _metadata, _enter_hook, _exit_hook, *arguments = rest
-        self._launch(self, (x, y, z), stream, arguments)
+        self._device.launch(self, (x, y, z), stream, arguments)
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
-        return lambda *arguments, stream=None: self._launch(self, (grid[0], grid[1], grid[2]), stream, arguments)
+        return lambda *arguments, stream=None: self._device.launch(self, (grid[0], grid[1], grid[2]), stream, arguments)
 
     @functools.cached_property
     def asm(self) -> Mapping[str, Any]:
@@ -132,33 +149,20 @@ class PendingKernel:
             self.load_failure()  # a launch has loaded it, on a real GPU
         return getattr(real, name)
 
-    def _outcome(self) -> dict[str, Any]:
-        return self._host.outcome(self.key) if self.key else {}
-
     @functools.cached_property
     def _refusal_to_load(self) -> Failure | None:
-        if not self._started:
-            return None
-        built = self._outcome()
-        driver.utilities.usage = (built.get("registers") or 0, built.get("spills") or 0)
-        real = self.real()
-        try:
-            real._init_handles()
-        except Exception as error:
-            return errors.launch_failure(error)
-        threads, most = real.metadata.num_warps * self.target.warp_size, driver.most_threads(driver.utilities.usage[0])
-        if threads > most:  # older Tritons leave this to the launch
-            return driver.launch_refused(f"a block of {threads} threads; the limit is {most}")
-        return None
+        return self._device.load(self) if self._started else None
 
-    def _assemble(self, built: dict[str, Any]) -> Any:
-        metadata = {**pipeline.first_metadata(self.target, self.options), **built["metadata"], "hash": self.key}
+    def _assemble(self) -> Any:
+        compiled = self._host.wait_for_compile(self.key)
+        assert isinstance(compiled.outcome, Built)
+        metadata = {**pipeline.first_metadata(self.target, self.options), **compiled.outcome.metadata, "hash": self.key}
         extension = compiler.make_backend(self.target).binary_ext
         with tempfile.TemporaryDirectory(dir=self._host.orders.scratch) as directory:
             files = {name: os.path.join(directory, name) for name in ("kernel.json", f"kernel.{extension}")}
             with open(files["kernel.json"], "w") as file:
                 json.dump(metadata, file, default=vars)
-            os.symlink(built["binary"], files[f"kernel.{extension}"])  # read by this name, it is no input of the suite
+            os.symlink(compiled.binary_path, files[f"kernel.{extension}"])
             return compiler.CompiledKernel(self.src, files, self.key)
 
 

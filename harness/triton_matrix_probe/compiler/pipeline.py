@@ -7,16 +7,18 @@ import inspect
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import triton
 from triton._C.libtriton import get_cache_invalidating_env_vars, ir
 
-from triton_matrix_probe.contract.digests import stamp
+from triton_matrix_probe import contract
+from triton_matrix_probe.contract.digests import digest, digest_of_file, stamp
 
 Stage = Callable[[Any, dict[str, Any]], Any]
 
+# Parentheses that nest up to eight deep, and that may hold quoted text.
 _PARENTHESES = functools.reduce(lambda inner, _: rf'\([^()"]*(?:(?:"[^"]*"|{inner})[^()"]*)*\)', range(8), r"\(\)")
 _LOCATION = re.compile(f" loc{_PARENTHESES}")
 _LOCATION_TABLE = re.compile(r"^#loc\d* = .*\n", re.MULTILINE)
@@ -28,19 +30,6 @@ _IRRELEVANT_VARIABLE = re.compile(r"TRITON_(MATRIX|CACHE|HOME|INTERPRET|PRINT_AU
 
 class CannotDrive(Exception):
     """This Triton's internals are not what the probe knows. That is never a verdict on a kernel."""
-
-
-@dataclass(frozen=True)
-class Job:
-    """What a worker needs to finish a compile."""
-
-    sources: list[str]  # IR without locations: from the front end, then after the first stage
-    first_stage: str
-    language: str | None
-    target: list[Any]
-    options: str  # pickled, in base64
-    variables: dict[str, str]
-    toolchain: str  # a digest of the compiler, its tools and its variables
 
 
 def call(function: Callable[..., Any], **available: Any) -> Any:
@@ -103,8 +92,12 @@ def watched(options: Any, on_read: Callable[[str], None]) -> Any:
 def _watching_class(base: type) -> type:
     def read(self: Any, name: str) -> Any:
         fields = object.__getattribute__(self, "__dict__")
-        for field in list(fields) if name == "__dict__" else [name] if name in fields else []:
-            object.__getattribute__(self, "_on_read")(field)
+        on_read = object.__getattribute__(self, "_on_read")
+        if name in fields:
+            on_read(name)
+        elif name == "__dict__":  # whoever has that may read any
+            for field in list(fields):
+                on_read(field)
         return object.__getattribute__(self, name)
 
     # Compared by identity, so that a memoised function of the options is run again, and its reads are seen.
@@ -112,9 +105,9 @@ def _watching_class(base: type) -> type:
     return type(base.__name__, (base,), {**members, "__eq__": object.__eq__})
 
 
-def portable(options: Any, leave_out: str = "") -> list[tuple[str, Any]]:
+def portable(options: Any) -> list[tuple[str, Any]]:
     """The options as part of a key: the same wherever this Triton is installed."""
-    fields = {name: value for name, value in vars(options).items() if name != leave_out}
+    fields = dict(vars(options))
     fields["extern_libs"] = sorted((name, _file_identity(path)) for name, path in dict(options.extern_libs).items())
     return sorted(fields.items())
 
@@ -129,6 +122,13 @@ def compiler_variables() -> dict[str, str]:
     names = {name for name in os.environ if _COMPILER_VARIABLE.match(name) and not _IRRELEVANT_VARIABLE.match(name)}
     names |= set(get_cache_invalidating_env_vars())
     return {name: os.environ[name] for name in sorted(names) if name in os.environ}
+
+
+@functools.cache
+def own_code() -> str:
+    """A digest of all of ours that a worker runs, as part of a key."""
+    folders = [Path(__file__).parent, Path(contract.__file__).parent]
+    return digest([digest_of_file(file) for folder in folders for file in sorted(folder.rglob("*.py"))])
 
 
 def tool_identities(variables: Mapping[str, str]) -> list[tuple[str, str]]:

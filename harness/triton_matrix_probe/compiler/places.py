@@ -12,17 +12,19 @@ import triton_matrix_probe
 
 _MACHINERY = tuple(os.path.dirname(str(package.__file__)) + os.sep for package in (triton_matrix_probe, torch, triton))
 
-root = ""  # the project's directory; the runner sets it
-
 
 def is_machinery(path: str) -> bool:
     return path.startswith(_MACHINERY)
 
 
 @functools.cache
-def short(path: str) -> str:
-    """Relative to site-packages, or else to the project."""
+def short(path: str, root: str) -> str:
+    """Relative to site-packages, or else to the project's `root`."""
     for packages in ("/site-packages/", "/dist-packages/"):
         if packages in path:
             return path.rpartition(packages)[2]
-    return os.path.relpath(path, root)
+    return os.path.relpath(os.path.join(root, path), root)
+
+
+def location(path: str, line: int, root: str) -> str:
+    return f"{short(path, root)}:{line}"

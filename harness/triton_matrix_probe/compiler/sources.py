@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import linecache
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from triton_matrix_probe.compiler import places
+import torch
 
 _ALWAYS_SHOWN = ("num_warps", "num_stages")
 _SHOWN_IF_SET = ("num_ctas", "maxnreg", "waves_per_eu", "matrix_instr_nonkdim", "kpack", "enable_fp_fusion", "debug")
@@ -35,6 +36,17 @@ def named_arguments(source: Any, launched_with: Sequence[Any]) -> dict[str, Any]
     return {**constants(source), **dict(zip(variable, launched_with))}
 
 
+def tensors_among(arguments: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+    """In the order of the kernel's pointers, each with the position of the argument that holds it."""
+    for position, argument in enumerate(arguments):
+        if isinstance(argument, torch.Tensor):
+            yield position, argument
+        elif isinstance(argument, tuple):
+            yield from ((position, tensor) for _, tensor in tensors_among(argument))
+        elif isinstance(base := getattr(argument, "base", None), torch.Tensor):  # a descriptor, or a reinterpretation
+            yield position, base
+
+
 def config(source: Any, options: Any, defaults: Any) -> dict[str, Any]:
     fixed = {parameter.name for parameter in source.fn.params if parameter.is_constexpr}
     shown = {name: _scalar(value) for name, value in constants(source).items() if name in fixed}
@@ -56,7 +68,7 @@ def signature(source: Any) -> str:
             parts.append(f"{name}={_scalar(known[name])}")
         elif not parameter.is_constexpr:
             kind = source.signature.get(name, source.signature.get(parameter.num))
-            parts.append(f"{name}:{kind}{':16' * (parameter.num in aligned)}")
+            parts.append(f"{name}:{kind}:16" if parameter.num in aligned else f"{name}:{kind}")
     return ", ".join(parts)
 
 
@@ -68,7 +80,7 @@ def _multiples_of_16(attributes: Any) -> set[int]:
 
 def _scalar(value: Any) -> Any:
     value = getattr(value, "value", value)
-    if value is None or type(value) in (bool, int, str) or (type(value) is float and value - value == 0):
+    if value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value)):
         return value
     return getattr(value, "__name__", None) or re.sub(r" at 0x\w+", "", str(value))
 
@@ -78,4 +90,4 @@ def definition(function: Any) -> tuple[str, int]:
     """The file and line of a Python function's `def`, below its decorators."""
     file, first = function.__code__.co_filename, function.__code__.co_firstlineno
     lines = enumerate(linecache.getlines(file)[first - 1 :], first)
-    return places.short(file), next((number for number, line in lines if re.match(r"\s*def\s", line)), first)
+    return file, next((number for number, line in lines if re.match(r"\s*def\s", line)), first)

@@ -8,9 +8,12 @@ import resource
 import sys
 import tempfile
 import traceback
+from dataclasses import replace
 
 from triton_matrix_probe.compiler import back_end
-from triton_matrix_probe.contract.channel import Channel, Message
+from triton_matrix_probe.compiler.pipeline import CannotDrive
+from triton_matrix_probe.contract import messages
+from triton_matrix_probe.contract.channel import Channel
 from triton_matrix_probe.contract.failures import Failure, host_fault, one_line, read_output, shorten, telling_line
 
 _MOST_GROWTH_KIB = 600 << 10
@@ -22,30 +25,27 @@ def main(channel: Channel, output: str) -> None:
     at_birth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     while True:
         job = channel.receive()
+        assert isinstance(job, messages.Job)
         os.truncate(output, 0)
-        outcome = _compile(job, channel, output)
+        done = _compile(job, output)
         # The allocator keeps what a heavy compile took, and the machine may need it for another.
         grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - at_birth
-        channel.send("finished", outcome=outcome, retiring=grown > _MOST_GROWTH_KIB)
+        channel.send(replace(done, retiring=grown > _MOST_GROWTH_KIB))
 
 
-def _compile(job: Message, channel: Channel, output: str) -> Message | None:
-    def wanted(keys: tuple[str, str], seconds: float) -> bool:
-        channel.send("reached", keys=keys, seconds=seconds)
-        return bool(channel.receive()["go_on"])
-
+def _compile(job: messages.Job, output: str) -> messages.JobDone:
     try:
-        built = back_end.compile_job(back_end.Job(**job), wanted, lambda: channel.send("read-depth"))
+        built, binary = back_end.compile_job(job)
     except Exception as error:
         sys.stdout.flush()
-        return {"failure": _failure(error, read_output(output))}
-    return {**vars(built), "binary": base64.b64encode(built.binary).decode()} if built else None
+        return messages.JobDone(_failure(error, read_output(output)))
+    return messages.JobDone(built, base64.b64encode(binary).decode())
 
 
 def _failure(error: Exception, printed: str) -> Failure:
     described = f"{type(error).__name__}: {error}"
     log = "\n".join([described, printed, traceback.format_exc()])
-    if isinstance(error, (OSError, back_end.CannotDrive)) or host_fault(log):
+    if isinstance(error, (OSError, CannotDrive)) or host_fault(log):
         return Failure("host", host_fault(log) or one_line(described), shorten(log))
     return Failure(
         "compile",

@@ -1,14 +1,12 @@
-"""One end of a socket to the host, carrying a JSON object a line."""
+"""A runner's or a worker's end of its socket to the host."""
 
 from __future__ import annotations
 
-import json
 import os
 import select
 import socket
-from typing import Any
 
-Message = dict[str, Any]
+from triton_matrix_probe.contract import messages
 
 
 class Channel:
@@ -22,22 +20,22 @@ class Channel:
         """Whether this is a process that a test forked, which must leave the socket alone."""
         return os.getpid() != self._owner
 
-    def send(self, subject: str, **fields: Any) -> None:
+    def send(self, message: messages.FromRunner | messages.JobDone) -> None:
         if self.inherited:
             raise RuntimeError("a forked process cannot use the GPU")
-        self._connection.sendall(json.dumps({"subject": subject, **fields}, default=vars).encode() + b"\n")
+        self._connection.sendall(messages.encode(message))
 
-    def ready(self) -> bool:
+    def has_message(self) -> bool:
         poll = select.poll()
         poll.register(self._connection, select.POLLIN)
         return b"\n" in self._buffer or bool(poll.poll(0))
 
-    def receive(self) -> Message:
+    def receive(self) -> messages.FromHost:
         while (end := self._buffer.find(b"\n")) < 0:
             chunk = self._connection.recv(1 << 18)
             if not chunk:
                 os._exit(0)  # the host is gone, or has no more use for this process
             self._buffer += chunk
-        message: Message = json.loads(self._buffer[:end])
+        message: messages.FromHost = messages.decode(self._buffer[:end])
         del self._buffer[: end + 1]
         return message

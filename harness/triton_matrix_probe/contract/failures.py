@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from triton_matrix_probe.contract.records import Result
+
 _LONGEST_LINE = 600
 _LONGEST_LOG = 6000
 _READ_FROM_EACH_END = 1 << 17
@@ -60,6 +62,13 @@ class Failure:
         return self.kind not in ("crash", "timeout", "host")
 
 
+def result_of(failure: Failure) -> Result:
+    """Its `test` is left to the caller."""
+    if failure.kind == "host":
+        return Result("", "not-run", message=f"this machine failed, not the kernel: {failure.message}", log=failure.log)
+    return Result("", "fail", failure.kind, failure.message, failure.log)
+
+
 def tag(error: BaseException, failure: Failure) -> BaseException:
     """Notes on an exception which failure it stands for, since a suite may catch it and raise another."""
     vars(error)["matrix_failure"] = failure
@@ -71,7 +80,8 @@ def chain(error: BaseException | None, while_handling: bool = True) -> list[Base
     found: list[BaseException] = []
     while error is not None and not any(error is seen for seen in found):
         found.append(error)
-        error = error.__cause__ or (error.__context__ if while_handling and not error.__suppress_context__ else None)
+        follows_context = while_handling and error.__cause__ is None and not error.__suppress_context__
+        error = error.__context__ if follows_context else error.__cause__
     return found
 
 

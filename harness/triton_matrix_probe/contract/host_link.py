@@ -1,59 +1,67 @@
-"""A runner's conversation with the host."""
+"""The host as a runner sees it: it hands out tests, compiles kernels and takes results."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import Any
 
-from triton_matrix_probe.contract.channel import Channel, Message
-from triton_matrix_probe.contract.orders import Orders
+from triton_matrix_probe.contract import messages
+from triton_matrix_probe.contract.channel import Channel
 
 
-class Host:
-    def __init__(self, channel: Channel, orders: Orders, output: str) -> None:
+class HostLink:
+    def __init__(self, channel: Channel, orders: messages.Orders, output: str) -> None:
         self.channel = channel
         self.orders = orders
         self.output = output  # the file that this process prints to
-        self.compiling: set[str] = set()
-        self._outcomes: dict[str, Message] = {}
+        self.compiling: set[str] = set()  # the keys of the compiles that have not been answered
+        self._compiled: dict[str, messages.Compiled] = {}
         self._batches: list[list[str]] = []
         self._lock = threading.RLock()  # a backward pass launches from a thread of its own
 
-    def tell(self, subject: str, **fields: Any) -> None:
+    def tell(self, message: messages.FromRunner) -> None:
         with self._lock:
-            self.channel.send(subject, **fields)
+            self.channel.send(message)
 
-    def submit(self, key: str, job: object) -> None:
+    def start_compile(self, key: str, job: messages.Job) -> None:
         with self._lock:
-            if key not in self.compiling and key not in self._outcomes:
-                self.channel.send("compile", key=key, job=job)
+            if key not in self.compiling and key not in self._compiled:
+                self.channel.send(messages.Compile(key, job))
                 self.compiling.add(key)
 
-    def outcome(self, key: str) -> Message:
-        self.wait(lambda: key in self._outcomes)
-        return self._outcomes[key]
+    def wait_for_compile(self, key: str) -> messages.Compiled:
+        self._wait_until(lambda: key in self._compiled)
+        return self._compiled[key]
+
+    def wait_for_any_compile(self) -> None:
+        unfinished = len(self.compiling)
+        self._wait_until(lambda: len(self.compiling) < unfinished or not self.compiling)
 
     def next_tests(self) -> list[str]:
-        self.tell("next")
-        self.wait(lambda: bool(self._batches))
+        self.tell(messages.WantsTests())
+        self._wait_until(lambda: bool(self._batches))
         return self._batches.pop()
 
-    def wait(self, done: Callable[[], bool]) -> None:
-        """The host stops a test's clock for this long, and may give the core to another process."""
+    def take_what_has_arrived(self) -> None:
         with self._lock:
-            while not self.channel.inherited and self.channel.ready():
-                self._take()
-            if not done():
-                self.channel.send("waiting")
-                while not done():
-                    self._take()
-                self.channel.send("working")
+            while not self.channel.inherited and self.channel.has_message():
+                self._take_one()
 
-    def _take(self) -> None:
+    def _wait_until(self, done: Callable[[], bool]) -> None:
+        with self._lock:
+            self.take_what_has_arrived()
+            if done():
+                return
+            self.channel.send(messages.Waiting(True))
+            while not done():
+                self._take_one()
+            self.channel.send(messages.Waiting(False))
+
+    def _take_one(self) -> None:
         message = self.channel.receive()
-        if message["subject"] == "tests":
-            self._batches.append(message["tests"])
+        if isinstance(message, messages.Batch):
+            self._batches.append(message.tests)
         else:
-            self._outcomes[message["key"]] = message["outcome"]
-            self.compiling.discard(message["key"])
+            assert isinstance(message, messages.Compiled)
+            self._compiled[message.key] = message
+            self.compiling.discard(message.key)

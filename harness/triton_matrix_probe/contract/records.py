@@ -19,7 +19,6 @@ from triton_matrix_probe.contract.tiers import BY_EVIDENCE, Tier
 
 FORMAT = 1
 
-Evidence = str
 Status = Literal["pass", "fail", "unsupported", "skip", "inconclusive", "not-run"]
 Kind = Literal["crash", "compile", "resources", "timeout", "mismatch", "device-fault", "import", "error"]
 

@@ -4,22 +4,26 @@ tensors, factories, autocast, eager        what the suite sees of tensors
 cuda, streams                              what it sees of the GPU
 dispatch, operators, calls, evaluation     what happens to each operator
 marks, shapes, recipes, arithmetic         what is known of a storage, and how its values are laid out or computed
-reading, unknown, arrays                   values on their way to Python
-guesses, source, dataflow                  answers about unknown values
-outcomes, exploration                      what those answers mean for the verdict
+reading                                    values on their way to Python
+device, driver                             the target's facts, and Triton's driver for it
 """
 
 from __future__ import annotations
 
 import importlib
+import random
+import sys
 import threading
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 
+from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import (
+    arithmetic,
     autocast,
     cuda,
     dispatch,
@@ -34,20 +38,17 @@ from triton_matrix_probe.fake_cuda.calls import on_gpu
 from triton_matrix_probe.fake_cuda.marks import mark_of, state
 from triton_matrix_probe.fake_cuda.streams import unknown_time
 from triton_matrix_probe.unknowns import guesses
-from triton_matrix_probe.unknowns.exploration import Exploration
-from triton_matrix_probe.unknowns.outcomes import needs_hardware
 from triton_matrix_probe.unknowns.unknown import Unknown, UnknownBool, UnknownInt, guessed
 
 __all__ = [
-    "Exploration",
     "install",
     "kernel_argument",
     "launched",
-    "needs_hardware",
     "on_gpu",
     "plain",
     "preload",
     "real_values",
+    "start_afresh",
     "unknown_time",
 ]
 
@@ -61,9 +62,8 @@ def preload() -> None:
         importlib.import_module("numpy.random")
 
 
-def install(executes: bool) -> None:
-    """Gives this process a GPU, for good. If kernels are executed, every value is computed and none is guessed."""
-    guesses.executes = executes
+def install() -> None:
+    """Gives this process a GPU, for good. If the tier computes values, none is guessed."""
     for part in (tensors, factories, reading, cuda, autocast, eager):
         part.install()
     # Filling uninitialised memory would touch it.
@@ -76,6 +76,17 @@ def install(executes: bool) -> None:
         start_thread(thread)
 
     threading.Thread._bootstrap_inner = start_thread_with_gpu  # type: ignore[attr-defined]
+
+
+def start_afresh(test: str) -> None:
+    """Before each attempt. The same test draws the same random numbers, whatever ran before it."""
+    state.captured = None
+    seed = zlib.crc32(test.encode())
+    random.seed(seed)
+    if "numpy" in sys.modules:
+        sys.modules["numpy"].random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+    arithmetic.gpu_generator.manual_seed(seed)
 
 
 def launched(written: Iterable[Any], anywhere: bool) -> None:
@@ -111,8 +122,8 @@ def real_values(arguments: Iterable[Any]) -> Iterator[None]:
 def kernel_argument(value: Any, constexpr: bool) -> Any:
     """What to compile a kernel for, given this argument."""
     if not isinstance(value, Unknown):
-        if constexpr and guesses.attempt.guesses and isinstance(value, (int, float)):
-            guesses.attempt.arguments.append(repr(value))
+        if constexpr and attempt.current().guess_log.guesses and isinstance(value, (int, float)):
+            attempt.current().guess_log.arguments.append(repr(value))
         return value
     if isinstance(value, UnknownBool):
         return bool(value) if constexpr else value.hint

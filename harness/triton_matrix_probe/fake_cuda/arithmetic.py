@@ -9,7 +9,8 @@ import torch
 
 from triton_matrix_probe.fake_cuda import internals, shapes
 from triton_matrix_probe.fake_cuda.marks import HOST
-from triton_matrix_probe.fake_cuda.operators import MATMULS, Operator, replaced, tensors_in
+from triton_matrix_probe.fake_cuda.operators import MATMULS, Operator, tensors_in
+from triton_matrix_probe.unknowns.nested import replaced
 
 # Random numbers on the GPU must not use up the host's, which a real run draws in the same order.
 gpu_generator = internals.Generator()

@@ -10,7 +10,8 @@ import torch
 
 from triton_matrix_probe.fake_cuda import internals
 from triton_matrix_probe.fake_cuda.marks import mark_of
-from triton_matrix_probe.fake_cuda.operators import MATMULS, replaced, tensors_in
+from triton_matrix_probe.fake_cuda.operators import MATMULS, tensors_in
+from triton_matrix_probe.unknowns.nested import replaced
 
 # Torch says which operators have a rule, but not which rule. Those not named here run in float32.
 _WIDEST = {

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import arithmetic, internals, streams
 from triton_matrix_probe.fake_cuda.device import fact
 from triton_matrix_probe.fake_cuda.marks import GPU, names_gpu, state
@@ -80,8 +81,8 @@ def _properties(device: Any = None) -> Properties:
 
 
 def _measurement(*args: Any, **kwargs: Any) -> int:
-    if guesses.executes:
-        guesses.attempt.unreliable = "it measures a GPU's memory or clocks, and the interpreter has none"
+    if attempt.current().tier.computes_values:
+        attempt.current().guess_log.unreliable = "it measures a GPU's memory or clocks, and the interpreter has none"
         return 1
     return UnknownInt(guesses.choose((1,), guesses.asker()))
 

@@ -7,17 +7,19 @@ from typing import Any
 from triton_matrix_probe.contract.records import Gpu
 
 _facts: dict[str, Any] = {}
-
-# GPUs that agree on all of these gave the suite the same answers, so they share one run.
-facts_read: set[str] = set()
+_read: set[str] = set()
 
 
 def pretend(gpu: Gpu) -> None:
     _facts.update(vars(gpu))
-    facts_read.clear()
 
 
 def fact(name: str) -> Any:
     """A field of the pretended `Gpu`."""
-    facts_read.add(name)
+    _read.add(name)
     return _facts[name]
+
+
+def facts_read() -> list[str]:
+    """GPUs that agree on all of these gave the suite the same answers, so they share one run."""
+    return sorted(_read)

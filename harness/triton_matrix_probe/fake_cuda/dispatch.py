@@ -7,12 +7,13 @@ from typing import Any
 
 import torch
 
+from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import internals, reading, shapes
 from triton_matrix_probe.fake_cuda.calls import Call
 from triton_matrix_probe.fake_cuda.evaluation import compute, compute_anyway, defer, run
 from triton_matrix_probe.fake_cuda.marks import mark_of
-from triton_matrix_probe.fake_cuda.operators import Operator, operator_for, replaced, tensors_in
-from triton_matrix_probe.unknowns import guesses
+from triton_matrix_probe.fake_cuda.operators import Operator, operator_for, tensors_in
+from triton_matrix_probe.unknowns.nested import replaced
 
 _ORDINARY_TYPES = (torch.Tensor, torch.nn.Parameter)
 
@@ -43,7 +44,7 @@ def _run_python_kernel(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
 
 def _run_on_values(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     """An operator whose result's shape, or Python value, depends on the values of its arguments."""
-    if guesses.executes or any(mark_of(each).unusual for each in tensors_in(args)):
+    if attempt.current().tier.computes_values or any(mark_of(each).unusual for each in tensors_in(args)):
         return compute_anyway(Call(op, args, kwargs))
     if op.name == "_local_scalar_dense":
         return reading.scalar_for_torch(args[0])

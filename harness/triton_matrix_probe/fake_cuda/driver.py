@@ -17,9 +17,11 @@ from triton.compiler import compiler
 
 from triton_matrix_probe import fake_cuda
 from triton_matrix_probe.compiler import errors
+from triton_matrix_probe.compiler.pending_kernel import PendingKernel
 from triton_matrix_probe.contract.failures import Failure, NeedsRealGpu
 from triton_matrix_probe.fake_cuda import device
-from triton_matrix_probe.runner import inputs
+
+OWN_THREADS = "triton-matrix"  # what threads of this name do is not the suite's doing
 
 _MAX_THREADS = 1024
 _NVIDIA_GRID_Y_AND_Z = 65535
@@ -116,11 +118,27 @@ class _Utilities:
 utilities = _Utilities()
 
 
+def load(kernel: PendingKernel) -> Failure | None:
+    """Has Triton's own code load a compiled kernel, and returns why that or its launch would be refused."""
+    built, real = kernel.built(), kernel.real()
+    registers = (built.registers or 0) if built else 0
+    spills = (built.spills or 0) if built else 0
+    utilities.usage = (registers, spills)
+    try:
+        real._init_handles()
+    except Exception as error:
+        return errors.launch_failure(error)
+    threads, most = real.metadata.num_warps * kernel.target.warp_size, most_threads(registers)
+    if threads > most:  # older Tritons leave this to the launch
+        return launch_refused(f"a block of {threads} threads; the limit is {most}")
+    return None
+
+
 def _checks_threads_at_load() -> bool:
     return "n_max_threads" in compiler.CompiledKernel._init_handles.__code__.co_names
 
 
-launcher_builders = ThreadPoolExecutor(os.cpu_count(), inputs.OWN_THREADS)
+launcher_builders = ThreadPoolExecutor(os.cpu_count(), OWN_THREADS)
 _launchers_built: set[str] = set()
 
 

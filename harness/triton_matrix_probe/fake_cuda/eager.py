@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
+from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import internals
-from triton_matrix_probe.unknowns import guesses
 
 
 def _unchanged(function: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -19,7 +19,9 @@ def _unchanged(function: Any = None, *args: Any, **kwargs: Any) -> Any:
 
 def _compile(model: Any = None, **options: Any) -> Any:
     if sys._getframe(1).f_code.co_flags & inspect.CO_OPTIMIZED:  # called by a function, and not to decorate one
-        guesses.attempt.unreliable = "a check failed, and may be about torch.compile, which runs eagerly here"
+        attempt.current().guess_log.unreliable = (
+            "a check failed, and may be about torch.compile, which runs eagerly here"
+        )
     return _unchanged(model)
 
 

@@ -6,11 +6,13 @@ from typing import Any
 
 import torch
 
+from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import arithmetic, reading, recipes, shapes
 from triton_matrix_probe.fake_cuda.calls import Call, mark_results
 from triton_matrix_probe.fake_cuda.marks import Mark, mark_of, storage_of
-from triton_matrix_probe.fake_cuda.operators import Operator, replaced, tensors_in
+from triton_matrix_probe.fake_cuda.operators import Operator, tensors_in
 from triton_matrix_probe.unknowns import guesses
+from triton_matrix_probe.unknowns.nested import replaced
 
 # Up to this many elements, computing is no slower than deferring.
 _SMALL = 4096
@@ -22,7 +24,7 @@ def run(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     call = Call(op, args, kwargs)
     if op.random and call.gpu:
         call.take_seed()
-    if guesses.executes or call.unusual:
+    if attempt.current().tier.computes_values or call.unusual:
         return compute_anyway(call)
     at_hand = not (call.unknown or call.deferred)
     if at_hand and _is_surely_small(call):
@@ -72,7 +74,7 @@ def compute(call: Call, unknown: bool = False) -> Any:
 def _do_without(call: Call, lack: arithmetic.CpuLacksError) -> Any:
     if not call.gpu:
         return call.op.call(*call.args, **call.kwargs)
-    if not guesses.executes:
+    if not attempt.current().tier.computes_values:
         try:
             return defer(call, shapes.predict(call.op, call.args, call.kwargs), unknown=True)
         except shapes.NoShapeRuleError:

@@ -9,11 +9,12 @@ from typing import Any
 
 import torch
 
+from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import internals, reading
 from triton_matrix_probe.fake_cuda.internals import Plain
 from triton_matrix_probe.fake_cuda.marks import GPU, HOST, mark_of, names_gpu
 from triton_matrix_probe.fake_cuda.tensors import hidden, moved, parse_type, put, to, with_named_device
-from triton_matrix_probe.unknowns import guesses, unknown
+from triton_matrix_probe.unknowns import unknown
 
 
 def _holds_unknown(data: Any) -> bool:
@@ -54,7 +55,7 @@ def _built(make: Callable[..., Any], data: Any, args: Any, kwargs: dict[str, Any
     while isinstance(first, (list, tuple)) and first:
         first = first[0]
     # Looking through a long list of plain numbers would take longer than making the tensor.
-    plain = type(first) in (int, float) and not guesses.attempt.guesses
+    plain = type(first) in (int, float) and not attempt.current().guess_log.guesses
     uncomputed = not plain and _holds_unknown(data)
     with hidden():
         result = make(data, *args, device=HOST, **kwargs)

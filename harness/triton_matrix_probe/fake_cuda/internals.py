@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -25,14 +24,6 @@ without_dispatch = _C._DisableTorchDispatch
 without_overrides = _C.DisableTorchFunction
 modes_below = _C._len_torch_dispatch_stack  # inside a handler, which has taken its own mode off the stack
 parse_to = _C._nn._parse_to
-
-# Modules that trace or transform a program. They see through the virtual GPU, so their errors prove nothing.
-TRACERS = re.compile(
-    r"torch\.(_dynamo\.(?!eval_frame|external_utils)|_inductor|_subclasses|_?export|fx|_higher_order_ops|profiler"
-    r"|_functorch\._?aot|testing\._internal\.optests)"
-)
-# Modules that only pass a call on.
-FORWARDERS = frozenset({"torch._ops", "torch._tensor", "torch.overrides", "torch.utils._device"})
 
 _libraries: list[Any] = []  # a registration lasts as long as its library
 

@@ -134,15 +134,3 @@ def tensors_in(values: Any) -> list[Any]:
         elif isinstance(value, (list, tuple)):
             found += tensors_in(value)
     return found
-
-
-def replaced(value: Any, kind: type | tuple[type, ...], change: Callable[[Any], Any]) -> Any:
-    """A copy of an operator's arguments or results, with `change` applied to everything of one kind."""
-    if isinstance(value, kind):
-        return change(value)
-    if isinstance(value, (list, tuple)):
-        items = [replaced(item, kind, change) for item in value]
-        return items if isinstance(value, list) else tuple(items)
-    if isinstance(value, dict):
-        return {name: replaced(item, kind, change) for name, item in value.items()}
-    return value

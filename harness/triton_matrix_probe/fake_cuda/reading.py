@@ -8,11 +8,12 @@ from typing import Any
 
 import torch
 
+from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import internals, recipes, shapes
 from triton_matrix_probe.fake_cuda.internals import Plain
 from triton_matrix_probe.fake_cuda.marks import HOST, mark_of, state
-from triton_matrix_probe.fake_cuda.operators import replaced
 from triton_matrix_probe.unknowns import guesses, unknown
+from triton_matrix_probe.unknowns.nested import replaced
 
 # Elements of work that may be spent on deferred values: a check can do without them, a launch may not.
 CHECK_BUDGET = 1 << 22
@@ -22,7 +23,7 @@ STEERING_BUDGET = 1 << 27
 def available(tensors: list[Any], sizes: bool = False) -> bool:
     """Whether the tensors' memory now holds values that the asking code should be given."""
     marks = [mark_of(each) for each in tensors]
-    if guesses.executes or state.hidden:
+    if attempt.current().tier.computes_values or state.hidden:
         return True
     if any(mark.unknown for mark in marks):
         return False
@@ -37,7 +38,7 @@ def available(tensors: list[Any], sizes: bool = False) -> bool:
     if not all(recipes.materialise(each, STEERING_BUDGET if steers else CHECK_BUDGET) for each in tensors):
         return False
     if inexact:
-        guesses.attempt.estimates.add(who.path)
+        attempt.current().guess_log.estimates.add(who.path)
     return True
 
 
@@ -101,7 +102,7 @@ def _item(self: Any) -> Any:
     if self.numel() != 1 or mark_of(self).unusual:
         return Plain.item(self)
     # Before the first launch, what looks like a checking function may yet turn out to launch.
-    if not available([self], sizes=_is_integer(self) and not guesses.attempt.launchers):
+    if not available([self], sizes=_is_integer(self) and not attempt.current().guess_log.launchers):
         return _unknown_element(self)
     with internals.without_dispatch():
         return Plain.item(self)
@@ -150,7 +151,7 @@ def _format(self: Any, spec: str) -> str:
 
 def _printable(tensor: Any) -> bool:
     mark = mark_of(tensor)
-    return guesses.executes or (not mark.inexact and recipes.materialise(tensor, CHECK_BUDGET))
+    return attempt.current().tier.computes_values or (not mark.inexact and recipes.materialise(tensor, CHECK_BUDGET))
 
 
 def _printing(real_repr: Callable[..., str]) -> Callable[..., str]:
@@ -168,7 +169,9 @@ def _exporting(export: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(export)
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         if not available([self], sizes=True):
-            guesses.attempt.unreliable = "values that no kernel computed were saved or handed to another library"
+            attempt.current().guess_log.unreliable = (
+                "values that no kernel computed were saved or handed to another library"
+            )
         return export(self, *args, **kwargs)
 
     return method
@@ -204,7 +207,7 @@ def _ignoring_unknown_numbers(assert_close: Callable[..., Any]) -> Callable[...,
 def install() -> None:
     tensor = torch.Tensor
     tensor.numpy = _numpy
-    if guesses.executes:
+    if attempt.current().tier.computes_values:
         return
     tensor.item, tensor.tolist, tensor.__bool__, tensor.__format__ = _item, _tolist, _bool, _format
     tensor.__repr__ = _printing(tensor.__repr__)

@@ -9,7 +9,8 @@ import torch
 
 from triton_matrix_probe.fake_cuda import arithmetic, internals, shapes
 from triton_matrix_probe.fake_cuda.marks import Mark, mark_of, storage_of
-from triton_matrix_probe.fake_cuda.operators import Operator, replaced, tensors_in
+from triton_matrix_probe.fake_cuda.operators import Operator, tensors_in
+from triton_matrix_probe.unknowns.nested import replaced
 
 # A longer chain is a reference computed in a loop. Giving its values up frees the chain.
 MAX_DEPTH = 200

@@ -10,7 +10,8 @@ import torch
 
 from triton_matrix_probe.fake_cuda import internals
 from triton_matrix_probe.fake_cuda.marks import HOST, storage_of
-from triton_matrix_probe.fake_cuda.operators import MATMULS, Operator, replaced, tensors_in
+from triton_matrix_probe.fake_cuda.operators import MATMULS, Operator, tensors_in
+from triton_matrix_probe.unknowns.nested import replaced
 
 # Linux refuses one allocation larger than the machine's memory, even if it is never touched, unless told not to count.
 _UNRESERVED_BYTES = 1 << 28

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import internals
 from triton_matrix_probe.fake_cuda.marks import GPU, HOST, Mark, names_gpu, state
 from triton_matrix_probe.unknowns import guesses
@@ -17,8 +18,8 @@ _handles = itertools.count()
 
 
 def unknown_time() -> float:
-    if guesses.executes:
-        guesses.attempt.unreliable = "it measures time on a GPU, and the interpreter has none"
+    if attempt.current().tier.computes_values:
+        attempt.current().guess_log.unreliable = "it measures time on a GPU, and the interpreter has none"
         return 1.0
     return UnknownFloat(guesses.choose((1.0,), guesses.asker()))
 
@@ -88,7 +89,7 @@ class CUDAGraph:
         self._written: list[Mark] = []
 
     def capture_begin(self, *args: Any, **kwargs: Any) -> None:
-        if guesses.executes:
+        if attempt.current().tier.computes_values:
             guesses.give_up("the interpreter cannot capture a CUDA graph")
         state.captured = self._written = []
 

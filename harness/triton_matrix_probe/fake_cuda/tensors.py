@@ -8,14 +8,16 @@ from typing import Any
 
 import torch
 
+import triton_matrix_probe
+from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import internals, shapes
 from triton_matrix_probe.fake_cuda.internals import Plain
 from triton_matrix_probe.fake_cuda.marks import GPU, Mark, mark_of, names_gpu, state, storage_of
-from triton_matrix_probe.unknowns import guesses
 
 # Storages whose address the host took, so that a kernel may write to them without being given them.
 addressed: weakref.WeakSet[Mark] = weakref.WeakSet()
 
+_WANT_REAL_ADDRESSES = ("triton.", f"{triton_matrix_probe.__name__}.")
 _real_address = torch.UntypedStorage.data_ptr
 _plain_device = Plain.device.__get__
 
@@ -119,7 +121,7 @@ def _data_ptr(self: Any) -> int:
     with internals.without_overrides():
         address: int = Plain.data_ptr(self)
     caller = sys._getframe(1).f_globals.get("__name__", "triton.")  # Triton's argument binder has no module
-    if guesses.executes or caller.startswith(("triton.", "triton_matrix_probe.")) or not _says_gpu(self):
+    if attempt.current().tier.computes_values or caller.startswith(_WANT_REAL_ADDRESSES) or not _says_gpu(self):
         return address
     addressed.add(mark_of(self))
     storage = storage_of(self)
@@ -128,7 +130,7 @@ def _data_ptr(self: Any) -> int:
 
 def _storage_address(self: Any) -> int:
     """CUDA aligns to 512 bytes and the CPU to 64. Nothing reads through an address here, so it can be scaled."""
-    scaled = getattr(self, "virtual_mark", Mark).gpu and not (guesses.executes or state.hidden)
+    scaled = getattr(self, "virtual_mark", Mark).gpu and not (attempt.current().tier.computes_values or state.hidden)
     return int(_real_address(self) * (8 if scaled else 1))
 
 

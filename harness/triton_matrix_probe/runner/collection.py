@@ -1,4 +1,4 @@
-"""A pytest plugin that tells the host which files load, and which tests they hold."""
+"""A pytest plugin that tells the host which file is loading, and what became of those that did not load."""
 
 from __future__ import annotations
 
@@ -8,32 +8,37 @@ from dataclasses import replace
 from typing import Any
 
 import pytest
+from _pytest.config import ConftestImportFailure
 
-from triton_matrix_probe.attempt import trace
+from triton_matrix_probe import attempt
 from triton_matrix_probe.compiler import places
-from triton_matrix_probe.contract.host_link import Host
+from triton_matrix_probe.contract import messages
+from triton_matrix_probe.contract.failures import chain, result_of
 from triton_matrix_probe.contract.records import WHOLE_SUITE, Result
-from triton_matrix_probe.runner import inputs, verdicts
+from triton_matrix_probe.fake_cuda import device
+from triton_matrix_probe.runner import verdicts
+from triton_matrix_probe.tiers.executor import BaseExecutor
 
 
 def name_of(node: Any) -> str:
     """pytest leaves the path out of the id of a test that is outside its root directory."""
     nodeid: str = node.nodeid
-    return places.short(str(node.path)) + nodeid if nodeid.partition("::")[0] == "" else nodeid
+    if nodeid.partition("::")[0]:
+        return nodeid
+    return places.short(str(node.path), attempt.current().root) + nodeid
 
 
 class Collection:
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._orders = host.orders
+    def __init__(self, executor: BaseExecutor) -> None:
+        self._executor = executor
+        self._host = executor.host
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_load_initial_conftests(self) -> Generator[None, Any, None]:
-        self._host.tell("loading", name="", path="")
+        self._host.tell(messages.Loading())
         outcome = yield
-        error = outcome.excinfo and outcome.excinfo[1]
-        if hasattr(error, "path"):  # pytest's own failure for a conftest file, after which it collects nothing
-            self._report(verdicts.of_loading(WHOLE_SUITE, error, self._host), "")
+        if outcome.excinfo and isinstance(outcome.excinfo[1], ConftestImportFailure):  # pytest then collects nothing
+            self._report_error(WHOLE_SUITE, outcome.excinfo[1], path="")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: Any) -> None:
@@ -43,34 +48,47 @@ class Collection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: Any) -> Any:
-        if collector.parent is not None and collector.path != collector.parent.path:  # a file or a directory
-            if not self._wanted(str(collector.path)):
-                return pytest.CollectReport(collector.nodeid, "passed", None, [])
-            os.truncate(self._host.output, 0)
-            self._host.tell("loading", name=name_of(collector), path=str(collector.path))
+        is_file_or_folder = collector.parent is not None and collector.path != collector.parent.path
+        if not is_file_or_folder:
+            return None
+        if not self._wanted(str(collector.path)):
+            return pytest.CollectReport(collector.nodeid, "passed", None, [])
+        os.truncate(self._host.output, 0)
+        self._host.tell(messages.Loading(name_of(collector), str(collector.path)))
         return None
 
     def pytest_exception_interact(self, node: Any, call: Any) -> None:
         if call.when == "collect":
-            result = verdicts.of_loading(name_of(node), call.excinfo.value, self._host)
-            self._report(result, f"{node.path}{''.join(node.nodeid.partition('::')[1:])}")
+            _, separator, inner = node.nodeid.partition("::")  # a class can fail on its own
+            self._report_error(name_of(node), call.excinfo.value, path=f"{node.path}{separator}{inner}")
 
     def pytest_collectreport(self, report: Any) -> None:
-        steps, name = trace.current.steps.values(), report.nodeid.partition("::")[0] or WHOLE_SUITE
-        trace.begin(trace.Trace())
-        fatal = next((each for step in steps if (each := step.blame()) and not each.catchable), None)
+        steps = attempt.current().trace.steps.values()
+        attempt.begin_afresh()
+        failures = (step.blame() for step in steps)
+        fatal = next((failure for failure in failures if failure and not failure.catchable), None)
         if fatal and not report.failed:  # the suite caught what would have ended a real process
-            self._report(replace(verdicts.of_failure(fatal), test=name), f"died {name}")
+            file = report.nodeid.partition("::")[0] or WHOLE_SUITE
+            self._report(replace(result_of(fatal), test=file), path=f"died {file}")
         elif report.skipped:
-            self._report(replace(verdicts.of_skip(report), test=report.nodeid), f"skipped {report.nodeid}")
+            self._report(replace(verdicts.of_skip(report), test=report.nodeid), path=f"skipped {report.nodeid}")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self) -> None:
-        self._host.tell("loading", name="", path="")
+        self._host.tell(messages.Loading())
 
     def _wanted(self, path: str) -> bool:
-        path, only = os.path.abspath(path), self._orders.only_files
-        return path not in self._orders.broken_files and (only is None or any(f.startswith(path) for f in only))
+        path, orders = os.path.abspath(path), self._host.orders
+        if path in orders.broken_files:
+            return False
+        return orders.only_files is None or any(file.startswith(path) for file in orders.only_files)
+
+    def _report_error(self, name: str, error: BaseException, path: str) -> None:
+        unwrapped = next((link for link in chain(error) if not type(link).__module__.startswith("_pytest")), error)
+        result = verdicts.of_import(unwrapped, attempt.current(), self._host.output)
+        if result.status == "fail" and (doubt := self._executor.doubt_about_import(unwrapped)):
+            result = replace(result, status="inconclusive", kind=None, message=doubt)
+        self._report(replace(result, test=name), path)
 
     def _report(self, result: Result, path: str) -> None:
-        self._host.tell("unloaded", result=result, path=path, inputs=inputs.news())
+        self._host.tell(messages.NotLoaded(result, path, device.facts_read()))

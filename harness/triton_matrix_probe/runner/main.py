@@ -1,96 +1,76 @@
-"""A runner: one pytest process for one cell, on a virtual GPU or a real one."""
+"""A runner: one pytest process for one cell."""
 
 from __future__ import annotations
 
-import contextlib
 import faulthandler
 import importlib
 import os
 import sys
-from typing import Any
 
 import pytest
-import torch
 from _pytest.config import default_plugins
 
-from triton_matrix_probe import fake_cuda
-from triton_matrix_probe.attempt import trace
-from triton_matrix_probe.compiler import places
+from triton_matrix_probe import attempt, fake_cuda
+from triton_matrix_probe.contract import messages, tiers
 from triton_matrix_probe.contract.channel import Channel
 from triton_matrix_probe.contract.failures import describe
-from triton_matrix_probe.contract.host_link import Host
-from triton_matrix_probe.contract.orders import WHERE_ARE_YOU, Orders
-from triton_matrix_probe.contract.records import Gpu
-from triton_matrix_probe.fake_cuda import device, driver
-from triton_matrix_probe.runner import inputs
+from triton_matrix_probe.contract.host_link import HostLink
+from triton_matrix_probe.fake_cuda import driver
+from triton_matrix_probe.runner import children
 from triton_matrix_probe.runner.collection import Collection
 from triton_matrix_probe.runner.session import Session
 from triton_matrix_probe.runner.takeover import Takeover
-from triton_matrix_probe.tiers import autotune, hardware, launches, support
+from triton_matrix_probe.tiers import canary
+from triton_matrix_probe.tiers.executor import BaseExecutor, executor_for
 
 
 def preload() -> None:
-    """Imports what every runner and worker would."""
+    """Imports, in the zygote, what most runners would."""
     fake_cuda.preload()
-    for name in ("triton_matrix_probe.compiler.worker", *(f"_pytest.{plugin}" for plugin in default_plugins)):
-        importlib.import_module(name)
+    importlib.import_module(tiers.VIRTUAL.module)
+    for plugin in default_plugins:
+        importlib.import_module(f"_pytest.{plugin}")
 
 
 def main(channel: Channel, output: str) -> None:
-    fields = channel.receive()
-    orders = Orders(**{**fields, "gpu": Gpu(**fields["gpu"])})
-    host = Host(channel, orders, output)
+    orders = channel.receive()
+    assert isinstance(orders, messages.Orders)
+    host = HostLink(channel, orders, output)
     os.environ.update(orders.variables)
     os.chdir(orders.root)
-    places.root = orders.root
-    sys.path.insert(0, orders.root)  # as `python -m pytest` does
     faulthandler.enable()
-    faulthandler.register(WHERE_ARE_YOU, chain=True)
-    if not _prepare_gpu(host):
-        return
-    inputs.watch(ignoring=orders.scratch, real_gpu=orders.evidence == "hardware")
-    trace.begin(trace.Trace())
-    os.truncate(output, 0)
-    own_options = ["--capture=no", "--tb=short", "--color=no", "-qq", "--continue-on-collection-errors"]
-    own_options += ["--basetemp", os.path.join(orders.scratch, "tmp"), "-o", f"cache_dir={orders.scratch}/cache"]
-    status = pytest.main([*orders.pytest_args, *own_options], plugins=[Takeover(), Collection(host), Session(host)])
-    driver.launcher_builders.shutdown()
-    host.tell("ended", status=int(status))
+    faulthandler.register(messages.WHERE_ARE_YOU, chain=True)
+    attempt.begin(attempt.Attempt(orders.tier, orders.root))
 
-
-def _prepare_gpu(host: Host) -> bool:
-    """Whether there is any point in starting pytest. On an unsupported GPU there is: to list the tests."""
-    orders = host.orders
-    real = orders.evidence == "hardware"
-    device.pretend(orders.gpu)
-    interpreter_folder = ""
-    if orders.evidence == "interpreted":
-        from triton_matrix_probe import interpreter
-
-        interpreter_folder = interpreter.__path__[0]
-    host.tell("started", stand_ins=[fake_cuda.__path__[0], interpreter_folder])
-    if not real:
-        torch.set_num_threads(1)  # the other cores are compiling
     try:
-        try:
-            if orders.evidence != "interpreted":
-                support.check_builds(orders.gpu, real)
-        finally:
-            if not real and orders.gpu.vendor != "intel":
-                fake_cuda.install(executes=orders.evidence == "interpreted")
-                with contextlib.suppress(KeyError):  # no back end for this vendor, which is being reported
-                    driver.install(host.orders.builds_launchers)
-        launches.install(host)
-        autotune.install(orders.evidence)
-        support.check_compiler(orders.gpu, hardware.run_canary if real else _launch_canary)
-    except support.Unsupported as reason:
-        host.tell("unfit", status="unsupported", reason=str(reason))
+        executor = _prepared_executor(host)
+    except canary.CannotRunError as error:
+        host.tell(messages.CannotRun(str(error)))
+        return
+    if not orders.tier.needs_device:
+        children.watch()
+
+    attempt.begin_afresh()
+    os.truncate(output, 0)
+    sys.path.insert(0, orders.root)  # as `python -m pytest` does
+    options = ["--capture=no", "--tb=short", "--color=no", "-qq", "--continue-on-collection-errors"]
+    options += ["--basetemp", os.path.join(orders.scratch, "tmp"), "-o", f"cache_dir={orders.scratch}/cache"]
+    plugins = [Takeover(), Collection(executor), Session(executor)]
+    exit_code = pytest.main([*orders.pytest_args, *options], plugins=plugins)
+    driver.launcher_builders.shutdown()
+    host.tell(messages.PytestEnded(int(exit_code)))
+
+
+def _prepared_executor(host: HostLink) -> BaseExecutor:
+    """An unsupported GPU gets one too, since its tests are still to be listed."""
+    try:
+        executor = executor_for(host)
+        host.tell(executor.stand_ins())
+        executor.prepare()
+    except canary.UnsupportedError as error:
+        host.tell(messages.Unsupported(str(error)))
+    except canary.CannotRunError:
+        raise
     except Exception as error:
-        reason_not_run = str(error) if isinstance(error, support.CannotRun) else describe(error)
-        host.tell("unfit", status="not-run", reason=reason_not_run)
-        return False
-    return True
-
-
-def _launch_canary(kernel: Any) -> Any:
-    return kernel[(1,)](*(torch.zeros(64, device="cuda") for _ in range(2)))
+        raise canary.CannotRunError(describe(error)) from error
+    return executor

@@ -1,4 +1,4 @@
-"""A pytest plugin that switches off whatever in the user's options would change what the evidence means."""
+"""A pytest plugin that switches off whatever in the user's options would change what a result means."""
 
 from __future__ import annotations
 
@@ -37,9 +37,10 @@ class Takeover:
     @pytest.hookimpl(tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: Any, parser: Any) -> None:
         group = parser.getgroup("triton-matrix")
-        taken = {name for each in [*parser._groups, parser._anonymous] for o in each.options for name in o.names()}
-        for plugin, options in _OPTIONS_OF.items():
-            for names in options:
+        options = [option for each in (*parser._groups, parser._anonymous) for option in each.options]
+        taken = {name for option in options for name in option.names()}
+        for plugin, its_options in _OPTIONS_OF.items():
+            for names in its_options:
                 given = any(argument.startswith(names) for argument in early_config.getini("addopts"))
                 if given and taken.isdisjoint(names):
                     group._addoption(*names, dest=f"ignored_{plugin}")

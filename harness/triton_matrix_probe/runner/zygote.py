@@ -9,8 +9,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import gc
-import importlib
-import json
 import os
 import resource
 import select
@@ -18,18 +16,23 @@ import signal
 import socket
 import sys
 import traceback
+from collections.abc import Callable, Mapping
 from typing import NoReturn
 
-from triton_matrix_probe.contract.channel import Channel, Message
+from triton_matrix_probe.contract import messages
+from triton_matrix_probe.contract.channel import Channel
 
 _PR_SET_PDEATHSIG = 1
+
+# What a child runs, given its channel and the file that it prints to.
+Main = Callable[[Channel, str], None]
 
 
 def serve(control: int) -> NoReturn:
     host = socket.socket(fileno=control)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # compilers abort by the hundred
-    _preload()
-    host.send(b'{"ready": true}')
+    roles = _preload()
+    host.send(messages.encode(messages.Ready()))
     signals, wakeup = socket.socketpair()
     wakeup.setblocking(False)
     signal.set_wakeup_fd(wakeup.fileno())
@@ -45,29 +48,31 @@ def serve(control: int) -> NoReturn:
                 packet, descriptors, _, _ = socket.recv_fds(host, 1 << 16, 1)
                 if not packet:
                     break
-                order = json.loads(packet)
+                order: messages.Fork = messages.decode(packet)
                 if (pid := os.fork()) == 0:
                     signal.set_wakeup_fd(-1)
                     for unused in (host, signals, wakeup):
                         unused.close()
-                    _become(order, descriptors[0])
+                    _become(roles[order.role], order.output, descriptors[0])
                 os.close(descriptors[0])
-                children[pid] = order["number"]
-                host.send(json.dumps({"number": order["number"], "pid": pid}).encode())
+                children[pid] = order.number
+                host.send(messages.encode(messages.Forked(order.number, pid)))
     finally:
         for pid in children:
             _kill_group(pid)
         os._exit(0)
 
 
-def _preload() -> None:
+def _preload() -> Mapping[str, Main]:
     """Nothing here may start a thread or touch a GPU: neither survives a fork."""
     gc.disable()
+    from triton_matrix_probe.compiler import worker
     from triton_matrix_probe.runner import main
 
     main.preload()
     gc.freeze()  # or the children's collections would copy every page
     gc.enable()
+    return {"runner": main.main, "worker": worker.main}
 
 
 def _reap(children: dict[int, int], host: socket.socket) -> None:
@@ -75,7 +80,7 @@ def _reap(children: dict[int, int], host: socket.socket) -> None:
         ended, status = os.waitpid(pid, os.WNOHANG)
         if ended:
             _kill_group(pid)
-            host.send(json.dumps({"number": children.pop(pid), "code": os.waitstatus_to_exitcode(status)}).encode())
+            host.send(messages.encode(messages.Exited(children.pop(pid), os.waitstatus_to_exitcode(status))))
 
 
 def _kill_group(pid: int) -> None:
@@ -83,20 +88,17 @@ def _kill_group(pid: int) -> None:
         os.killpg(pid, signal.SIGKILL)
 
 
-def _become(order: Message, descriptor: int) -> NoReturn:
+def _become(main: Main, output: str, descriptor: int) -> NoReturn:
     code = 1
     try:
         os.setsid()
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        output = os.open(order["output"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-        os.dup2(output, 1)
-        os.dup2(output, 2)
+        printed = os.open(output, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        os.dup2(printed, 1)
+        os.dup2(printed, 2)
         os.set_inheritable(descriptor, False)
-        channel = Channel(socket.socket(fileno=descriptor))
-        importlib.import_module(
-            "triton_matrix_probe." + {"runner": "runner.main", "worker": "compiler.worker"}[order["role"]]
-        ).main(channel, order["output"])
+        main(Channel(socket.socket(fileno=descriptor)), output)
         code = 0
     except BaseException:
         traceback.print_exc()

@@ -1,12 +1,9 @@
-"""Steers Triton's autotuner. Its own code still prunes the configs, runs the hooks and catches the errors.
-
-On a virtual GPU every config is compiled, at every launch. On the interpreter one is run. On hardware all are timed,
-but briefly.
-"""
+"""Steers Triton's autotuner. Its own code still prunes the configs, runs the hooks and catches the errors."""
 
 from __future__ import annotations
 
 import contextlib
+import enum
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,10 +11,9 @@ import triton.testing
 from triton.runtime import autotuner
 from triton.runtime.autotuner import Autotuner
 
-from triton_matrix_probe.attempt import trace
-from triton_matrix_probe.attempt.trace import Step
+from triton_matrix_probe import attempt
+from triton_matrix_probe.attempt.trace import Step, Trace
 from triton_matrix_probe.compiler.pending_kernel import PendingKernel
-from triton_matrix_probe.contract.records import Evidence
 
 _BEST, _WORSE = [0.0] * 3, [1.0] * 3
 
@@ -29,53 +25,59 @@ _tritons_own_bench = Autotuner._bench
 _tritons_own_prune = Autotuner.prune_configs
 
 
-def install(evidence: Evidence) -> None:
+class Tuning(enum.Enum):
+    COMPILE_ALL = enum.auto()  # at every launch, whatever the autotuner remembers
+    FIRST_THAT_FITS = enum.auto()
+    TIME_ALL = enum.auto()  # but briefly
+
+
+def install(tuning: Tuning) -> None:
     def measure(launch: Callable[[], None], quantiles: Any = None, **_: Any) -> Any:
-        now = trace.current
-        if evidence == "hardware" and not now.choice_is_forced:
+        trace = attempt.current().trace
+        if tuning is Tuning.TIME_ALL and not trace.choice_is_forced:
             return triton.testing.do_bench(launch, warmup=_WARM_UP, rep=_REPEAT, quantiles=quantiles)
         launch()
-        if now.tuning and now.choice_is_forced:
-            index = now.forced[now.tuning.tuned]
-            return _BEST if now.trying in now.tuning.tuner.configs[index : index + 1] else _WORSE
+        if trace.tuning and trace.choice_is_forced:
+            index = trace.forced[trace.tuning.tuned]
+            return _BEST if trace.trying in trace.tuning.tuner.configs[index : index + 1] else _WORSE
         return _BEST
 
     def run(self: Any, *args: Any, **kwargs: Any) -> Any:
-        now = trace.current
+        trace = attempt.current().trace
         self.do_bench, self.use_cuda_graph, self.cache_results = measure, False, False
-        if len(self.configs) == 1 or now.tuning:
+        if len(self.configs) == 1 or trace.tuning:
             return _tritons_own_run(self, *args, **kwargs)
-        step = now.tuning = Step(tuner=self)
-        afresh = evidence == "compiled" or now.choice_is_forced
+        step = trace.tuning = Step(tuner=self)
+        afresh = tuning is Tuning.COMPILE_ALL or trace.choice_is_forced
         vars(self).update(_step=None, _found_one=False)
         try:
             with _choices_hidden(self) if afresh else contextlib.nullcontext():
                 kernel = _tritons_own_run(self, *args, **kwargs)
         finally:
-            now.tuning = None
-            now.keep(step)
-        if evidence != "compiled" or not step.uses:
+            trace.tuning = None
+            trace.keep(step)
+        if tuning is not Tuning.COMPILE_ALL or not step.uses:
             return kernel
         self._step = step
         return _Choice(step)
 
     def bench(self: Any, *args: Any, config: Any, **meta: Any) -> Any:
-        if evidence == "interpreted" and vars(self).get("_found_one"):
+        if tuning is Tuning.FIRST_THAT_FITS and vars(self).get("_found_one"):
             return _WORSE
-        now = trace.current
-        outer, now.trying = now.trying, config
+        trace = attempt.current().trace
+        outer, trace.trying = trace.trying, config
         try:
             timing = _tritons_own_bench(self, *args, config=config, **meta)
         finally:
-            now.trying = outer
+            trace.trying = outer
         self._found_one = timing is _BEST
         return timing
 
     Autotuner.run, Autotuner._bench = run, bench
     autotuner.do_bench = measure  # where the autotuner has no `do_bench` of its own
-    if evidence == "compiled":
+    if tuning is Tuning.COMPILE_ALL:
         Autotuner.best_config = property(_best_config, lambda self, config: vars(self).update(best_config=config))
-    if evidence == "hardware":
+    if tuning is Tuning.TIME_ALL:
         Autotuner.prune_configs = _prune_and_start_compiling
 
 
@@ -103,7 +105,8 @@ def _best_config(tuner: Any) -> Any:
     if "best_config" not in vars(tuner):
         raise AttributeError("best_config")
     step = vars(tuner).get("_step")
-    return (step and step.uses[step.first_that_fits()]) or vars(tuner)["best_config"]
+    config = None if step is None else step.uses[step.first_that_fits()]
+    return config or vars(tuner)["best_config"]
 
 
 class _Choice:
@@ -124,11 +127,14 @@ class _Choice:
 def _prune_and_start_compiling(self: Any, kwargs: dict[str, Any]) -> Any:
     """So that configs which the virtual pass missed are compiled side by side, not as each is timed."""
     configs = _tritons_own_prune(self, kwargs)
-    now = trace.current
-    if now.tuning is not None:
-        trace.begin(trace.Trace(tuning=Step()))
-        for config in configs:
-            with contextlib.suppress(Exception):  # it is raised again when that config's turn comes
-                self.fn.run(*self.nargs.values(), **{**kwargs, "warmup": True}, **config.all_kwargs())
-        trace.begin(now)
+    this = attempt.current()
+    trace = this.trace
+    if trace.tuning is not None:
+        this.trace = Trace(tuning=Step())  # none of these compiles is a step of the test
+        try:
+            for config in configs:
+                with contextlib.suppress(Exception):  # it is raised again when that config's turn comes
+                    self.fn.run(*self.nargs.values(), **{**kwargs, "warmup": True}, **config.all_kwargs())
+        finally:
+            this.trace = trace
     return configs

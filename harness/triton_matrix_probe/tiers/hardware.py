@@ -1,106 +1,120 @@
-"""What a runner does only on a real GPU."""
+"""The hardware tier: the workers' binaries are loaded and launched on the real GPU."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-from triton_matrix_probe.contract.failures import describe, one_line
-from triton_matrix_probe.fake_cuda import device
-from triton_matrix_probe.runner.settling import Attempt
+from triton_matrix_probe import attempt
+from triton_matrix_probe.attempt import FinishedAttempt
+from triton_matrix_probe.attempt.trace import Trace, Use
+from triton_matrix_probe.compiler import errors
+from triton_matrix_probe.compiler.pending_kernel import PendingKernel
+from triton_matrix_probe.contract.failures import Failure, describe
+from triton_matrix_probe.contract.messages import StandIns
+from triton_matrix_probe.contract.records import Result
+from triton_matrix_probe.fake_cuda import device, driver
+from triton_matrix_probe.tiers import autotune, canary, compiling, each_config
+from triton_matrix_probe.tiers.executor import BaseExecutor, RunOnce
 
 _OUT_OF_MEMORY = re.compile(r"(?i)out of memory|ALLOC_FAILED|OUT_OF_DEVICE_MEMORY")
 # What a process takes that torch's allocator does not count: the context, and the libraries' code and workspaces.
 _OWN_OVERHEAD = 2 << 30
 
 
-def _interface() -> Any:
-    return torch.xpu if device.fact("vendor") == "intel" else torch.cuda
+class Executor(BaseExecutor):
+    @property
+    def device_type(self) -> str:
+        return "xpu" if self.orders.target.vendor == "intel" else "cuda"
+
+    @property
+    def gpu(self) -> Any:
+        """torch's module for the device, such as `torch.cuda`."""
+        return getattr(torch, self.device_type)
+
+    def stand_ins(self) -> StandIns:
+        return StandIns()
+
+    def prepare(self) -> None:
+        device.pretend(self.orders.target)  # for its limits, which `load` checks
+        canary.check_builds(self.orders.target, real=True)
+        compiling.install(self)
+        autotune.install(autotune.Tuning.TIME_ALL)
+        canary.check_compiler(self.orders.target, self._run_canary)
+
+    def doubt_about_import(self, error: BaseException) -> str:
+        return ""
+
+    def load(self, kernel: PendingKernel) -> Failure | None:
+        return driver.load(kernel)
+
+    def launch(self, kernel: PendingKernel, grid: Sequence[Any], stream: Any, arguments: Sequence[Any]) -> None:
+        trace = attempt.current().trace
+        trace.note(Use(kernel, launched=True))
+        if failure := kernel.load_failure():
+            raise errors.exception_for(failure)
+        if trace.trying is None:
+            trace.launches += 1
+        elif trace.choice_is_forced:
+            return  # the choice is made, so all that matters of a trial is that its config loads
+        self.execute(kernel, grid, stream, arguments)
+
+    def execute(self, kernel: PendingKernel, grid: Sequence[Any], stream: Any, arguments: Sequence[Any]) -> None:
+        kernel.real()[grid](*arguments, stream=stream)
+
+    def run_test(self, test: str, run_once: RunOnce) -> list[FinishedAttempt]:
+        def run_with(forced: each_config.Choices) -> FinishedAttempt:
+            this = self.new_attempt(trace=Trace(forced=forced))
+            return self._examine(FinishedAttempt(run_once(this).result, this.trace))
+
+        return each_config.try_all(run_with) if self.orders.each_config else [run_with({})]
+
+    def begin_call(self) -> None:
+        """Every launch waits for its compile, as it does under plain pytest."""
+
+    def end_call(self) -> None:
+        self.gpu.synchronize()  # or a fault would surface in the next test
+
+    def settle(self, attempts: Sequence[FinishedAttempt]) -> list[Result]:
+        return [each.result for each in attempts]
+
+    def _run_canary(self, kernel: Any) -> Any:
+        if not self.gpu.is_available():
+            raise RuntimeError(f"torch {torch.__version__} finds no GPU; its build may not suit this GPU or its driver")
+        source = torch.arange(64.0, device=self.device_type)
+        target = torch.zeros_like(source)
+        launched = kernel[(1,)](source, target)
+        if not torch.equal(target, source + 1):
+            raise RuntimeError("it gives wrong values")
+        return launched
+
+    def _examine(self, finished: FinishedAttempt) -> FinishedAttempt:
+        """Asks the GPU how it is after an attempt. Some errors stay with the process for good."""
+        result = finished.result
+        try:
+            self.gpu.synchronize()
+        except RuntimeError as error:
+            if not _OUT_OF_MEMORY.search(str(error)):
+                if result.status == "fail":
+                    result = replace(result, kind="device-fault", message=_drivers_words(error))
+                return replace(finished, result=result, device_lost=True)
+        if result.status == "fail" and _OUT_OF_MEMORY.search(result.message) and self._filled_by_others():
+            message = "another process has filled the GPU's memory"
+            return replace(finished, result=replace(result, status="not-run", kind=None, message=message))
+        return finished
+
+    def _filled_by_others(self) -> bool:
+        try:
+            free, total = self.gpu.mem_get_info()
+        except RuntimeError:
+            return True
+        return bool(total - free - self.gpu.memory_reserved() > _OWN_OVERHEAD)
 
 
-def synchronize() -> None:
-    _interface().synchronize()
-
-
-def run_canary(kernel: Any) -> Any:
-    if not _interface().is_available():
-        raise RuntimeError(f"torch {torch.__version__} finds no GPU; its build may not suit this GPU or its driver")
-    source = torch.arange(64.0, device="xpu" if device.fact("vendor") == "intel" else "cuda")
-    target = torch.zeros_like(source)
-    launched = kernel[(1,)](source, target)
-    if not torch.equal(target, source + 1):
-        raise RuntimeError("it gives wrong values")
-    return launched
-
-
-def examine(attempt: Attempt) -> Attempt:
-    """Asks the GPU how it is after an attempt. Some errors stay with the process for good."""
-    result = attempt.result
-    try:
-        synchronize()
-    except RuntimeError as error:
-        if not _OUT_OF_MEMORY.search(str(error)):
-            if result.status == "fail":
-                result = replace(result, kind="device-fault", message=_fault(error))
-            return replace(attempt, result=result, poisoned=True)
-    if result.status == "fail" and _OUT_OF_MEMORY.search(result.message) and _filled_by_others():
-        message = "another process has filled the GPU's memory"
-        return replace(attempt, result=replace(result, status="not-run", kind=None, message=message))
-    return attempt
-
-
-def _fault(error: RuntimeError) -> str:
-    """torch and Triton wrap the driver's words differently, and which of them sees a fault first is chance."""
+def _drivers_words(error: RuntimeError) -> str:
+    """torch and Triton wrap them differently, and which of the two sees a fault first is chance."""
     return describe(error).partition(": ")[2]
-
-
-def _filled_by_others() -> bool:
-    try:
-        free, total = _interface().mem_get_info()
-    except RuntimeError:
-        return True
-    return bool(total - free - _interface().memory_reserved() > _OWN_OVERHEAD)
-
-
-def try_each_config(attempt: Callable[[dict[Any, Any]], Attempt]) -> list[Attempt]:
-    """Runs a test as it is, and then with every config of its autotuned kernels, all kernels moving together."""
-    first = attempt({})
-    counts = {step.tuned: len(step.tuner.configs) for step in first.trace.steps.values() if step.tuner is not None}
-    attempts = [first]
-    if first.result.status not in ("pass", "fail") or first.result.kind not in (None, "mismatch"):
-        return attempts
-    for index in range(max(counts.values(), default=0)):
-        forced = {kernel: index for kernel, count in counts.items() if index < count}
-        together = attempt(forced)
-        alone = []
-        if together.result.status == "fail" and len(forced) > 1 and not together.poisoned:
-            for kernel in forced:
-                alone.append(attempt({kernel: index}))
-                if alone[-1].poisoned:
-                    break
-        attempts += [_blame(each) for each in alone if each.result.status == "fail"] or [_blame(together)]
-        if attempts[-1].poisoned:
-            break
-    return _name_the_wrong(attempts)
-
-
-def _blame(attempt: Attempt) -> Attempt:
-    forced = attempt.trace.forced
-    chosen = [step.chosen for step in attempt.trace.steps.values() if step.tuned in forced and step.chosen]
-    return replace(attempt, wrong=chosen) if attempt.result.status == "fail" else attempt
-
-
-def _name_the_wrong(attempts: list[Attempt]) -> list[Attempt]:
-    named = dict.fromkeys(
-        f"{use.kernel.src.name} with {step.uses[use]}"
-        for attempt in attempts
-        for step in attempt.trace.steps.values()
-        for use in attempt.wrong
-        if use in step.uses
-    )
-    note = "".join(f"Fails for {one_line(name)}\n" for name in named)
-    return [replace(each, result=replace(each.result, log=note + each.result.log)) for each in attempts]

@@ -7,10 +7,10 @@ import importlib
 from typing import Any
 
 import numpy
+import torch
 
-from triton_matrix_probe.fake_cuda import internals
-from triton_matrix_probe.fake_cuda.operators import replaced
 from triton_matrix_probe.unknowns import guesses
+from triton_matrix_probe.unknowns.nested import replaced
 from triton_matrix_probe.unknowns.unknown import Uncomputed, UnknownBool, unknown
 
 _HINTS = {
@@ -81,7 +81,7 @@ def _teach_numpy_testing() -> None:
 
     @functools.wraps(compare)
     def compare_shapes(comparison: Any, x: Any, y: Any, *args: Any, **kwargs: Any) -> Any:
-        x, y = (each.__array__() if isinstance(each, internals.Plain) else each for each in (x, y))
+        x, y = (each.__array__() if isinstance(each, torch.Tensor) else each for each in (x, y))
         if not any(isinstance(each, Uncomputed) for each in (x, y)):
             return compare(comparison, x, y, *args, **kwargs)
         if numpy.shape(x) == numpy.shape(y) and not kwargs.get("strict"):

@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import NoReturn, TypeVar
 
-from triton_matrix_probe.fake_cuda import internals
+import triton_matrix_probe
+from triton_matrix_probe import attempt
+from triton_matrix_probe.attempt.guess_log import Guess, Path
 from triton_matrix_probe.unknowns import dataflow, source
 
 T = TypeVar("T")
-# The instruction that asks, and the type of answer that it wants.
-Site = tuple[CodeType, int, type]
-# The lines that are running, from the test inwards.
-Path = tuple[source.Line, ...]
 
 # Two is neither empty, broadcast nor folded into the kernel; 48 is specialised differently in every way.
 _SIZES = (2, 48, 0)
 _ROUNDS_BEFORE_LEAVING_A_LOOP = 3
 _ROUNDS_BEFORE_GIVING_UP = 1000
 
-# On the interpreter every value is real, and nothing is guessed.
-executes = False
+# Modules of torch that only pass a call on.
+_FORWARDERS = frozenset({"torch._ops", "torch._tensor", "torch.overrides", "torch.utils._device"})
 
 
 class UndecidableError(Exception):
@@ -45,45 +43,16 @@ class Asker:
         return tuple(line for frame, line in zip(self.frames, self.lines) if is_the_suites(frame))[::-1]
 
 
-@dataclass
-class Guess:
-    options: int
-    helpers: Sequence[CodeType]
-    steers: bool = False
-    paths: set[Path] = field(default_factory=set)
-    rounds: int = 0
-    launch_follows: bool = False
-    optional: bool = False  # see `source.Line`
-    branched_on: bool = False  # a number that has lost its class, and that decides an `if`
-
-
-@dataclass
-class Attempt:
-    """One run of a test."""
-
-    choices: dict[Site, int] = field(default_factory=dict)  # where not to take the first option
-    guesses: dict[Site, Guess] = field(default_factory=dict)
-    estimates: set[Path] = field(default_factory=set)  # what got the CPU's version of a GPU's values
-    launchers: set[CodeType] = field(default_factory=set)
-    launching_lines: set[tuple[CodeType, int]] = field(default_factory=set)
-    arguments: list[str] = field(default_factory=list)  # the constexprs of the launch being made
-    constexprs: set[tuple[str, ...]] = field(default_factory=set)  # those of each launch since the first guess
-    undecidable: str = ""
-    unreliable: str = ""  # why a failure would prove nothing
-
-
-attempt = Attempt()
-
-
 def give_up(reason: str) -> NoReturn:
+    log = attempt.current().guess_log
     # Recorded too, since the test may catch the exception.
-    attempt.undecidable = attempt.undecidable or reason
+    log.undecidable = log.undecidable or reason
     raise UndecidableError(reason)
 
 
 def _is_plumbing(frame: FrameType) -> bool:
     module = frame.f_globals.get("__name__", "")
-    return module.startswith("triton_matrix_probe.") or module in internals.FORWARDERS
+    return module.startswith(f"{triton_matrix_probe.__name__}.") or module in _FORWARDERS
 
 
 def is_the_suites(frame: FrameType) -> bool:
@@ -101,11 +70,12 @@ def _frames() -> Iterator[FrameType]:
 
 
 def asker() -> Asker:
+    log = attempt.current().guess_log
     frames = list(_frames())
     lines = [source.line_at(frame.f_code, frame.f_lineno or 0) for frame in frames]
     for depth, (frame, line) in enumerate(zip(frames, lines)):
         # The outermost function is the test, which returns nothing and asserts, but is no mere checker.
-        launches = frame.f_code in attempt.launchers or line.function is lines[-1].function
+        launches = frame.f_code in log.launchers or line.function is lines[-1].function
         if line.checks or (line.in_checker and not launches):
             return Asker(frames, lines, True, [each.f_code for each in frames[: depth + (not line.checks)]])
         if launches and not frame.f_code.co_name.startswith("<"):
@@ -114,15 +84,16 @@ def asker() -> Asker:
 
 
 def _record(who: Asker, kind: type, options: int) -> tuple[Guess, int]:
+    log = attempt.current().guess_log
     frame = who.frames[0] if who.frames else sys._getframe()
     site = (frame.f_code, frame.f_lasti, kind)
     # Most recent last: after a failure it is the first to be changed.
-    guess = attempt.guesses.pop(site, Guess(options, who.helpers))
-    attempt.guesses[site] = guess
+    guess = log.guesses.pop(site, Guess(options, who.helpers))
+    log.guesses[site] = guess
     guess.steers |= not who.checking
     guess.paths.add(who.path)
     guess.rounds += 1
-    return guess, attempt.choices.get(site, 0)
+    return guess, log.choices.get(site, 0)
 
 
 def choose(options: Sequence[T], who: Asker, plain: bool = False) -> T:
@@ -158,18 +129,20 @@ def decide(hint: bool, who: Asker) -> bool:
 
 
 def note_launch() -> None:
+    log = attempt.current().guess_log
     lines = {(frame.f_code, frame.f_lineno) for frame in _frames()}
     running = {code for code, _ in lines}
-    attempt.launching_lines |= lines
-    attempt.launchers |= running
-    attempt.constexprs.add(tuple(dict.fromkeys(attempt.arguments)))
-    attempt.arguments.clear()
-    for guess in attempt.guesses.values():
+    log.launching_lines |= lines
+    log.launchers |= running
+    log.constexprs.add(tuple(dict.fromkeys(log.arguments)))
+    log.arguments.clear()
+    for guess in log.guesses.values():
         guess.launch_follows = True
         guess.steers |= not running.isdisjoint(guess.helpers)
 
 
 def retract(kind: type) -> None:
     """A check has failed whatever the values are, so neither estimates nor guesses of this kind are to blame."""
-    attempt.estimates.clear()
-    attempt.guesses = {site: guess for site, guess in attempt.guesses.items() if site[2] is not kind}
+    log = attempt.current().guess_log
+    log.estimates.clear()
+    log.guesses = {site: guess for site, guess in log.guesses.items() if site[2] is not kind}

@@ -9,10 +9,10 @@ from typing import Any
 
 import triton
 
+from triton_matrix_probe import attempt
+from triton_matrix_probe.attempt.guess_log import GuessLog, Path, Site
 from triton_matrix_probe.contract.failures import DeviceFault, NeedsRealGpu, tagged_failure
-from triton_matrix_probe.fake_cuda import internals
 from triton_matrix_probe.unknowns import dataflow, guesses, source
-from triton_matrix_probe.unknowns.guesses import Attempt, Path, Site
 
 # What torch, and extensions built for it, say when they find out that the GPU is not there.
 # Unlike those in `verdicts`, they do not excuse a failed assertion: "must be a CUDA tensor" may be the suite's own.
@@ -26,37 +26,44 @@ _OBSERVERS = re.compile(
     r"torch\.(_dynamo|_inductor|profiler|utils\.benchmark)|set_sync_debug_mode|OutOfMemoryError"
     r"|perf_counter|time\.(time|monotonic)\b|timeit"
 )
+# Modules that trace or transform a program. They see through the virtual GPU, so their errors prove nothing.
+_TRACERS = re.compile(
+    r"torch\.(_dynamo\.(?!eval_frame|external_utils)|_inductor|_subclasses|_?export|fx|_higher_order_ops|profiler"
+    r"|_functorch\._?aot|testing\._internal\.optests)"
+)
 _MISSING_EXCEPTION = re.compile(r"^DID NOT (RAISE|WARN)|^\w+ not (raised|triggered)")
 _DEVICE_ERRORS = re.compile(r"\b(RuntimeError|AcceleratorError|(Base)?Exception)\b")
 
 
 @dataclass(frozen=True)
 class Outcome:
-    attempt: Attempt
+    log: GuessLog
     failure: Any  # what tells one failure from another; None for a pass
     by_triton: bool = False
     culprits: tuple[Site, ...] = ()  # guesses whose answers the failing line used
     awaited_exception: bool = False
 
 
-def outcome_of(attempt: Attempt, error: BaseException | None) -> Outcome:
+def outcome_of(log: GuessLog, error: BaseException | None) -> Outcome:
     if error is None:
-        return Outcome(attempt, None)
+        return Outcome(log, None)
     by_triton = _is_about_a_kernel(error)
     message = re.sub(r"0x[0-9a-f]+", "", str(error))
     failure = (type(error), message.partition("\n")[0] if by_triton else message, _path(error))
     if by_triton:
-        return Outcome(attempt, failure, by_triton=True)
-    culprits = tuple(site for site, guess in attempt.guesses.items() if _rests_on(error, guess.paths))
+        return Outcome(log, failure, by_triton=True)
+    culprits = tuple(site for site, guess in log.guesses.items() if _rests_on(error, guess.paths))
     missing = _MISSING_EXCEPTION.search(str(error))
     if not missing or not _path(error):
-        return Outcome(attempt, failure, culprits=culprits)
+        return Outcome(log, failure, culprits=culprits)
     if any(name in str(error) for name in _names_under(triton.TritonError)):
-        return Outcome(attempt, failure)  # the compiler's verdict, which values do not change
-    launching = [source.line_at(*each) for each in attempt.launching_lines]
+        return Outcome(log, failure)  # the compiler's verdict, which values do not change
+    launching = [source.line_at(*each) for each in log.launching_lines]
     # A kernel that runs can raise too: it may fail a device assertion, or touch memory that is not its own.
     by_kernel = _DEVICE_ERRORS.search(str(error)) and dataflow.asks_itself(_path(error)[-1], launching)
-    return Outcome(attempt, failure, awaited_exception=bool(culprits or (by_kernel and not guesses.executes)))
+    return Outcome(
+        log, failure, awaited_exception=bool(culprits or (by_kernel and not attempt.current().tier.computes_values))
+    )
 
 
 def _is_about_a_kernel(error: BaseException) -> bool:
@@ -98,13 +105,13 @@ def _rests_on(error: BaseException, asked: set[Path]) -> bool:
     return False
 
 
-def lack(attempt: Attempt, error: BaseException | None) -> str:
+def lack(log: GuessLog, error: BaseException | None) -> str:
     """What a virtual GPU lacks to judge this attempt, whatever is guessed."""
-    if attempt.undecidable or error is None:
-        return attempt.undecidable
+    if log.undecidable or error is None:
+        return log.undecidable
     if reason := needs_hardware(error):
         return reason
-    if any(map(internals.TRACERS.match, _modules(error))):
+    if any(map(_TRACERS.match, _modules(error))):
         return f"{type(error).__name__} while torch traced the program, which a virtual GPU does not support"
     return ""
 
@@ -115,13 +122,13 @@ def needs_hardware(error: BaseException) -> str:
     return ""
 
 
-def doubt_about_check(attempt: Attempt, error: BaseException) -> str:
+def doubt_about_check(log: GuessLog, error: BaseException) -> str:
     """Why a check that failed without any guess may yet pass on a real GPU."""
     if isinstance(error, Exception) and not isinstance(error, AssertionError):  # pytest.fail raises no Exception
         return ""
-    if attempt.unreliable:
-        return attempt.unreliable
-    if _rests_on(error, attempt.estimates):
+    if log.unreliable:
+        return log.unreliable
+    if _rests_on(error, log.estimates):
         return f"{type(error).__name__} on values that a GPU would compute differently"
     for (frame, number), module in zip(traceback.walk_tb(error.__traceback__), _modules(error)):
         own = guesses.is_the_suites(frame) and not module.startswith(("torch.", "numpy.", "triton."))

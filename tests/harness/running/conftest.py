@@ -9,7 +9,7 @@ import pytest
 from triton_matrix.results import merging
 
 SAMPLES = Path(__file__).with_name("samples")
-collect_ignore = ["samples"]
+collect_ignore = ["samples", "fake_gpu"]
 
 
 class Project:
@@ -18,6 +18,7 @@ class Project:
     def __init__(self, root, python):
         self.root, self.python = root / "my project", python
         self.cache, self.out = root / "cache", root / "out"
+        self.program = ["-m", "triton_matrix"]
         self.root.mkdir()
 
     def copy(self, *samples):
@@ -37,7 +38,7 @@ class Project:
     def start(self, *flags, gpu="h100", on="virtual", **variables):
         own = ["--python", self.python, "--gpu", gpu, "--on", on, "--out", self.out]
         return subprocess.Popen(
-            [sys.executable, "-m", "triton_matrix", "run", *own, *flags],
+            [sys.executable, *self.program, "run", *own, *flags],
             cwd=self.root,
             env={**os.environ, "TRITON_MATRIX_CACHE": str(self.cache), **variables},
             stdout=subprocess.PIPE,

@@ -44,16 +44,17 @@ def project(new_project):
     return project
 
 
-def test_nothing_changed(project):
+def test_an_unchanged_suite_runs_again_and_compiles_nothing(project):
     project.rerun()
     table = project.table()
-    assert project.rerun() == (0, 0)
+    assert project.rerun() == (1, 0)
     assert project.table() == table
 
 
 def test_another_gpu_shares_the_run_unless_the_suite_can_tell_them_apart(project):
     project.rerun()
-    assert project.rerun(gpu="h800") == (0, 0)
+    assert project.rerun(gpu="h100,h800") == (1, 0)
+    assert project.table("h800") == project.table("h100")
     assert project.rerun(gpu="h100,h800", ASK="1") == (2, 0)
     assert (project.results("h100")["test_name"].status, project.results("h800")["test_name"].status) == (
         "pass",
@@ -113,7 +114,7 @@ def test_a_tool_that_fails_is_not_hidden_and_one_that_is_killed_is_not_remembere
 def test_corrupt_entries_are_rebuilt_and_no_cache_gives_the_same_table(project):
     project.rerun()
     table, generator = project.table(), random.Random(0)
-    for file in [*project.cache.glob("store/*/*"), *project.cache.glob("journal/*/*")]:
+    for file in project.cache.glob("store/*/*"):
         content = bytearray(file.read_bytes())
         content[generator.randrange(8, min(len(content), 200))] ^= 1
         file.write_bytes(content if generator.random() < 0.5 else content[: len(content) // 2])

@@ -38,7 +38,7 @@ def project(new_project):
 
 
 def forget(project):
-    for cache in ("store", "journal"):
+    for cache in ("store", "unfinished"):
         shutil.rmtree(project.cache / cache, ignore_errors=True)
     project.runs.write_text("")
 
@@ -65,7 +65,7 @@ def test_any_signal_at_any_moment_leaves_no_process_and_the_same_table(project):
             assert project.table() == project.undisturbed
 
 
-def test_the_same_command_resumes(project):
+def test_a_run_that_was_killed_keeps_its_results_and_resumes(project):
     forget(project)
     shutil.rmtree(project.out)
     run = project.start(RUNS=str(project.runs))

@@ -1,36 +1,96 @@
-"""These need a GPU, and a Python with torch and Triton for it: `GPU_PYTHON=/path/to/python pytest` this file."""
+"""The hardware tier, with a fake executor. With `GPU_PYTHON=/path/to/python`, some of these use a real GPU too."""
 
 import os
+from pathlib import Path
 
 import pytest
 
 from triton_matrix.plan import detection
 
-pytestmark = pytest.mark.skipif("GPU_PYTHON" not in os.environ, reason="needs a real GPU; set GPU_PYTHON")
+WITH_FAKE_GPUS = Path(__file__).with_name("fake_gpu") / "with_fake_gpus.py"
+NEEDS_A_GPU = pytest.mark.skipif("GPU_PYTHON" not in os.environ, reason="needs a real GPU; set GPU_PYTHON")
+
+LOGGED = """
+import os, time, pytest, torch
+from little_kernels import increment, ones
+
+@pytest.fixture(autouse=True)
+def logged(request):
+    increment[(1,)](ones(64), ones(64), 64)
+    if "FAKE_GPU" not in os.environ:
+        pytest.skip("only compiling ahead")
+    began = time.time()
+    yield
+    with open(os.environ["LOG"], "a") as log:
+        print(request.node.name, os.environ["FAKE_GPU"], os.getpid(), began, time.time(), file=log)
+"""
 
 
 @pytest.fixture
-def run(new_project, tmp_path):
-    project = new_project(python=os.environ["GPU_PYTHON"]).copy("sample_faults.py")
-    gpu = detection.devices()[0].gpu.id
+def fake(new_project, tmp_path):
+    project = new_project().copy()
+    project.program = [WITH_FAKE_GPUS]
+
+    def run(tests, *flags, **variables):
+        """Returns the results, and for each execution its test, GPU, process, start and end."""
+        project.write("test_it.py", LOGGED + tests)
+        results = project.run(*flags, on="hardware", LOG=str(tmp_path / "log"), **variables)
+        return results, [line.split() for line in (tmp_path / "log").read_text().splitlines()]
+
+    project.run_logged = run
+    return project
+
+
+@pytest.fixture(params=["fake", pytest.param("real", marks=NEEDS_A_GPU)])
+def run_faults(request, new_project, tmp_path):
+    if request.param == "fake":
+        project, gpu = request.getfixturevalue("fake"), "h100"
+    else:
+        project, gpu = new_project(python=os.environ["GPU_PYTHON"]), detection.devices()[0].gpu.id
+    project.copy("sample_faults.py")
 
     def run(*flags):
-        results = project.run("--test-timeout", "10", *flags, gpu=gpu, on="hardware", MARK=str(tmp_path / "mark"))
+        results = project.run(*flags, gpu=gpu, on="hardware", MARK=str(tmp_path / "mark"))
         return results, project.kernels("test_one_config_is_wrong", gpu)
 
     return run
 
 
-def test_a_fault_or_a_hang_fails_its_test_alone(run):
-    results, _ = run()
+def test_a_fault_or_a_hang_fails_its_test_alone(run_faults):
+    results, _ = run_faults("--test-timeout", "10")
     failed = {test: result.kind for test, result in results.items() if result.status != "pass"}
     assert failed == {"test_out_of_bounds": "device-fault", "test_never_ends": "timeout"}
     assert [test for test, result in results.items() if result.flaky] == ["test_fails_once"]
 
 
-def test_each_config_names_the_one_that_is_wrong(run):
-    results, kernels = run("--each-config", "--", "-k", "one_config")
+def test_each_config_names_the_one_that_is_wrong(run_faults):
+    results, kernels = run_faults("--each-config", "--", "-k", "one_config")
     assert results["test_one_config_is_wrong"].kind == "mismatch"
-    assert [(kernel.name, kernel.config["BLOCK"]) for kernel in kernels if kernel.outcome == "mismatch"] == [
-        ("wrong_in_large_blocks", 128)
-    ]
+    wrong = [(kernel.name, kernel.config["BLOCK"]) for kernel in kernels if kernel.outcome == "mismatch"]
+    assert wrong == [("wrong_in_large_blocks", 128)]
+
+
+def test_each_failure_is_repeated_in_a_process_of_its_own(fake):
+    results, log = fake.run_logged("def test_a(): 1 / 0\ndef test_b(): pass\ndef test_c(): 1 / 0")
+    assert [result.status for result in results.values()].count("fail") == 2
+    assert [test for test, *_ in log] == ["test_a", "test_b", "test_c", "test_a", "test_c"]
+    processes = [process for _, _, process, _, _ in log]
+    assert len(set(processes[:3])) == 1
+    assert len(set(processes[2:])) == 3
+
+
+def test_gpus_share_the_tests_and_each_runs_one_at_a_time(fake):
+    tests = "@pytest.mark.parametrize('n', range(48))\ndef test_slow(n): time.sleep(0.25)"
+    results, log = fake.run_logged(tests, FAKE_GPUS="2")
+    assert [result.status for result in results.values()] == ["pass"] * 48
+    assert len(log) == 48
+    for gpu in ("0", "1"):
+        times = [float(time) for _, on, _, *span in log if on == gpu for time in span]
+        assert times
+        assert times == sorted(times)
+
+
+@pytest.mark.parametrize(("free", "status"), [("80", "fail"), ("10", "not-run")])
+def test_running_out_of_memory_is_no_verdict_if_others_hold_it(fake, free, status):
+    results, _ = fake.run_logged("def test_big(): raise RuntimeError('CUDA out of memory')", FREE_GIB=free)
+    assert results["test_big"].status == status

@@ -13,7 +13,7 @@ from triton.backends import backends
 from triton.backends.compiler import GPUTarget
 from triton.compiler import compiler
 
-from triton_matrix_probe.attempt import trace
+from triton_matrix_probe import attempt
 from triton_matrix_probe.contract.failures import Failure, describe, tagged_failure
 from triton_matrix_probe.contract.records import Gpu
 
@@ -21,24 +21,28 @@ from triton_matrix_probe.contract.records import Gpu
 _KNOWN_GOOD = {"cuda": ("cuda", 80, 32), "hip": ("hip", "gfx90a", 64)}
 
 
-class Unsupported(Exception):
+class UnsupportedError(Exception):
     """This toolchain cannot target this GPU."""
 
 
-class CannotRun(Exception):
+class CannotRunError(Exception):
     """Something other than the GPU's architecture is in the way."""
 
 
 def check_builds(gpu: Gpu, real: bool) -> None:
     """Call this before torch is told of a virtual GPU."""
     if gpu.vendor not in backends:
-        raise Unsupported(f"this Triton has no back end for {gpu.vendor.upper()} GPUs; that needs the vendor's build")
+        raise UnsupportedError(
+            f"this Triton has no back end for {gpu.vendor.upper()} GPUs; that needs the vendor's build"
+        )
     if gpu.vendor == "intel" and not real:
-        raise CannotRun("an Intel GPU cannot be run virtually; use --on hardware on a machine that has one")
-    built_for = "amd" if torch.version.hip else "nvidia" if torch.version.cuda else ""
-    flags = (torch._C._cuda_getArchFlags() or "").split() if built_for == gpu.vendor else []
+        raise CannotRunError("an Intel GPU cannot be run virtually; use --on hardware on a machine that has one")
+    version_for_vendor = {"amd": torch.version.hip, "nvidia": torch.version.cuda}.get(gpu.vendor)
+    if not version_for_vendor:
+        return  # this build only stands in for the vendor's, so its architectures say nothing
+    flags = (torch._C._cuda_getArchFlags() or "").split()
     if flags and not any(_runs_on(flag, gpu.arch) for flag in flags):
-        raise Unsupported(f"torch {torch.__version__} has no code for {gpu.arch}, only for {' '.join(flags)}")
+        raise UnsupportedError(f"torch {torch.__version__} has no code for {gpu.arch}, only for {' '.join(flags)}")
 
 
 def _runs_on(flag: str, arch: str) -> bool:
@@ -59,14 +63,16 @@ def check_compiler(gpu: Gpu, launch: Callable[[Any], Any]) -> None:
     try:
         kernel = launch(triton.jit(_canary))
     except Exception as error:
-        kernel = next((use.kernel for step in trace.current.steps.values() for use in step.uses), None)
+        kernel = next((use.kernel for step in attempt.current().trace.steps.values() for use in step.uses), None)
         failure = tagged_failure(error)
         if kernel and failure and failure.kind in ("compile", "crash") and _compiles_elsewhere(kernel):
-            raise Unsupported(f"this Triton cannot compile for {gpu.arch}: {failure.message}") from None
-        raise CannotRun(f"the simplest kernel does not run: {_reason(failure, error)}") from error
+            raise UnsupportedError(f"this Triton cannot compile for {gpu.arch}: {failure.message}") from None
+        raise CannotRunError(f"the simplest kernel does not run: {_reason(failure, error)}") from error
     warp_size = getattr(kernel.options, "warp_size", gpu.warp_size)
     if gpu.vendor == "amd" and warp_size != gpu.warp_size:
-        raise Unsupported(f"this Triton assumes warps of {warp_size} threads on {gpu.arch}, which has {gpu.warp_size}")
+        raise UnsupportedError(
+            f"this Triton assumes warps of {warp_size} threads on {gpu.arch}, which has {gpu.warp_size}"
+        )
 
 
 def _reason(failure: Failure | None, error: Exception) -> str:

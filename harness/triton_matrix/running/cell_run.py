@@ -1,0 +1,164 @@
+"""Runs one cell in an environment that is ready."""
+
+import asyncio
+import time
+from collections import defaultdict
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from triton_matrix.config.errors import NotRunError
+from triton_matrix.plan import planning, provenance
+from triton_matrix.plan.cells import Device, Environment, Plan, PlannedCell
+from triton_matrix.results.writing import ResultFile, ResultsFolder
+from triton_matrix.running import lanes, passes, resuming, reuse, variables
+from triton_matrix.running.capacity import Capacity
+from triton_matrix.running.cell_results import CellResults
+from triton_matrix.running.compile_cache import CompileCache
+from triton_matrix.running.compile_queue import CompileQueue
+from triton_matrix.running.progress import Progress
+from triton_matrix.running.threads import in_thread
+from triton_matrix.running.workplace import Workplace
+from triton_matrix.selection import Selector, suite_version
+from triton_matrix_probe.contract import tiers
+from triton_matrix_probe.contract.digests import digest
+from triton_matrix_probe.contract.messages import Orders
+from triton_matrix_probe.contract.records import WHOLE_SUITE, End, Gpu, Result
+
+_BACKLOG_PER_CORE = 16
+
+
+class CellRunner:
+    """It holds what the cells of one command share."""
+
+    def __init__(self, plan: Plan, caches: Path, capacity: Capacity, progress: Progress) -> None:
+        self._plan = plan
+        self._capacity = capacity
+        self._progress = progress
+        self._suite = suite_version.of(plan)
+        self._selector = Selector(plan, progress.say)  # it reads the last results, before they are replaced
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._measured: defaultdict[str, list[tuple[Gpu, reuse.KnownResults]]] = defaultdict(list)
+        self._unfinished: list[resuming.UnfinishedCell] = []
+        self._free_gpus: dict[str, asyncio.Queue[Device]] = {}
+        self.folder = ResultsFolder(plan.out, plan.changed_since)
+        self.compiles = CompileQueue(CompileCache(caches / "store"), capacity, plan.compile_timeout)
+        self.shown: list[CellResults] = []  # those that count toward the progress
+
+    async def run(self, cell: PlannedCell, workplace: Workplace) -> None:
+        environment = workplace.environment
+        try:
+            if obstacle := provenance.obstacle(cell, environment):
+                raise NotRunError(obstacle)
+            linker = await in_thread(partial(variables.of_linker, cell, environment, self._plan.cache))
+        except NotRunError as error:
+            self.write_not_run(cell, environment, str(error))
+            return
+        file = None if cell.tier.needs_device and self._plan.compile_only else self._open(cell, environment)
+        if cell.tier.needs_device and not self._plan.compiled_ahead:
+            await self._compile_ahead(cell, workplace, linker)
+        if file:
+            await self._measure(cell, workplace, linker, file)
+
+    def write_not_run(self, cell: PlannedCell, environment: Environment | None, reason: str) -> None:
+        self._open(cell, environment).append([Result(WHOLE_SUITE, "not-run", message=reason), End()])
+
+    def close(self, run_has_ended: bool) -> None:
+        for unfinished in self._unfinished:
+            unfinished.close(run_has_ended)
+
+    async def _compile_ahead(self, cell: PlannedCell, workplace: Workplace, linker: dict[str, str]) -> None:
+        """Runs the suite on a virtual twin of the GPU, so that the real one is held only to execute."""
+        obstacle = await self._measure(replace(cell, tier=tiers.VIRTUAL), workplace, linker, file=None)
+        if obstacle and self._plan.compile_only:
+            self.write_not_run(cell, workplace.environment, obstacle)
+        elif obstacle:
+            self._progress.say(f"{planning.name_of(cell)}: nothing was compiled ahead, since {obstacle}")
+
+    async def _measure(
+        self, cell: PlannedCell, workplace: Workplace, linker: dict[str, str], file: ResultFile | None
+    ) -> str:
+        """Returns why the cell could not be run to its end, or ""."""
+        orders = self._orders(cell, workplace.environment, linker)
+        conditions = _conditions(cell, orders, workplace, self._plan)
+        # GPUs of one architecture take turns, since the first one's results may hold for the next.
+        async with self._turns[conditions]:
+            began = time.monotonic()
+            unfinished = self._unfinished_cell(digest(conditions, cell.target), workplace)
+            results = CellResults(file, self._selector.choose, unfinished)
+            if results.files is None:
+                if not cell.tier.needs_device:
+                    results.take_over(reuse.for_like_gpu(cell.target, self._measured[conditions]))
+            elif kept := results.chosen - len(results.owed):
+                plural = "" if kept == 1 else "s"
+                self._progress.say(f"{planning.name_of(cell)}: resuming an interrupted run, with {kept} result{plural}")
+            if file or self._plan.compile_only:
+                self.shown.append(results)
+
+            obstacle, gpus = "", lanes.Gpus(len(cell.executors), self._gpus_of(cell))
+            try:
+                if not results.complete:
+                    await self._run_passes(results, orders, workplace, gpus)
+            except NotRunError as error:
+                obstacle = str(error)
+                results.give_up(obstacle)
+            self._measured[conditions].append((cell.target, results.reusable))
+            seconds = time.monotonic() - began
+            results.finish(seconds, gpus.seconds_held, self._plan)
+            if file and seconds > 1:
+                self._progress.say(f"{planning.name_of(cell)}: {results.chosen} tests, {results.failed} failed")
+            return obstacle
+
+    async def _run_passes(self, results: CellResults, orders: Orders, workplace: Workplace, gpus: lanes.Gpus) -> None:
+        setup = lanes.RunnerSetup(
+            orders=orders, zygote=workplace.zygote, compiles=self.compiles, test_timeout=self._plan.test_timeout
+        )
+        if orders.tier.needs_device:
+            await passes.on_gpus(results, setup, gpus)
+        else:
+            await passes.on_cpu(results, setup, lanes.Cores(self._capacity, workplace.rank))
+
+    def _orders(self, cell: PlannedCell, environment: Environment, linker: dict[str, str]) -> Orders:
+        return Orders(
+            target=cell.target,
+            tier=cell.tier,
+            root=str(self._plan.root),
+            pytest_args=[*self._plan.paths, *self._plan.pytest_args],
+            variables=variables.of_runner(cell) | linker,
+            triton_build=environment.triton_build,
+            backlog=_BACKLOG_PER_CORE * self._plan.jobs,
+            each_config=self._plan.each_config and cell.tier.needs_device,
+            builds_launchers=bool(cell.executors),
+        )
+
+    def _unfinished_cell(self, conditions: str, workplace: Workplace) -> resuming.UnfinishedCell | None:
+        if workplace.sources is None:
+            return None
+        path = self._plan.cache / "unfinished" / digest(conditions, workplace.sources)
+        try:
+            self._unfinished.append(resuming.UnfinishedCell(path))
+        except BlockingIOError:  # it belongs to a run that is still going
+            return None
+        return self._unfinished[-1]
+
+    def _gpus_of(self, cell: PlannedCell) -> asyncio.Queue[Device]:
+        free: asyncio.Queue[Device] = asyncio.Queue()
+        for device in cell.executors:
+            free.put_nowait(device)
+        return self._free_gpus.setdefault(digest([device.visibility for device in cell.executors]), free)
+
+    def _open(self, cell: PlannedCell, environment: Environment | None) -> ResultFile:
+        return self.folder.open(provenance.describe(cell, self._plan, self._suite, environment))
+
+
+def _conditions(cell: PlannedCell, orders: Orders, workplace: Workplace, plan: Plan) -> str:
+    """A digest of what a result rests on, other than the project's files and the facts that it asks of the GPU."""
+    executors = cell.executors if cell.tier.needs_device else ()
+    return digest(
+        workplace.environment.fingerprint,
+        resuming.steady_variables(workplace.variables),
+        (orders.tier, orders.root, orders.pytest_args, orders.variables, orders.each_config),
+        (cell.target.vendor, cell.target.arch, cell.target.warp_size),
+        [(device.gpu, device.driver) for device in executors[:1]],
+        (plan.compile_timeout, plan.test_timeout),
+    )

@@ -1,0 +1,74 @@
+"""The seam between the runner and a tier. The runner knows no tier, and calls only what is here."""
+
+from __future__ import annotations
+
+import importlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from triton_matrix_probe.attempt import Attempt, FinishedAttempt, Observation
+from triton_matrix_probe.compiler.pending_kernel import PendingKernel
+from triton_matrix_probe.contract.failures import Failure
+from triton_matrix_probe.contract.host_link import HostLink
+from triton_matrix_probe.contract.messages import StandIns
+from triton_matrix_probe.contract.records import Result
+
+# Has pytest set the test up, call it and tear it down, as this attempt.
+RunOnce = Callable[[Attempt], Observation]
+
+
+class BaseExecutor(ABC):
+    def __init__(self, host: HostLink) -> None:
+        self.host = host
+        self.orders = host.orders
+
+    # Before any test.
+
+    @abstractmethod
+    def stand_ins(self) -> StandIns:
+        """The code that does the GPU's work."""
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Gives this process its GPU. It may raise `canary.UnsupportedError` or `canary.CannotRunError`."""
+
+    @abstractmethod
+    def doubt_about_import(self, error: BaseException) -> str:
+        """Why a test file that raised this may yet load on a real GPU, or ""."""
+
+    # For each kernel.
+
+    @abstractmethod
+    def load(self, kernel: PendingKernel) -> Failure | None:
+        """Why the GPU refuses a kernel that has compiled, if it does."""
+
+    @abstractmethod
+    def launch(self, kernel: PendingKernel, grid: Sequence[Any], stream: Any, arguments: Sequence[Any]) -> None:
+        """Also notes the launch in the current attempt's trace."""
+
+    # For each test.
+
+    @abstractmethod
+    def run_test(self, test: str, run_once: RunOnce) -> list[FinishedAttempt]:
+        """Makes as many attempts as this tier needs."""
+
+    @abstractmethod
+    def begin_call(self) -> None:
+        """The fixtures are set up, and the test's own function is next."""
+
+    @abstractmethod
+    def end_call(self) -> None:
+        """That function has returned. What this raises fails the test."""
+
+    @abstractmethod
+    def settle(self, attempts: Sequence[FinishedAttempt]) -> list[Result] | None:
+        """Their results, now that their compiles are done. None if the test must be run again, carefully."""
+
+    def new_attempt(self, **notes: Any) -> Attempt:
+        return Attempt(self.orders.tier, self.orders.root, **notes)
+
+
+def executor_for(host: HostLink) -> BaseExecutor:
+    executor: BaseExecutor = importlib.import_module(host.orders.tier.module).Executor(host)
+    return executor

@@ -1,0 +1,18 @@
+"""triton-matrix on a machine that has FAKE_GPUS H100s, which `fake_hardware` plays."""
+
+import os
+import sys
+
+from triton_matrix.cli.main import main
+from triton_matrix.config import gpus
+from triton_matrix.plan import detection
+from triton_matrix.plan.cells import Device
+from triton_matrix_probe.contract import tiers
+
+detection.devices = lambda: tuple(
+    Device(gpu=gpus.find("h100"), driver="580.1", visibility={"FAKE_GPU": str(number)})
+    for number in range(int(os.environ.get("FAKE_GPUS", 1)))
+)
+vars(tiers.HARDWARE)["module"] = "fake_hardware"
+os.environ["PYTHONPATH"] = os.path.dirname(__file__)
+sys.exit(main())

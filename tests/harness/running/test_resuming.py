@@ -1,0 +1,142 @@
+"""An interrupted run resumes only if nothing that its results may rest on has changed."""
+
+import os
+import signal
+import time
+
+import pytest
+
+from triton_matrix.running import resuming
+from triton_matrix.running.resuming import UnfinishedCell, digest_of_files, steady_variables
+from triton_matrix_probe.contract.messages import Listed, Reported
+from triton_matrix_probe.contract.records import Result
+
+SUITE = """
+import os, time
+from little_kernels import increment, ones
+
+def test_first():
+    with open(os.environ["RUNS"], "a") as runs:
+        runs.write(".")
+    increment[(1,)](ones(64), ones(64), 64).n_regs  # which waits for the compile, so that it is reported at once
+
+def test_second():
+    while os.path.exists(os.environ["RUNS"] + ".hold"):
+        time.sleep(0.05)
+"""
+
+
+@pytest.fixture
+def tree(tmp_path):
+    for folder in ("project/out", "project/.git", "project/venv", "elsewhere"):
+        (tmp_path / folder).mkdir(parents=True)
+    for name, text in {"a.json": "16", "b.json": "16", "venv/pyvenv.cfg": ""}.items():
+        (tmp_path / "project" / name).write_text(text)
+    (tmp_path / "project/shared").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "project/chosen.json").symlink_to("a.json")
+    (tmp_path / "elsewhere/circle").symlink_to(tmp_path / "project")
+    return tmp_path / "project"
+
+
+def digest_of(tree):
+    return digest_of_files([tree], leaving_out=[tree / "out"])
+
+
+def edit_keeping_size_and_time(tree):
+    before = (tree / "a.json").stat()
+    (tree / "a.json").write_text("24")
+    os.utime(tree / "a.json", ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def retarget(tree):
+    (tree / "chosen.json").unlink()
+    (tree / "chosen.json").symlink_to("b.json")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        edit_keeping_size_and_time,
+        retarget,
+        lambda tree: (tree / ".env").touch(),
+        lambda tree: (tree / "shared/test_new.py").touch(),
+        lambda tree: (tree / "empty").mkdir(),
+        lambda tree: (tree / "b.json").rename(tree / "c.json"),
+    ],
+)
+def test_any_change_to_the_projects_files_is_noticed(tree, change):
+    before = digest_of(tree)
+    change(tree)
+    assert digest_of(tree) not in (before, None)
+
+
+def test_what_tools_leave_behind_is_no_change(tree):
+    before = digest_of(tree)
+    for name in ("out/report.html", ".git/index", "venv/new.py", "triton-3.6.0-h100.jsonl", "a.json"):
+        (tree / name).touch()
+    assert digest_of(tree) == before is not None
+
+
+def test_a_project_that_is_too_large_to_read_never_resumes(tree, monkeypatch):
+    monkeypatch.setattr(resuming, "_MOST_BYTES", 3)
+    assert digest_of(tree) is None
+
+
+def test_only_a_slurm_job_may_change_its_node():
+    def job(number, **more):
+        return steady_variables({"SLURM_JOB_ID": number, "HOSTNAME": f"node{number}", **more})
+
+    assert job("1") == job("2") != job("2", ENVIRONMENT="prod")
+    assert steady_variables({"HOSTNAME": "a"}) != steady_variables({"HOSTNAME": "b"})
+
+
+def test_damage_at_any_byte_loses_only_what_follows_it(tmp_path):
+    path, tests = tmp_path / "cell", ["a", "b", "c"]
+    cell = UnfinishedCell(path)
+    for entry in [Listed(dict.fromkeys(tests, "f"), []), *(Reported(Result(test, "pass"), [], []) for test in tests)]:
+        cell.append(entry)
+    cell.close(run_has_ended=False)
+    whole = path.read_bytes()
+    for position in range(len(whole)):
+        for damaged in (whole[:position], whole[:position] + b"~" + whole[position + 1 :]):
+            path.write_bytes(damaged)
+            cell = UnfinishedCell(path)
+            assert list(cell.read().results) == tests[: max(whole.count(b"\n", 0, position) - 1, 0)]
+            cell.close(run_has_ended=False)
+
+
+def test_a_run_that_is_still_going_is_not_taken_for_an_interrupted_one(tmp_path):
+    going = UnfinishedCell(tmp_path / "cell")
+    with pytest.raises(BlockingIOError):
+        UnfinishedCell(tmp_path / "cell")
+    going.close(run_has_ended=True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_same_command_resumes_once_and_says_so_but_no_other_does(new_project, tmp_path):
+    project, runs, hold = new_project().copy(), tmp_path / "runs", tmp_path / "runs.hold"
+    project.write("test_it.py", SUITE)
+    hold.touch()
+    run = project.start(RUNS=str(runs))
+    while not any('"status":"pass"' in file.read_text() for file in project.out.glob("*.jsonl")):
+        assert run.poll() is None
+        time.sleep(0.02)
+    run.send_signal(signal.SIGINT)
+    run.communicate()
+    hold.unlink()
+
+    def resumes(*flags, **variables):
+        runs.write_text("")
+        results = project.run(*flags, RUNS=str(runs), **variables)
+        assert [result.status for result in results.values()] == ["pass", "pass"]
+        assert project.kernels("test_first")
+        assert ("resuming an interrupted run, with 1 result" in project.printed) == (runs.read_text() == "")
+        return runs.read_text() == ""
+
+    assert not resumes(ENVIRONMENT="prod")
+    assert not resumes("--no-cache")
+    project.write(".env", "")
+    assert not resumes()
+    (project.root / ".env").unlink()
+    assert resumes()
+    assert not resumes()
