@@ -20,8 +20,8 @@ _VARIABLES = dict(os.environ)
 
 
 @functools.cache
-def _environment(triton="3.6.0"):
-    (spec,) = choosing.choose([triton], [TORCH], releases.load({}, {}))
+def _environment(triton="3.6.0", torch=TORCH):
+    (spec,) = choosing.choose([triton], [torch], releases.load({}, {}))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "environ", dict(_VARIABLES))
         return building.prepare(spec, _CACHE).python
@@ -29,7 +29,7 @@ def _environment(triton="3.6.0"):
 
 @pytest.fixture(scope="session")
 def environment():
-    """Gives the Python of an environment with this Triton."""
+    """Gives the Python of an environment with this Triton and torch."""
     return _environment
 
 

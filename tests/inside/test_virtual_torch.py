@@ -123,8 +123,10 @@ def test_layers(n):
     assert norm.running_mean.any()
 
 
+@pytest.mark.skipif(torch.__version__ < "2.5", reason="this torch is too old for flex_attention")
 def test_flex_attention():
-    flex_attention = pytest.importorskip("torch.nn.attention.flex_attention").flex_attention
+    from torch.nn.attention.flex_attention import flex_attention
+
     q = torch.ones(1, 2, 128, 16, device="cuda")
     assert torch.compile(flex_attention)(q, q, q, lambda score, *_: score * 2).device == GPU
 

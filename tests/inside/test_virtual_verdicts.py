@@ -1,4 +1,7 @@
-"""Tests as suites write them, each in the class named for the verdict that a virtual GPU owes it."""
+"""Tests as suites write them, each in the class named for the verdict that a virtual GPU owes it.
+
+tests/harness/test_virtual_gpu.py runs them, and holds the reason that each must give for not passing.
+"""
 
 import math
 import time
@@ -76,15 +79,19 @@ def check_plain_number(got):
     assert abs(mean - 0.5) < 0.1, "not about a half"
 
 
-CHECKS = {
+CHECKS_OF_ELEMENTS = {
     "equal": lambda got, want: unittest.TestCase().assertTrue(torch.equal(got, want)),
     "torch.testing": torch.testing.assert_close,
     "numpy.testing": lambda got, want: numpy.testing.assert_allclose(got.cpu().numpy(), want.cpu().numpy()),
     "numpy.testing on tensors": lambda got, want: numpy.testing.assert_array_equal(got.cpu(), want.cpu()),
     "triton.testing": lambda got, want: triton.testing.assert_close(got, want),
-    "unittest": lambda got, want: unittest.TestCase().assertAlmostEqual(got.sum().item(), want.sum().item()),
     "early return": check_with_early_return,
     "report": check_with_report,
+}
+# Any two tensors have sums, so only values could tell that their shapes differ.
+CHECKS = {
+    **CHECKS_OF_ELEMENTS,
+    "sums": lambda got, want: unittest.TestCase().assertAlmostEqual(got.sum().item(), want.sum().item()),
 }
 
 
@@ -104,6 +111,8 @@ class TestPasses:
         assert pytest.approx(out.tolist()) == [1.0] * 17
         assert math.isclose(out[0].item(), 3.0) and not math.isnan(out[0].item())
         assert numpy.allclose(out.cpu().numpy(), 1) and (out.cpu().numpy() > 3).all()
+        assert numpy.array_equal(out.cpu().numpy(), x.cpu().numpy())
+        assert not numpy.array_equal(out[:5].cpu().numpy(), x[:4].cpu().numpy())
         assert count.item() == torch.tensor(5)
         assert out.unique().numel() == 17
         assert are_close(out, x)
@@ -217,11 +226,10 @@ class TestPasses:
 
 
 class TestFails:
-    @pytest.mark.parametrize("check", CHECKS.values(), ids=CHECKS)
+    @pytest.mark.parametrize("check", CHECKS_OF_ELEMENTS.values(), ids=CHECKS_OF_ELEMENTS)
     def test_wrong_shape_in_a_helper(self, check, x, out):
         check(out, x)
         check(out[:5], x[:4])
-        assert out.shape == (4,)
 
     def test_wrong_dtype_after_a_guess(self, x, out):
         check_with_report(out, x)
@@ -292,6 +300,10 @@ class TestInconclusive:
 
     def test_plain_number_that_no_guess_satisfies(self, out):
         check_plain_number(out)
+
+    @pytest.mark.parametrize("equal", [numpy.array_equal, numpy.array_equiv])
+    def test_unknown_arrays_of_different_shapes(self, x, out, equal):
+        assert equal(out[:5].cpu().numpy(), x[:4].cpu().numpy())
 
     def test_exception_expected_of_values(self, x, out):
         with pytest.raises(AssertionError):
