@@ -34,16 +34,19 @@ FAILURES = {
     "test_compiler_error_that_never_comes": "DID NOT RAISE",
 }
 DOUBTS = {
-    "test_kernel_on_one_side_of_a_branch": "a kernel fails on one side of a branch",
-    "test_kernel_on_one_side_of_a_plain_number": "a kernel fails on one side of a branch",
+    "test_kernel_on_one_side_of_a_branch[False]": "CompileTimeAssertionFailure may be caused by a guess",
+    "test_kernel_on_one_side_of_a_branch[True]": "steer this test",
+    "test_kernel_on_one_side_of_a_plain_number[False]": "CompileTimeAssertionFailure may be caused by a guess",
+    "test_kernel_on_one_side_of_a_plain_number[True]": "steer this test",
     "test_unknown_constexpr": "constexpr depends on values",
-    "test_constexpr_from_a_plain_number": "constexpr depends on values",
-    "test_constexpr_from_an_unknown_float": "constexpr depends on values",
-    "test_constexpr_from_a_plain_float": "constexpr depends on values",
+    "test_constexpr_from_a_plain_number": "steer this test",
+    "test_constexpr_from_an_unknown_float": "steer this test",
+    "test_constexpr_from_a_plain_float": "steer this test",
     "test_exception_caused_by_a_guess": "RuntimeError may be caused by a guess",
     "test_guess_passed_straight_to_a_function": "ValueError may be caused by a guess",
     "test_plain_number_that_no_guess_satisfies": "AssertionError may be caused by a guess",
-    "test_unknown_arrays_of_different_shapes": "AssertionError may be caused by a guess",
+    "test_unknown_arrays_of_different_shapes[array_equal]": "AssertionError may be caused by a guess",
+    "test_unknown_arrays_of_different_shapes[array_equiv]": "AssertionError may be caused by a guess",
     "test_exception_expected_of_values": "whether the expected exception is raised",
     "test_exception_expected_of_a_running_kernel": "whether the expected exception is raised",
     "test_failure_expected_of_values": "marked xfail and did not fail",
@@ -93,7 +96,7 @@ def verdict_is_right(row):
         kind = "compile" if FAILURES[name] == "CompileTimeAssertionFailure" else "error"
         return row["status"] == "fail" and row["kind"] == kind and FAILURES[name] in row["message"]
     if group == "TestInconclusive":
-        return row["status"] == "inconclusive" and DOUBTS[name.partition("[")[0]] in row["message"]
+        return row["status"] == "inconclusive" and DOUBTS[name] in row["message"]
     return row["status"] == "pass"
 
 

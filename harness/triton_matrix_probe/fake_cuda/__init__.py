@@ -38,7 +38,7 @@ from triton_matrix_probe.fake_cuda.calls import on_gpu
 from triton_matrix_probe.fake_cuda.marks import mark_of, state
 from triton_matrix_probe.fake_cuda.streams import unknown_time
 from triton_matrix_probe.unknowns import guesses
-from triton_matrix_probe.unknowns.unknown import Unknown, UnknownBool, UnknownInt, guessed
+from triton_matrix_probe.unknowns.scalars import Unknown, UnknownBool, UnknownInt, guessed
 
 __all__ = [
     "install",

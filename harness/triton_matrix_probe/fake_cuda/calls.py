@@ -29,8 +29,10 @@ class Call:
         self._place(marks)
         if op.written:
             self.targets = op.targets(args, kwargs)
-        if not op.reads_values or (op.written and op.overwrites):
-            self.read = [each for each in self.tensors if op.reads_values and not self._replaces_all_of(each)]
+        if not op.reads_values:
+            self.read, marks = [], []
+        elif op.written and op.overwrites:
+            self.read = [each for each in self.tensors if not self._replaces_all_of(each)]
             marks = [mark_of(each) for each in self.read]
         for mark in reversed(marks):
             self.hint = mark.hint
@@ -54,8 +56,12 @@ class Call:
         for mark in marks:
             if mark.unusual:
                 self.unusual = True
-            if not mark.place_is_inferred:
-                gpu, host = gpu or mark.gpu, host or not mark.gpu
+            if mark.place_is_inferred:
+                continue
+            if mark.gpu:
+                gpu = True
+            else:
+                host = True
         if gpu and host and self.op.one_device:
             _refuse_host_tensors(self.tensors)
         self.gpu, self.inferred = gpu, not (gpu or host)
@@ -68,7 +74,8 @@ class Call:
     def _read_options(self, options: dict[str, Any]) -> None:
         device = options.get("device")
         # Calls from Python always say whether to pin; C++ code that copies another tensor's options never does.
-        if device is not None and (device != HOST or ("pin_memory" in options and self.op.name != "_to_copy")):
+        from_python = "pin_memory" in options and self.op.name != "_to_copy"
+        if device is not None and (device != HOST or from_python):
             self.gpu, self.inferred = names_gpu(device), False
             if self.gpu:
                 options["device"] = HOST
@@ -114,7 +121,8 @@ def mark_results(call: Call, new: list[Any], floating: bool) -> list[Mark]:
         mark.shared, mark.pinned = False, call.pinned
         marks.append(mark)
     inexact = call.inexact or op.blank or (floating and call.gpu and not op.exact)
-    hint = call.hint != op.negates if op.hint is None else op.hint
+    inherited_hint = not call.hint if op.negates else call.hint
+    hint = inherited_hint if op.hint is None else op.hint
     for mark in marks:
         mark.inexact, mark.hint = inexact, hint
     if state.captured is not None:

@@ -16,7 +16,7 @@ from triton_matrix_probe.fake_cuda import arithmetic, internals, streams
 from triton_matrix_probe.fake_cuda.device import fact
 from triton_matrix_probe.fake_cuda.marks import GPU, names_gpu, state
 from triton_matrix_probe.unknowns import guesses
-from triton_matrix_probe.unknowns.unknown import UnknownInt
+from triton_matrix_probe.unknowns.scalars import UnknownInt
 
 # For a build of torch that stands in for the vendor's.
 _STAND_IN_VERSIONS = {"cuda": "12.8", "hip": "6.4.43482"}
@@ -34,6 +34,13 @@ def _capability() -> tuple[int, int]:
     return int(major), int(minor, 16)
 
 
+def _gcn_arch_name() -> Any:
+    if not _is_amd():
+        return fact("name")
+    features = ":sramecc+:xnack-" if fact("arch").startswith("gfx9") else ""
+    return fact("arch") + features
+
+
 class Properties:
     """Each fact is read only when it is asked for, so that GPUs which differ in the others share a run."""
 
@@ -43,13 +50,7 @@ class Properties:
     total_memory = property(lambda _: fact("memory_bytes"))
     multi_processor_count = property(lambda _: fact("processors"))
     warp_size = property(lambda _: fact("warp_size"))
-    gcnArchName = property(
-        lambda _: (
-            fact("arch") + (":sramecc+:xnack-" if fact("arch").startswith("gfx9") else "")
-            if _is_amd()
-            else fact("name")
-        )
-    )
+    gcnArchName = property(lambda _: _gcn_arch_name())
     shared_memory_per_block = property(lambda _: fact("shared_bytes") if _is_amd() else 48 << 10)
     shared_memory_per_block_optin = property(lambda _: fact("shared_bytes"))
     # From Ampere on, CUDA keeps a kibibyte of each block's shared memory for itself.
@@ -78,6 +79,11 @@ def _properties(device: Any = None) -> Properties:
     if device is not None and not names_gpu(getattr(device, "idx", device)):
         raise ValueError(f"Expected a cuda device, but got: {device}")
     return Properties()
+
+
+def _device_capability(device: Any = None) -> tuple[int, int]:
+    properties = _properties(device)
+    return properties.major, properties.minor
 
 
 def _measurement(*args: Any, **kwargs: Any) -> int:
@@ -117,7 +123,7 @@ def _answers() -> dict[str, Any]:
         "set_device": _set_device,
         "get_device_properties": _properties,
         "get_device_name": lambda device=None: _properties(device).name,
-        "get_device_capability": lambda device=None: _properties(device) and _capability(),
+        "get_device_capability": _device_capability,
         "get_arch_list": lambda: [fact("arch")],
         "is_bf16_supported": _bf16_supported,
         "mem_get_info": lambda device=None: (fact("memory_bytes"), fact("memory_bytes")),

@@ -75,7 +75,8 @@ def _without_masks(source: Any, indices: list[Any]) -> list[Any]:
         if index is None or index.dtype not in (torch.bool, torch.uint8):
             positions.append(index)
             continue
-        if index.shape != source.shape[len(positions) :][: index.dim()]:
+        first_axis = len(positions)
+        if index.shape != source.shape[first_axis : first_axis + index.dim()]:
             raise IndexError(
                 f"The shape of the mask {list(index.shape)} does not match the tensor {list(source.shape)}"
             )

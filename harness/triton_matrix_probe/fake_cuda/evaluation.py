@@ -52,7 +52,7 @@ def _is_surely_small(call: Call) -> bool:
         return False
     broadcast = 1
     for each in call.tensors:
-        broadcast *= each.numel() or _SMALL
+        broadcast *= each.numel() or _SMALL  # An empty operand says nothing of the result's size.
     return broadcast <= _SMALL
 
 
@@ -113,7 +113,8 @@ def defer(call: Call, prediction: shapes.Prediction, unknown: bool) -> Any:
             recipes.before_write(mark_of(each))  # or the storage would hold a recipe that holds the storage
         unknown = step.depth > recipes.MAX_DEPTH or _writes_one_storage_twice(call)
     for index, mark in enumerate(mark_results(call, new, prediction.floating)):
-        mark.unknown, mark.recipe = unknown, None if unknown else recipes.Contents(None, step, index)
+        mark.unknown = unknown
+        mark.recipe = None if unknown else recipes.Snapshot(step=step, index=index)
     if isinstance(prediction.results, shapes.Layout):
         return made[0]
     remaining = iter(made)

@@ -14,7 +14,7 @@ from triton_matrix_probe.fake_cuda import internals, reading
 from triton_matrix_probe.fake_cuda.internals import Plain
 from triton_matrix_probe.fake_cuda.marks import GPU, HOST, mark_of, names_gpu
 from triton_matrix_probe.fake_cuda.tensors import hidden, moved, parse_type, put, to, with_named_device
-from triton_matrix_probe.unknowns import unknown
+from triton_matrix_probe.unknowns import scalars
 
 
 def _holds_unknown(data: Any) -> bool:
@@ -22,7 +22,7 @@ def _holds_unknown(data: Any) -> bool:
         return any(map(_holds_unknown, data))
     if isinstance(data, Plain):
         return not reading.available([data], sizes=True)
-    return isinstance(data, unknown.Uncomputed)
+    return isinstance(data, scalars.Uncomputed)
 
 
 def _from_data(make: Callable[..., Any], copies: bool) -> Callable[..., Any]:
@@ -79,7 +79,7 @@ def _from_numpy(make: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(make)
     def function(array: Any) -> Any:
         result = make(array)
-        if isinstance(array, unknown.Uncomputed):
+        if isinstance(array, scalars.Uncomputed):
             mark_of(result).forget_values()
         return result
 

@@ -12,7 +12,7 @@ from triton_matrix_probe.fake_cuda import internals
 if TYPE_CHECKING:
     import weakref
 
-    from triton_matrix_probe.fake_cuda.recipes import Contents
+    from triton_matrix_probe.fake_cuda.recipes import Snapshot
 
 GPU = torch.device("cuda", 0)
 HOST = torch.device("cpu")
@@ -33,13 +33,13 @@ class Mark:
     unusual = False
 
     unknown = False
-    recipe: Contents | None = None
+    recipe: Snapshot | None = None
     # A real GPU would hold other values: its random numbers and its rounding differ.
     inexact = False
     # What a truth test of the values would likely give if the kernels were right.
     hint = True
     # The present values, as the recipes that use them hold them.
-    lent: weakref.ref[Contents] | None = None
+    lent: weakref.ref[Snapshot] | None = None
 
     def forget_values(self) -> None:
         self.unknown, self.recipe, self.hint = True, None, True

@@ -12,7 +12,7 @@ from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import internals, recipes, shapes
 from triton_matrix_probe.fake_cuda.internals import Plain
 from triton_matrix_probe.fake_cuda.marks import HOST, mark_of, state
-from triton_matrix_probe.unknowns import guesses, unknown
+from triton_matrix_probe.unknowns import guesses, scalars
 from triton_matrix_probe.unknowns.nested import replaced
 
 # Elements of work that may be spent on deferred values: a check can do without them, a launch may not.
@@ -44,8 +44,8 @@ def available(tensors: list[Any], sizes: bool = False) -> bool:
 
 def _unknown_element(tensor: Any, plain: bool = False) -> Any:
     if tensor.dtype == torch.bool:
-        return unknown.unknown_truth(mark_of(tensor).hint)
-    return unknown.unknown(guesses.number(float if shapes.is_floating(tensor) else int, plain))
+        return scalars.unknown_truth(mark_of(tensor).hint)
+    return scalars.unknown(guesses.number(float if shapes.is_floating(tensor) else int, plain))
 
 
 def _is_integer(tensor: Any) -> bool:
@@ -57,13 +57,14 @@ def scalar_for_torch(tensor: Any) -> Any:
     if available([tensor], sizes=_is_integer(tensor)):
         return Plain.item(tensor)
     element = _unknown_element(tensor, plain=True)
-    return bool(element) if tensor.dtype == torch.bool else unknown.guessed(element)
+    return bool(element) if tensor.dtype == torch.bool else scalars.guessed(element)
 
 
 def count_nonzero(tensor: Any) -> int:
     who, everything = guesses.asker(), tensor.numel()
     mismatches = not mark_of(tensor).hint and who.checking
-    return int(guesses.choose((0, everything) if mismatches else (everything, everything // 2, 0), who))
+    options = (0, everything) if mismatches else (everything, everything // 2, 0)
+    return int(guesses.choose(options, who))
 
 
 def stand_in(tensor: Any) -> Any:
@@ -85,7 +86,7 @@ def agree(compare: Callable[..., Any], first: Any, second: Any, *args: Any, **kw
         torch.isclose(first, second, *args, **kwargs)  # raises for shapes and dtypes that do not go together
     elif first.shape != second.shape:
         return False
-    return unknown.unknown_truth(True) if first.numel() else True
+    return scalars.unknown_truth(True) if first.numel() else True
 
 
 def _comparing(compare: Callable[..., Any]) -> Callable[..., Any]:
@@ -196,7 +197,7 @@ def _ignoring_unknown_numbers(assert_close: Callable[..., Any]) -> Callable[...,
     def function(actual: Any, expected: Any, **options: Any) -> Any:
         __tracebackhide__ = True
         found: list[Any] = []
-        replaced((actual, expected), unknown.Unknown, found.append)
+        replaced((actual, expected), scalars.Unknown, found.append)
         if found:
             actual, expected = replaced((actual, expected), (int, float), lambda _: 0)
         return assert_close(actual, expected, **options)
@@ -217,4 +218,4 @@ def install() -> None:
     torch.allclose = tensor.allclose = _comparing(torch.allclose)
     torch.tensor_split = tensor.tensor_split = _splitting(torch.tensor_split)
     torch.testing.assert_close = _ignoring_unknown_numbers(torch.testing.assert_close)
-    unknown.teach_math()
+    scalars.teach_math()

@@ -16,7 +16,7 @@ from triton_matrix_probe.unknowns.nested import replaced
 MAX_DEPTH = 200
 
 
-class Contents:
+class Snapshot:
     """A storage's bytes at one moment: at hand, or to be made by a step."""
 
     __slots__ = ("__weakref__", "index", "step", "storage")
@@ -29,10 +29,10 @@ class Contents:
 
 
 class Operand:
-    __slots__ = ("conjugated", "contents", "nbytes", "view")
+    __slots__ = ("conjugated", "nbytes", "snapshot", "view")
 
-    def __init__(self, tensor: Any, contents: Contents | None) -> None:
-        self.contents = contents  # None where the values do not matter
+    def __init__(self, tensor: Any, snapshot: Snapshot | None) -> None:
+        self.snapshot = snapshot  # None where the values do not matter
         self.conjugated = tensor.is_conj()
         self.nbytes = storage_of(tensor).nbytes()
         self.view = (tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride())
@@ -46,10 +46,10 @@ class Step:
     def __init__(
         self, op: Operator, arguments: Any, read: list[Any], prediction: shapes.Prediction, seed: int | None
     ) -> None:
-        contents = {id(tensor): _contents_of(tensor) for tensor in read}
+        snapshots = {id(tensor): _snapshot_of(tensor) for tensor in read}
         self.op, self.prediction, self.seed = op, prediction, seed
-        self.arguments = replaced(arguments, internals.Plain, lambda each: Operand(each, contents.get(id(each))))
-        self.needs: list[Step] = [each.step for each in contents.values() if each.step]
+        self.arguments = replaced(arguments, internals.Plain, lambda each: Operand(each, snapshots.get(id(each))))
+        self.needs: list[Step] = [each.step for each in snapshots.values() if each.step]
         self.depth: int = 1 + max([step.depth for step in self.needs], default=0)
         self.made: list[Any] = []
 
@@ -70,7 +70,7 @@ class Step:
             if id(operand) in changed:
                 storage = changed[id(operand)]
             else:
-                storage = operand.contents.bytes() if operand.contents else shapes.untouched_storage(operand.nbytes)
+                storage = operand.snapshot.bytes() if operand.snapshot else shapes.untouched_storage(operand.nbytes)
             view = shapes.view_of(storage, *operand.view)
             return view.conj() if operand.conjugated else view
 
@@ -87,8 +87,8 @@ class Step:
 
 def _private_copy(operand: Operand) -> Any:
     storage = shapes.untouched_storage(operand.nbytes)
-    if operand.contents:
-        _copy_bytes(storage, operand.contents.bytes())
+    if operand.snapshot:
+        _copy_bytes(storage, operand.snapshot.bytes())
     return storage
 
 
@@ -98,31 +98,30 @@ def _copy_bytes(target: Any, source: Any) -> None:
 
 
 def _laid_out(result: Any, layout: shapes.Layout) -> Any:
-    if (
-        result.shape != layout.size
-    ):  # a by-product, such as those of `embedding_bag`, that each device sizes its own way
+    # Each device sizes some by-products, such as those of `embedding_bag`, its own way.
+    if result.shape != layout.size:
         raise arithmetic.CpuLacksError
     as_promised = (result.stride(), result.dtype, result.storage_offset()) == (layout.stride, layout.dtype, 0)
     return storage_of(result if as_promised else layout.allocate().copy_(result))
 
 
-def _contents_of(tensor: Any) -> Contents:
+def _snapshot_of(tensor: Any) -> Snapshot:
     mark = mark_of(tensor)
     if mark.recipe:
         return mark.recipe
-    contents = mark.lent and mark.lent()
-    if not contents:
-        contents = Contents(storage_of(tensor))
-        mark.lent = weakref.ref(contents)
-    return contents
+    snapshot = mark.lent and mark.lent()
+    if not snapshot:
+        snapshot = Snapshot(storage_of(tensor))
+        mark.lent = weakref.ref(snapshot)
+    return snapshot
 
 
 def before_write(mark: Mark) -> None:
     """Gives the recipes that use a storage's present values a copy of their own."""
-    contents = mark.lent and mark.lent()
-    if contents:
+    snapshot = mark.lent and mark.lent()
+    if snapshot:
         with internals.without_dispatch():
-            contents.storage = contents.storage.clone()
+            snapshot.storage = snapshot.storage.clone()
     mark.lent = None
 
 

@@ -76,16 +76,15 @@ def predict(op: Operator, args: Any, kwargs: dict[str, Any]) -> Prediction:
 
 
 def _signature(values: Any) -> tuple[Any, ...]:
-    return tuple(
-        [
-            (value.shape, value.stride(), value.dtype)
-            if isinstance(value, internals.Plain)
-            else _signature(value)
-            if isinstance(value, (list, tuple))
-            else (type(value), value)
-            for value in values
-        ]
-    )
+    parts: list[Any] = []
+    for value in values:
+        if isinstance(value, internals.Plain):
+            parts.append((value.shape, value.stride(), value.dtype))
+        elif isinstance(value, (list, tuple)):
+            parts.append(_signature(value))
+        else:
+            parts.append((type(value), value))
+    return tuple(parts)
 
 
 def _predict(op: Operator, args: Any, kwargs: dict[str, Any]) -> Prediction:
@@ -105,9 +104,12 @@ def _predict(op: Operator, args: Any, kwargs: dict[str, Any]) -> Prediction:
         id(each): Layout(tuple(each.shape), each.stride(), each.dtype, _extent(each), positions.get(id(each)))
         for each in outputs
     }
-    work = max((each.numel() for each in (inputs if op.reads_values else []) + outputs), default=0)
+    touched = inputs + outputs if op.reads_values else outputs
+    work = max((each.numel() for each in touched), default=0)
     if op.name in MATMULS:
-        work = max(work, outputs[0].numel() * inputs[-1].shape[-2:][0] // 16)
+        right = inputs[-1]
+        inner_size = right.shape[-2] if right.dim() > 1 else right.shape[0]
+        work = max(work, outputs[0].numel() * inner_size // 16)
     elif "attention" in op.name or "convolution" in op.name:
         work *= 64
     return Prediction(

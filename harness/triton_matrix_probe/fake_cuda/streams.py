@@ -11,7 +11,7 @@ from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import internals
 from triton_matrix_probe.fake_cuda.marks import GPU, HOST, Mark, names_gpu, state
 from triton_matrix_probe.unknowns import guesses
-from triton_matrix_probe.unknowns.unknown import UnknownFloat
+from triton_matrix_probe.unknowns.scalars import UnknownFloat
 
 _StreamBase, _EventBase = internals.stream_and_event_bases()
 _handles = itertools.count()

@@ -53,7 +53,7 @@ def moved(tensor: Any, gpu: bool, dtype: Any = None, copy: bool = False, memory_
 def to(self: Any, *args: Any, copy: bool = False, **kwargs: Any) -> Any:
     if len(args) == 1 and not kwargs and isinstance(args[0], torch.dtype):
         return Plain.to(self, args[0], copy=copy)
-    if len(args) > 2 and isinstance(args[-1], bool) and isinstance(args[-2], bool):
+    if len(args) > 2 and isinstance(args[-1], bool) and isinstance(args[-2], bool):  # non_blocking, copy
         args, copy = args[:-1], args[-1]
     device, dtype, _, memory_format = _parse_to(*args, **kwargs)
     if device is not None and device.type not in ("cpu", "cuda"):
@@ -69,7 +69,9 @@ def _parse_to(*args: Any, **kwargs: Any) -> tuple[Any, Any, bool, Any]:
     if args and type(args[0]) is int:
         args = (torch.device("cuda", args[0]), *args[1:])
     device, dtype, non_blocking, memory_format = internals.parse_to(*args, **with_named_device(kwargs))
-    return args[0].device if args and isinstance(args[0], Plain) else device, dtype, non_blocking, memory_format
+    if args and isinstance(args[0], Plain):
+        device = args[0].device
+    return device, dtype, non_blocking, memory_format
 
 
 def with_named_device(options: dict[str, Any]) -> dict[str, Any]:
@@ -125,7 +127,9 @@ def _data_ptr(self: Any) -> int:
         return address
     addressed.add(mark_of(self))
     storage = storage_of(self)
-    return address and address - _real_address(storage) + _storage_address(storage)
+    if not address:
+        return 0
+    return int(address - _real_address(storage) + _storage_address(storage))
 
 
 def _storage_address(self: Any) -> int:

@@ -11,10 +11,13 @@ import torch
 
 from triton_matrix_probe.unknowns import guesses
 from triton_matrix_probe.unknowns.nested import replaced
-from triton_matrix_probe.unknowns.unknown import Uncomputed, UnknownBool, unknown
+from triton_matrix_probe.unknowns.scalars import Uncomputed, UnknownBool, unknown
 
+# Where other comparisons raise, these give False.
+_FALSE_FOR_OTHER_SHAPES = ("array_equal", "array_equiv")
 _HINTS = {
-    **dict.fromkeys(["equal", "less", "less_equal", "isfinite", "isclose", "allclose", "array_equal"], True),
+    **dict.fromkeys(["equal", "less", "less_equal", "isfinite", "isclose", "allclose"], True),
+    **dict.fromkeys(_FALSE_FOR_OTHER_SHAPES, True),
     **dict.fromkeys(["not_equal", "greater", "greater_equal", "isnan", "isinf", "subtract"], False),
 }
 _ABOUT_LAYOUT = ("shape", "ndim", "size", "result_type", "iscomplexobj", "isrealobj", "can_cast")
@@ -38,7 +41,10 @@ class UnknownArray(numpy.ndarray, Uncomputed):
             result = function(*args, **kwargs)
         if name in _ABOUT_LAYOUT:
             return result
-        hint = _HINTS.get(name, self.hint != (name in ("invert", "logical_not")))
+        if name in _FALSE_FOR_OTHER_SHAPES and not _shapes_agree(function, args, kwargs):
+            return False
+        inherited = not self.hint if name in ("invert", "logical_not") else self.hint
+        hint = _HINTS.get(name, inherited)
         return replaced(result, (numpy.ndarray, numpy.generic, bool, int), lambda each: _wrapped(each, hint))
 
     def __getitem__(self, index: Any) -> Any:
@@ -57,6 +63,12 @@ class UnknownArray(numpy.ndarray, Uncomputed):
 
     def tolist(self) -> Any:
         return replaced(super().tolist(), (int, float), lambda each: _wrapped(each, self.hint))
+
+
+def _shapes_agree(compare: Any, args: Any, kwargs: Any) -> bool:
+    """Whether the comparison holds for equal values in the shapes of its two arrays."""
+    given = {**dict(zip(("a1", "a2"), args)), **kwargs}
+    return bool(compare(numpy.zeros(numpy.shape(given["a1"])), numpy.zeros(numpy.shape(given["a2"]))))
 
 
 def _wrapped(value: Any, hint: bool) -> Any:

@@ -58,8 +58,10 @@ class Exploration:
         for each in self._outcomes:
             if each.failure is None:
                 branches = frozenset(site for site in each.log.choices if site[2] is bool)
-                first, other = by_branches.setdefault(branches, each.log.constexprs), each.log.constexprs
-                if first - other and other - first:  # otherwise one merely launched more
+                these = each.log.constexprs
+                first = by_branches.setdefault(branches, these)
+                one_merely_launched_more = first <= these or these <= first
+                if not one_merely_launched_more:
                     return "a kernel's constexpr depends on values that no kernel computed"
         return ""
 

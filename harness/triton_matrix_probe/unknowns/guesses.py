@@ -11,7 +11,7 @@ from typing import NoReturn, TypeVar
 import triton_matrix_probe
 from triton_matrix_probe import attempt
 from triton_matrix_probe.attempt.guess_log import Guess, Path
-from triton_matrix_probe.unknowns import dataflow, source
+from triton_matrix_probe.unknowns import checks_in_source, uses_in_source
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ class Asker:
     """The code that is asking."""
 
     frames: list[FrameType]  # innermost first, up to the test
-    lines: list[source.Line]
+    lines: list[checks_in_source.Line]
     checking: bool = False  # the answer only decides whether a check passes
     # The functions that were taken to be part of that check. If one of them launches a kernel, it was not.
     helpers: Sequence[CodeType] = ()
@@ -72,12 +72,14 @@ def _frames() -> Iterator[FrameType]:
 def asker() -> Asker:
     log = attempt.current().guess_log
     frames = list(_frames())
-    lines = [source.line_at(frame.f_code, frame.f_lineno or 0) for frame in frames]
+    lines = [checks_in_source.line_at(frame.f_code, frame.f_lineno or 0) for frame in frames]
     for depth, (frame, line) in enumerate(zip(frames, lines)):
         # The outermost function is the test, which returns nothing and asserts, but is no mere checker.
         launches = frame.f_code in log.launchers or line.function is lines[-1].function
         if line.checks or (line.in_checker and not launches):
-            return Asker(frames, lines, True, [each.f_code for each in frames[: depth + (not line.checks)]])
+            # A function that does nothing but check is itself a helper. One that merely holds a check is not.
+            helpers = frames[:depth] if line.checks else frames[: depth + 1]
+            return Asker(frames, lines, checking=True, helpers=[each.f_code for each in helpers])
         if launches and not frame.f_code.co_name.startswith("<"):
             break
     return Asker(frames, lines)
@@ -99,15 +101,16 @@ def _record(who: Asker, kind: type, options: int) -> tuple[Guess, int]:
 def choose(options: Sequence[T], who: Asker, plain: bool = False) -> T:
     """One of some numbers, the first unless an earlier attempt showed that another should be tried."""
     guess, choice = _record(who, type(options[0]), len(options))
-    guess.branched_on |= plain and not who.checking and any(map(dataflow.feeds_a_branch, who.lines))
+    guess.branched_on |= plain and not who.checking and any(map(uses_in_source.feeds_a_branch, who.lines))
     return options[choice % len(options)]
 
 
 def number(kind: type, plain: bool) -> float:
     """An int or a float. If it is `plain`, nothing more will be heard of it, so it has to suit what comes next."""
     who = asker()
-    bounds = list(dataflow.bounds(who.lines[0], who.frames[0])) if plain and who.frames else []
-    within, above = ([sum(bounds) / len(bounds)], [2 * max(bounds) + 1]) if bounds else ([], [])
+    bounds = list(uses_in_source.bounds(who.lines[0], who.frames[0])) if plain and who.frames else []
+    within = [sum(bounds) / len(bounds)] if bounds else []
+    above = [2 * max(bounds) + 1] if bounds else []
     if kind is float:
         options = [0.0, *above, *within, 1.0]
     else:
@@ -118,14 +121,17 @@ def number(kind: type, plain: bool) -> float:
 def decide(hint: bool, who: Asker) -> bool:
     """The outcome of a truth test: what lets a check pass, or else the hint."""
     guess, choice = _record(who, bool, 2)
-    line = who.lines[0] if who.lines else source.Line()
+    line = who.lines[0] if who.lines else checks_in_source.Line()
     guess.optional = line.optional
-    answer = (hint if line.wanted is None else line.wanted) != bool(choice)
-    if line.checks or not any(each.in_while for each in who.lines[: len(who.helpers) or None]):
+    likely = hint if line.wanted is None else line.wanted
+    answer = likely if choice == 0 else not likely
+    lines_that_may_loop = who.lines[: len(who.helpers)] if who.helpers else who.lines
+    if line.checks or not any(each.in_while for each in lines_that_may_loop):
         return answer
     if guess.rounds > _ROUNDS_BEFORE_GIVING_UP:
         give_up("a loop waits for values that no kernel computed")
-    return answer != (guess.rounds % (_ROUNDS_BEFORE_LEAVING_A_LOOP + 1) == 0)
+    time_to_leave = guess.rounds % (_ROUNDS_BEFORE_LEAVING_A_LOOP + 1) == 0
+    return not answer if time_to_leave else answer
 
 
 def note_launch() -> None:

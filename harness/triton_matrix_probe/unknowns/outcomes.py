@@ -12,7 +12,7 @@ import triton
 from triton_matrix_probe import attempt
 from triton_matrix_probe.attempt.guess_log import GuessLog, Path, Site
 from triton_matrix_probe.contract.failures import DeviceFault, NeedsRealGpu, tagged_failure
-from triton_matrix_probe.unknowns import dataflow, guesses, source
+from triton_matrix_probe.unknowns import checks_in_source, guesses, uses_in_source
 
 # What torch, and extensions built for it, say when they find out that the GPU is not there.
 # Unlike those in `verdicts`, they do not excuse a failed assertion: "must be a CUDA tensor" may be the suite's own.
@@ -58,9 +58,9 @@ def outcome_of(log: GuessLog, error: BaseException | None) -> Outcome:
         return Outcome(log, failure, culprits=culprits)
     if any(name in str(error) for name in _names_under(triton.TritonError)):
         return Outcome(log, failure)  # the compiler's verdict, which values do not change
-    launching = [source.line_at(*each) for each in log.launching_lines]
+    launching = [checks_in_source.line_at(*each) for each in log.launching_lines]
     # A kernel that runs can raise too: it may fail a device assertion, or touch memory that is not its own.
-    by_kernel = _DEVICE_ERRORS.search(str(error)) and dataflow.asks_itself(_path(error)[-1], launching)
+    by_kernel = _DEVICE_ERRORS.search(str(error)) and uses_in_source.asks_itself(_path(error)[-1], launching)
     return Outcome(
         log, failure, awaited_exception=bool(culprits or (by_kernel and not attempt.current().tier.computes_values))
     )
@@ -84,7 +84,9 @@ def _modules(error: BaseException) -> list[str]:
 
 def _path(error: BaseException) -> Path:
     frames = traceback.walk_tb(error.__traceback__)
-    return tuple(source.line_at(frame.f_code, number) for frame, number in frames if guesses.is_the_suites(frame))
+    return tuple(
+        checks_in_source.line_at(frame.f_code, number) for frame, number in frames if guesses.is_the_suites(frame)
+    )
 
 
 def _rests_on(error: BaseException, asked: set[Path]) -> bool:
@@ -94,13 +96,13 @@ def _rests_on(error: BaseException, asked: set[Path]) -> bool:
         paths = [path for path in asked if len(path) > depth and path[:depth] == failing[:depth]]
         asking = {path[depth] for path in paths}
         if depth + 1 == len(failing):
-            directly = dataflow.asks_itself(line, asking)
+            directly = uses_in_source.asks_itself(line, asking)
         else:  # for the arguments of the call that failed
             callee = failing[depth + 1].function
             directly = any(
                 path[depth] is line and callee not in [each.function for each in path[depth + 1 :]] for path in paths
             )
-        if asking and (directly or dataflow.uses_answers(line, asking)):
+        if asking and (directly or uses_in_source.uses_answers(line, asking)):
             return True
     return False
 
@@ -132,6 +134,6 @@ def doubt_about_check(log: GuessLog, error: BaseException) -> str:
         return f"{type(error).__name__} on values that a GPU would compute differently"
     for (frame, number), module in zip(traceback.walk_tb(error.__traceback__), _modules(error)):
         own = guesses.is_the_suites(frame) and not module.startswith(("torch.", "numpy.", "triton."))
-        if own and (found := _OBSERVERS.search(source.text_around(frame.f_code, number))):
+        if own and (found := _OBSERVERS.search(checks_in_source.text_around(frame.f_code, number))):
             return f"a check failed in code that uses {found[0]}, which sees nothing of a virtual GPU"
     return ""

@@ -101,7 +101,9 @@ def _comparison(hint: bool) -> Callable[..., Any]:
         if other is None or isinstance(other, (str, list, tuple)) or math.prod(getattr(other, "shape", ())) != 1:
             return NotImplemented
         if isinstance(self, UnknownBool) and isinstance(other, bool):
-            return bool(self) == (other == hint)
+            # The hint is True for `==` and False for `!=`, so this is whether the comparison asks for a true value.
+            asks_for_true = other == hint
+            return bool(self) == asks_for_true
         return UnknownBool(hint)
 
     return method

@@ -10,7 +10,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from types import FrameType
 
-from triton_matrix_probe.unknowns.source import Line, own_nodes, raises, spans
+from triton_matrix_probe.unknowns.checks_in_source import Line, own_nodes, raises, spans
 
 _ROUNDINGS = {"int", "round", "math.ceil", "math.floor"}
 
