@@ -41,3 +41,16 @@ def test_links_between_pages_lead_somewhere():
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else []
             slugs = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
             assert not anchor or anchor in slugs, f"{page.name}: {file}#{anchor}"
+
+
+def test_the_architecture_names_real_files_and_a_small_core():
+    def lines_of(text):
+        names = set(re.findall(r"`(\w+/\w+\.py)`", text))
+        files = [next(ROOT.glob(f"harness/*/{name}"), None) for name in names]
+        assert None not in files, [name for name, file in zip(names, files, strict=True) if file is None]
+        return sum(len(file.read_text().splitlines()) for file in files)
+
+    page = (ROOT / "docs/architecture.md").read_text()
+    core = page.partition("## The core, in reading order")[2].partition("\n## ")[0]
+    assert 1000 < lines_of(core) <= 5000
+    assert lines_of(page) >= lines_of(core)

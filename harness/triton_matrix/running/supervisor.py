@@ -120,7 +120,7 @@ class Supervisor:
                 work.results.note_facts(message.facts)
                 self._note_listed(message.files)
             case messages.WantsTests():
-                runner.send(messages.Batch(self._next_batch()))
+                runner.send(messages.NextTests(self._next_batch()))
             case messages.Running():
                 self._busy_with, self._seconds_left = message, self._test_seconds
             case messages.Ran():

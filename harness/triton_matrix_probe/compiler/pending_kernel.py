@@ -22,7 +22,7 @@ from triton_matrix_probe.contract.records import Kernel
 tritons_own_compile = compiler.compile
 
 
-class Device(Protocol):
+class Launcher(Protocol):
     """What a tier does with a kernel."""
 
     def load(self, kernel: PendingKernel) -> Failure | None: ...
@@ -37,14 +37,14 @@ class PendingKernel:
     function = None
     packed_metadata = None
 
-    def __init__(self, host: HostLink, device: Device, source: Any, target: Any, options: Any) -> None:
+    def __init__(self, host: HostLink, launcher: Launcher, source: Any, target: Any, options: Any) -> None:
         self.src = source
         self.target = target
         self.options = options
         self.key = ""
         self.writes = Writes(anywhere=True)
         self._host = host
-        self._device = device
+        self._launcher = launcher
         self._front_failure: Failure | None = None
         self._failing_line = 0
         self._real: Any = None
@@ -129,10 +129,12 @@ class PendingKernel:
 
     def run(self, x: Any, y: Any, z: Any, stream: Any, *rest: Any) -> None:
         _function, _packed, _metadata, _enter_hook, _exit_hook, *arguments = rest
-        self._device.launch(self, (x, y, z), stream, arguments)
+        self._launcher.launch(self, (x, y, z), stream, arguments)
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
-        return lambda *arguments, stream=None: self._device.launch(self, (grid[0], grid[1], grid[2]), stream, arguments)
+        return lambda *arguments, stream=None: self._launcher.launch(
+            self, (grid[0], grid[1], grid[2]), stream, arguments
+        )
 
     @functools.cached_property
     def asm(self) -> Mapping[str, Any]:
@@ -151,7 +153,7 @@ class PendingKernel:
 
     @functools.cached_property
     def _refusal_to_load(self) -> Failure | None:
-        return self._device.load(self) if self._started else None
+        return self._launcher.load(self) if self._started else None
 
     def _assemble(self) -> Any:
         compiled = self._host.wait_for_compile(self.key)

@@ -59,7 +59,7 @@ class HostLink:
 
     def _take_one(self) -> None:
         message = self.channel.receive()
-        if isinstance(message, messages.Batch):
+        if isinstance(message, messages.NextTests):
             self._batches.append(message.tests)
         else:
             assert isinstance(message, messages.Compiled)

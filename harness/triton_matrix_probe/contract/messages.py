@@ -103,7 +103,7 @@ class Orders:
 
 
 @dataclass(frozen=True)
-class Batch:
+class NextTests:
     """The answer to `WantsTests`. It is empty when no test is left."""
 
     tests: list[str]
@@ -234,7 +234,7 @@ FromRunner = Union[
     Void,
     PytestEnded,
 ]
-FromHost = Union[Fork, Job, Orders, Batch, Compiled]
+FromHost = Union[Fork, Job, Orders, NextTests, Compiled]
 Message = Union[FromZygote, JobDone, FromRunner, FromHost]
 
 _PARTS = (Built, Failure, Gpu, Kernel, Result, Tier)
