@@ -115,6 +115,7 @@ class Result:
     kernels: Sequence[str] = ()
     seconds: float = 0.0
     flaky: bool = False  # it failed, and then passed in a fresh process
+    warnings: Sequence[str] = ()  # those that Triton or torch issued, each as "Category: first line"
 
     @property
     def counts(self) -> bool:
