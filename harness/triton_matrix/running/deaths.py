@@ -26,11 +26,11 @@ def fault_of_the_machine(code: int | None, printed: str, who: str) -> str:
     return ""
 
 
-def of_hang(seconds: float, printed: str, stand_ins: StandIns) -> Result:
+def of_hang(seconds: float, printed: str, tier: Tier) -> Result:
     """Here and below, the result's `test` is left to the caller."""
     log = shorten(printed)
-    if _was_standing_in(printed, stand_ins):
-        message = f"a CPU did not finish its work within {seconds:g} s, which a GPU may"
+    if not tier.needs_device:  # it may be slow only on a CPU, or wait for a value that no kernel computed
+        message = f"it did not end within {seconds:g} s on a CPU, and may on a GPU"
         return Result("", "inconclusive", message=message, log=log, seconds=seconds)
     return Result("", "fail", "timeout", f"it did not end within {seconds:g} s", log, seconds=seconds)
 

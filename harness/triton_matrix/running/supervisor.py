@@ -73,7 +73,7 @@ class Supervisor:
             except TimeoutError:
                 runner.signal(messages.WHERE_ARE_YOU)
                 await asyncio.wait([runner.ended], timeout=_STACK_DUMP_SECONDS)
-                self._account_for_hang(runner)
+                self._account_for_hang(runner, orders)
         finally:
             runner.kill()
             self._set_waiting(False)
@@ -210,10 +210,10 @@ class Supervisor:
         if pytest_gave_up and not self._progressed:
             raise NotRunError(f"pytest could not run: {_complaint(printed) or f'it {ending(code or 0)}'}")
 
-    def _account_for_hang(self, runner: Child) -> None:
+    def _account_for_hang(self, runner: Child, orders: messages.Orders) -> None:
         if self._busy_with is not None:
             seconds = self._loading_seconds if isinstance(self._busy_with, messages.Loading) else self._test_seconds
-            self._blame(deaths.of_hang(seconds, runner.printed(), self._stand_ins))
+            self._blame(deaths.of_hang(seconds, runner.printed(), orders.tier))
         self._list_nothing_if_the_suite_cannot_load()
 
     def _blame(self, result: Result) -> None:

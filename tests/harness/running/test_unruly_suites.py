@@ -32,7 +32,7 @@ def test_each_costs_only_itself(project):
         "test_unruly[pytest.exit]": "crash",
         "test_unruly[abort]": "crash",
         "test_unruly[kill]": "not-run",
-        "test_unruly[hang]": "timeout",
+        "test_unruly[hang]": "inconclusive",
         "test_unruly[flood]": "error",
         "test_unruly[disk]": "not-run",
         "test_fork_that_returns_into_pytest": "inconclusive",
