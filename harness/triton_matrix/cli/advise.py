@@ -23,7 +23,7 @@ def main(arguments: Namespace, settings: Settings) -> Exit:
     if not given.gpus:
         raise UsageError("these results are of no GPU, so there is nothing to advise; run with --on virtual")
     if arguments.format == "constraints":
-        text = pins.constraints(given, findings, arguments.least_bad)
+        text = user_files.signed(pins.constraints(given, findings, arguments.least_bad))
     elif arguments.format == "json":
         text = json.dumps(pins.fields(given, findings), indent=2) + "\n"
     else:
@@ -44,7 +44,7 @@ def _bring_up_to_date(path: Path, text: str, style: str, only_check: bool) -> bo
         if style == "markdown":
             new = user_files.with_block(old, text)
         elif style == "constraints" and (not old or pins.FIRST_LINE.encode() in old):
-            new = text.encode()
+            new = user_files.with_signed_lines(old, text)
         else:
             raise UsageError("--write replaces only a FAQ's block, or constraints that it wrote; redirect the output")
     if new.splitlines() == old.splitlines():

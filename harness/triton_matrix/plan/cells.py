@@ -57,6 +57,7 @@ class Environment:
     torch_index: str = ""
     declared_triton: str = ""
     borrowed: bool = False  # from `--python`: nothing may be written into it
+    import_path: tuple[str, ...] = ()  # where its packages lie, editable ones included
 
 
 # Builds an environment, or looks into an existing one. It raises NotRunError.

@@ -1,6 +1,9 @@
 """Changes files that the user also edits."""
 
 import codecs
+import re
+import zlib
+from collections import Counter
 from pathlib import Path
 
 from triton_matrix.config.atomic import write_whole
@@ -9,6 +12,15 @@ from triton_matrix.config.errors import UsageError
 _BEGIN = b"<!-- triton-matrix: begin. `triton-matrix advise --write` replaces all from here to the end mark. -->"
 _BEGIN_PREFIX = b"<!-- triton-matrix: begin"
 _END = b"<!-- triton-matrix: end -->"
+
+_SIGNATURE = b"# `--write` replaces only the lines that have these checksums:"
+# Constraints without a signature, as they were written with results of format 1.
+_UNSIGNED = re.compile(
+    rb"^# Written by `triton-matrix advise .*\n"
+    rb"(?:# (?:This admits nothing|NOT CLEAN on|On \S+, torch|Tested with torch|  echo torch|[\w.-]+: \d).*\n)*"
+    rb"(?:--extra-index-url .*\n)*(?:[\w-]*triton[\w-]*(?:==| @ |<0).*\n)*(?:torch==.*\n|(?:torch!=.*\n)*)",
+    re.MULTILINE,
+)
 
 
 def replace(path: Path, content: bytes) -> None:
@@ -51,3 +63,39 @@ def with_block(page: bytes, block: str) -> bytes:
         found = ", ".join(str(index + 1) for index in sorted(begins + ends))
         raise UsageError(f"it needs one begin mark and then one end mark, and has marks on line {found}")
     return b"".join([*lines[: begins[0] + 1], body, *lines[ends[0] :]])
+
+
+def signed(constraints: str) -> str:
+    """With a comment after the first line, by which `with_signed_lines` tells these lines from any that are added."""
+    first, *rest = constraints.splitlines(keepends=True)
+    signature = b" ".join([_SIGNATURE, *map(_checksum, constraints.encode().splitlines())])
+    return "".join([first, signature.decode(), "\n", *rest])
+
+
+def with_signed_lines(old: bytes, constraints: str) -> bytes:
+    r"""`old` with `constraints` in place of the lines that we wrote. Every other line stays.
+
+    >>> old = signed("# Ours\ntriton==3.1.0\n").encode().replace(b"triton==", b"numpy<2\ntriton==")
+    >>> with_signed_lines(old, "triton==3.6.0\n")
+    b'triton==3.6.0\nnumpy<2\n'
+    """
+    lines = old.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)
+    if signature := next((line for line in lines if line.startswith(_SIGNATURE)), None):
+        ours = Counter([_checksum(signature), *signature.removeprefix(_SIGNATURE).split()])
+    else:
+        unsigned = _UNSIGNED.search(b"".join(line.rstrip() + b"\n" for line in lines))
+        ours = Counter(map(_checksum, unsigned[0].splitlines() if unsigned else []))
+    kept: list[bytes] = []
+    places = []
+    for line in lines:
+        if ours[_checksum(line)] > 0:
+            ours[_checksum(line)] -= 1
+            places.append(len(kept))
+        else:
+            kept.append(line)
+    kept.insert(min(places, default=0), constraints.encode())
+    return b"".join(kept)
+
+
+def _checksum(line: bytes) -> bytes:
+    return b"%08x" % zlib.crc32(line.strip())

@@ -4,12 +4,14 @@ import asyncio
 import base64
 import shutil
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import cast
 
 from triton_matrix.running.capacity import Capacity
 from triton_matrix.running.compile_cache import CompileCache
 from triton_matrix.running.deaths import fault_of_the_machine
+from triton_matrix.running.shortages import shortage
 from triton_matrix.running.zygotes import Child, Zygote
 from triton_matrix_probe.contract import messages
 from triton_matrix_probe.contract.failures import Failure, ending, shorten, telling_line
@@ -23,7 +25,7 @@ class _Try:
     """One worker's go at a job."""
 
     outcome: Outcome
-    doubtful: bool = False  # the worker or the machine may be to blame, so a fresh worker should try again
+    unexplained: bool = False  # a failure for which the compiler gave no reason, so it counts only if it repeats
 
 
 @dataclass(frozen=True)
@@ -59,13 +61,18 @@ class CompileQueue:
 
     async def _compile(self, zygote: Zygote, job: Job) -> Outcome:
         alone = False  # once the machine has failed it, as it does when memory runs out
+        was_unexplained = False
         for number in range(_MOST_TRIES):
             async with self._capacity.compile_slot(alone):
                 this = await self._try(zygote, job, needs_fresh_worker=number > 0)
-            if not this.doubtful:
-                break
-            alone = alone or _is_failure(this.outcome, "host")
-        return this.outcome
+            if _is_failure(this.outcome, "host"):
+                alone = True
+            elif this.unexplained and not was_unexplained:
+                was_unexplained = True
+            else:
+                return this.outcome
+        assert isinstance(this.outcome, Failure)
+        return replace(this.outcome, kind="host")
 
     async def _try(self, zygote: Zygote, job: Job, needs_fresh_worker: bool) -> _Try:
         used = None if needs_fresh_worker else self._take_idle_worker(zygote, job)
@@ -76,7 +83,7 @@ class CompileQueue:
                 worker.send(job)
                 done = cast(messages.JobDone | None, await worker.receive())
                 if done is None:
-                    return _after_death(await worker.exit_code(), worker.printed(), was_used=used is not None)
+                    return _after_death(await worker.exit_code(), worker.printed(), worker.directory.parent)
         except TimeoutError:
             return _Try(Failure("timeout", f"the compile did not end within {self._timeout:g} s"))
         finally:
@@ -86,7 +93,8 @@ class CompileQueue:
                 self._idle.append(_IdleWorker(worker, zygote, job.toolchain))
         if isinstance(done.outcome, Built):
             self._cache.put_binary(base64.b64decode(done.binary))
-        return _Try(done.outcome, doubtful=_is_failure(done.outcome, "host"))
+            return _Try(done.outcome)
+        return _weighed(done.outcome, worker.directory.parent)
 
     def _remember(self, key: str, outcome: Outcome) -> None:
         if _is_failure(outcome, "timeout"):
@@ -108,13 +116,22 @@ class CompileQueue:
         return await zygote.fork("worker")
 
 
-def _after_death(code: int | None, printed: str, was_used: bool) -> _Try:
+def _after_death(code: int | None, printed: str, scratch: Path) -> _Try:
     if reason := fault_of_the_machine(code, printed, "a compile worker"):
-        return _Try(Failure("host", reason, shorten(printed)), doubtful=True)
+        return _Try(Failure("host", reason, shorten(printed)))
     assert code is not None
     told = telling_line(printed)
-    crash = Failure("crash", told or f"the compiler {ending(code)}", shorten(printed))
-    return _Try(crash, doubtful=was_used and not told)  # an earlier job may have damaged the worker's memory
+    if code >= 0 and not told:
+        return _Try(Failure("host", f"a compile worker {ending(code)}", shorten(printed)))
+    return _weighed(Failure("crash", told or f"the compiler {ending(code)}", shorten(printed)), scratch)
+
+
+def _weighed(failure: Failure, scratch: Path) -> _Try:
+    if failure.kind == "host" or telling_line(f"{failure.message}\n{failure.log}"):
+        return _Try(failure)
+    if lacking := shortage(scratch):
+        return _Try(Failure("host", f"{lacking} ({failure.message})", failure.log))
+    return _Try(failure, unexplained=True)
 
 
 def _dismiss(worker: Child) -> None:

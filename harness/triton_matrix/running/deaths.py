@@ -5,7 +5,15 @@ import re
 import signal
 from collections.abc import Sequence
 
-from triton_matrix_probe.contract.failures import Failure, ending, host_fault, result_of, shorten, telling_line
+from triton_matrix_probe.contract.failures import (
+    Failure,
+    ending,
+    host_fault,
+    result_of,
+    shorten,
+    telling_line,
+    was_stopped,
+)
 from triton_matrix_probe.contract.messages import StandIns
 from triton_matrix_probe.contract.records import Result
 from triton_matrix_probe.contract.tiers import Tier
@@ -21,8 +29,12 @@ def fault_of_the_machine(code: int | None, printed: str, who: str) -> str:
     """Why the death of a runner or a worker says nothing of its work, or ""."""
     if fault := host_fault(printed):
         return fault
-    if code in (None, -signal.SIGKILL, -signal.SIGTERM, -signal.SIGXFSZ):
+    if code in (None, -signal.SIGKILL):
         return f"{who} was killed, most likely for want of memory"
+    if code and was_stopped(code):
+        return f"{who} {ending(code)}"
+    if "KeyboardInterrupt" in printed:
+        return f"{who} was interrupted"
     return ""
 
 

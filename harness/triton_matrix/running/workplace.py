@@ -15,6 +15,8 @@ from triton_matrix.running.capacity import Capacity
 from triton_matrix.running.zygotes import Zygote
 
 _IMPORT_SECONDS = 900
+_MARK = ".made-by-triton-matrix"  # the cache may lie among the user's own files
+_LOCK = ".triton-matrix.lock"
 
 
 @contextlib.contextmanager
@@ -22,12 +24,13 @@ def scratch_directory(cache: Path) -> Iterator[Path]:
     """It first removes those of runs that were killed, which no longer hold their lock."""
     parent = cache / "scratch"
     parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(parent / "lock"):
-        for other in parent.glob("run-*"):
-            with contextlib.suppress(filelock.Timeout, OSError), filelock.FileLock(other / "lock", timeout=0):
-                shutil.rmtree(other)
+    with filelock.FileLock(parent / _LOCK):
+        for mark in parent.glob(f"run-*/{_MARK}"):
+            with contextlib.suppress(filelock.Timeout, OSError), filelock.FileLock(mark.with_name(_LOCK), timeout=0):
+                shutil.rmtree(mark.parent)
         scratch = Path(tempfile.mkdtemp(prefix="run-", dir=parent))
-        in_use = filelock.FileLock(scratch / "lock")
+        (scratch / _MARK).touch()
+        in_use = filelock.FileLock(scratch / _LOCK)
         in_use.acquire()
     try:
         yield scratch

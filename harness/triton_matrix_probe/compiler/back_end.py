@@ -7,6 +7,7 @@ import json
 import os
 import pickle
 import resource
+import struct
 import tempfile
 from typing import Any
 
@@ -18,6 +19,11 @@ from triton_matrix_probe.compiler import binaries, pipeline
 from triton_matrix_probe.compiler.pipeline import CannotDrive
 from triton_matrix_probe.contract.digests import digest_of_bytes
 from triton_matrix_probe.contract.messages import Built, Job
+
+# A pass of these may print an error and leave the code as it was, which is no failure once the stage has ended.
+_OPTIMISING_STAGES = ("ttir", "glir", "ttgir")
+# In a 64-bit ELF header: where the tables of segments and sections begin, and the size and number of their entries.
+_ELF_TABLES = struct.Struct("<32xQQ6xHHHH")
 
 
 def compile_job(job: Job) -> tuple[Built, bytes]:
@@ -36,10 +42,14 @@ def compile_job(job: Job) -> tuple[Built, bytes]:
     initial = pipeline.first_metadata(target, options)
     metadata = dict(initial)
 
-    for _, stage in stages[stages_done:]:
+    for name, stage in stages[stages_done:]:
         last_input, module = module, stage(module, metadata)
+        if name in _OPTIMISING_STAGES:
+            os.ftruncate(2, 0)
     if not isinstance(module, bytes) or "shared" not in metadata:
         raise CannotDrive("this Triton's last stage does not give a binary and its shared memory")
+    if not _is_whole(module):
+        raise OSError("the compiler's binary is cut short, as it is on a full disk")
     registers, spills = binaries.registers_and_spills(target.backend, module, last_input)
     seconds = round(_cpu_seconds() - started, 3)
     return Built(_written(metadata, initial), digest_of_bytes(module), registers, spills, seconds), module
@@ -59,6 +69,14 @@ def _parse(job: Job, context: Any) -> tuple[Any, int]:
         module.context = context
         return module, stages_done
     raise CannotDrive("this Triton cannot read back the IR that it printed")
+
+
+def _is_whole(binary: bytes) -> bool:
+    """ptxas does not check its writes, and exits 0 whatever became of them."""
+    if len(binary) < _ELF_TABLES.size or not binary.startswith(b"\x7fELF"):
+        return False
+    segments_at, sections_at, segment_size, segments, section_size, sections = _ELF_TABLES.unpack_from(binary)
+    return bool(max(segments_at + segment_size * segments, sections_at + section_size * sections) <= len(binary))
 
 
 def _written(metadata: dict[str, Any], initial: dict[str, Any]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from triton_matrix_probe.contract.failures import (
     Failure,
     chain,
     describe,
-    host_fault,
+    host_fault_in_compile,
     one_line,
     shorten,
     tag,
@@ -44,8 +44,9 @@ def compile_failure(error: BaseException, printed: str) -> Failure:
     """For anything that a compile in this process raised."""
     innermost = chain(error)[-1]
     log = "".join(traceback.format_exception(type(error), error, error.__traceback__, limit=0)) + printed
-    if isinstance(error, CannotDrive) or host_fault(log):
-        return Failure("host", host_fault(log) or str(error), shorten(log))
+    fault = host_fault_in_compile(error, printed)
+    if fault or isinstance(error, CannotDrive):
+        return Failure("host", fault or str(error), shorten(log))
     message = getattr(innermost, "error_message", None) or describe(innermost)
     if isinstance(innermost, RuntimeError):  # from MLIR, which prints the reason
         message = telling_line(printed) or message

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import os
+import re
 import resource
 import sys
 import tempfile
@@ -14,9 +15,18 @@ from triton_matrix_probe.compiler import back_end
 from triton_matrix_probe.compiler.pipeline import CannotDrive
 from triton_matrix_probe.contract import messages
 from triton_matrix_probe.contract.channel import Channel
-from triton_matrix_probe.contract.failures import Failure, host_fault, one_line, read_output, shorten, telling_line
+from triton_matrix_probe.contract.failures import (
+    Failure,
+    host_fault,
+    host_fault_in_compile,
+    one_line,
+    read_output,
+    shorten,
+    telling_line,
+)
 
 _MOST_GROWTH_KIB = 600 << 10
+_ERROR = re.compile(r"^(?:\S.*?: )?error: .*", re.MULTILINE)
 
 
 def main(channel: Channel, output: str) -> None:
@@ -39,14 +49,20 @@ def _compile(job: messages.Job, output: str) -> messages.JobDone:
     except Exception as error:
         sys.stdout.flush()
         return messages.JobDone(_failure(error, read_output(output)))
+    printed = read_output(output)  # LLVM reports an error, leaves the instruction out, and goes on
+    if error_line := _ERROR.search(printed):
+        fault = host_fault(printed)
+        message = fault or telling_line(error_line[0]) or one_line(error_line[0])
+        return messages.JobDone(Failure("host" if fault else "compile", message, shorten(printed)))
     return messages.JobDone(built, base64.b64encode(binary).decode())
 
 
 def _failure(error: Exception, printed: str) -> Failure:
     described = f"{type(error).__name__}: {error}"
     log = "\n".join([described, printed, traceback.format_exc()])
-    if isinstance(error, (OSError, CannotDrive)) or host_fault(log):
-        return Failure("host", host_fault(log) or one_line(described), shorten(log))
+    fault = host_fault_in_compile(error, printed)
+    if fault or isinstance(error, (OSError, CannotDrive)):
+        return Failure("host", fault or one_line(described), shorten(log))
     return Failure(
         "compile",
         message=telling_line(log) or one_line(described),

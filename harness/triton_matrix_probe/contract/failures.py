@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import signal
+import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,17 +27,32 @@ _TELLING = [
         r"(LLVM ERROR: .+)",
         r"^(ptxas) .*?((?:error|fatal) +: .+)",
         r"^(?:loc\(.*?\)|\S+:\d+): (error: .+)",
-        r"^(error: .+)",
+        r"^(?:<inline asm>:[\d:]+ )?(error: .+)",
         r"^(terminate called .*)\n\s*(what\(\): .*)",
     )
 ]
 
 _HOST_FAULT = re.compile(
-    r"No space left on device|Disk quota exceeded|Cannot allocate memory|can't allocate memory|Too many open files"
-    r"|\bMemoryError\b|std::bad_alloc|LLVM ERROR: out of memory|Memory allocation failure"
-    r"|`ptxas` failed with error code -(?:9|15)\b|died with <Signals.SIG(?:KILL|TERM)|ld\.lld not found"
-    r"|Cannot find (?:ptxas|ld\.lld)|Failed to find C compiler|Python\.h: No such file"
+    # Disks and files.
+    r"No space left on device|Disk quota exceeded|File too large|File size limit exceeded|Too many open files"
+    r"|Input/output error|Read-only file system|Stale file handle|database or disk is full"
+    r"|(?:fatal|error) +: (?:Could not|Cannot|Unable to|Failed to) (?:open|write|create)|IO failure on output stream"
+    # Memory.
+    r"|Cannot allocate memory|can't allocate memory|\bMemoryError\b|std::bad_alloc|Memory allocation failure"
+    r"|(?:LLVM ERROR|cc1\w*|fatal +): out of memory|memory exhausted|failed to map segment|cannot allocate TLS"
+    # Processes, threads and their time.
+    r"|Resource temporarily unavailable|can't start new thread|[Cc]annot fork|pthread_create failed"
+    r"|Thread creation failed|CPU time limit exceeded|(?:Killed|Terminated|Hangup|Interrupt) signal terminated program"
+    r"|`ptxas` failed with error code -(?:9|15)\b|died with <Signals.SIG(?:KILL|TERM|HUP|INT|XCPU|XFSZ)"
+    # Tools.
+    r"|ld\.lld not found|Cannot find (?:ptxas|ld\.lld)|Failed to find C compiler|Python\.h: No such file"
+    r"|error while loading shared libraries"
 )
+_DIAGNOSTIC = re.compile(r"\b(?:error|fatal) *: .")
+
+# What a program brings on itself. Any other signal was sent to it, or stands for a limit or a failing disk.
+_CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP)
+_SHELL_SIGNAL_BASE = 128
 
 
 class NeedsRealGpu(Exception):
@@ -59,6 +75,8 @@ class Failure:
 
     @property
     def catchable(self) -> bool:
+        if self.kind == "compile":
+            return bool(self.exception)  # a compiler may print an error and go on
         return self.kind not in ("crash", "timeout", "host")
 
 
@@ -114,9 +132,54 @@ def host_fault(text: str) -> str:
     return found.group() if found else ""
 
 
+def host_fault_behind(error: BaseException, printed: str = "") -> str:
+    """Likewise for an exception, however it was wrapped. `printed` counts if a tool failed, whose words it may hold."""
+    for link in _wrapped(error):
+        words = [describe(link) if isinstance(link, AssertionError) else f"{type(link).__name__}: {link}"]
+        if isinstance(link, subprocess.CalledProcessError):
+            words += [str(link.stdout), str(link.stderr), printed]
+        if fault := "MemoryError" if isinstance(link, MemoryError) else host_fault("\n".join(words)):
+            return fault
+    return ""
+
+
+def host_fault_in_compile(error: BaseException, printed: str) -> str:
+    """A tool that failed is held against the kernel only if it crashed, or said what is wrong."""
+    if fault := host_fault_behind(error) or host_fault(printed):
+        return fault
+    for link in _wrapped(error):
+        if isinstance(link, subprocess.CalledProcessError):
+            through_shell = 0 < link.returncode - _SHELL_SIGNAL_BASE < signal.NSIG
+            code = _SHELL_SIGNAL_BASE - link.returncode if through_shell else link.returncode
+            # Triton's own words for a failed ptxas begin with "error:" whatever happened.
+            said = re.sub(r"(?i)(PTXAS|codegen) error:", "", f"{error}\n{link.stderr}\n{printed}")
+            if was_stopped(code) or (code > 0 and not _DIAGNOSTIC.search(said)):
+                return f"a tool of the compiler {ending(code)}"
+    return ""
+
+
+def _wrapped(error: BaseException) -> list[BaseException]:
+    """Unlike `chain`, this also has what `from None` hides, and the members of groups."""
+    found = [error]
+    for link in found:  # grows as causes are found
+        members = [member for argument in link.args if isinstance(argument, (list, tuple)) for member in argument]
+        for inner in (link.__cause__, link.__context__, *link.args, *members):
+            if isinstance(inner, BaseException) and not any(inner is seen for seen in found):
+                found.append(inner)
+    return found
+
+
+def was_stopped(code: int) -> bool:
+    """Whether a process with this exit code was ended from outside."""
+    return code < 0 and -code not in _CRASH_SIGNALS
+
+
 def ending(code: int) -> str:
     """How a process ended, from its exit code."""
-    return f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+    if code >= 0:
+        return f"exited with status {code}"
+    names = {number.value: number.name for number in signal.Signals}
+    return f"was killed by {names.get(-code, f'signal {-code}')}"
 
 
 def shorten(log: str) -> str:

@@ -100,6 +100,7 @@ class Orders:
     scratch: str = ""  # a directory of its own
     broken_files: Sequence[str] = ()  # their failure to load is already recorded
     only_files: Sequence[str] | None = None  # if not all are needed
+    bounds: str = ""  # the folder of `contract/bounds.py`, if its results may be kept for a resumed run
 
 
 @dataclass(frozen=True)

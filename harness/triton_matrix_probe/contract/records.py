@@ -65,6 +65,7 @@ class Cell:
     device_name: str = ""  # on hardware
     driver: str = ""  # on hardware
     suite: str = ""  # the commit, with a digest of uncommitted changes; without git, a digest of the sources
+    libraries: Mapping[str, str] = field(default_factory=dict)  # digests of the code under test outside the project
     paths: Sequence[str] = ()
     pytest_args: Sequence[str] = ()
     requirements: Sequence[str] = ()  # those added with `--with`

@@ -17,7 +17,7 @@ from triton_matrix_probe.contract.failures import (
     Failure,
     chain,
     describe,
-    host_fault,
+    host_fault_behind,
     one_line,
     read_output,
     result_of,
@@ -60,7 +60,7 @@ def of_phases(phases: Sequence[Phase], this: Attempt, output: str) -> Observatio
             expected_to_fail = True
             result = Result("", "fail", "error", one_line(log))
         else:
-            result = _of_error(error, this)
+            result = _of_error(error, this, output)
         result = replace(result, log=shorten(f"{result.log}\n{log}".strip()))
     return Observation(replace(result, launches=this.trace.launches), error, expected_to_fail)
 
@@ -77,7 +77,7 @@ def of_skip(report: Any) -> Result:
 
 def of_import(error: BaseException, this: Attempt, output: str) -> Result:
     """For a test file or conftest file that raised `error`."""
-    result = _of_error(error, this)
+    result = _of_error(error, this, output)
     if result.status == "fail" and result.kind not in ("crash", "timeout"):
         result = replace(result, kind="import")
     lines = traceback.format_exception(type(error), error, error.__traceback__)
@@ -91,7 +91,7 @@ def _without_harmless_subtests(phases: Sequence[Phase]) -> list[Phase]:
     return [phase for phase in phases if phase.report.failed or not any(phase is each for each in subtests)]
 
 
-def _of_error(error: BaseException, this: Attempt) -> Result:
+def _of_error(error: BaseException, this: Attempt, output: str) -> Result:
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
@@ -102,7 +102,7 @@ def _of_error(error: BaseException, this: Attempt) -> Result:
         location = places.location(frames[-1].filename, frames[-1].lineno or 0, this.root)
         source_line = frames[-1].line or ""
 
-    if failure := _failure_behind(error):
+    if failure := _failure_behind(error, read_output(output)):
         return replace(result_of(failure), location=location)
     if isinstance(error, DeviceFault):
         return Result("", "fail", "device-fault", one_line(str(error)), location=location)
@@ -111,9 +111,9 @@ def _of_error(error: BaseException, this: Attempt) -> Result:
     return Result("", "fail", "error", describe(error), location=location)
 
 
-def _failure_behind(error: BaseException) -> Failure | None:
+def _failure_behind(error: BaseException, printed: str) -> Failure | None:
     """The fault of the machine or the refusal of a kernel that `error` stands for, if it does."""
-    if fault := host_fault(describe(error)):
+    if fault := host_fault_behind(error, printed):
         return Failure("host", fault)
     if failure := tagged_failure(error):
         return failure
