@@ -25,7 +25,7 @@ class CellResults:
         """A pass that only compiles ahead of a real GPU has no `file`."""
         self.files: Mapping[str, str] | None = None  # of every test, once they have been listed
         self.owed: dict[str, None] = {}  # in order
-        self.chosen = 0
+        self.order: Sequence[str] = ()  # all that were chosen
         self.failed = 0
         self.reusable = unfinished.read() if unfinished else KnownResults()
         self._file = file
@@ -36,6 +36,10 @@ class CellResults:
         self._written_kernels: set[str] = set()
         if self.reusable.files is not None:
             self._start(self.reusable.files)
+
+    @property
+    def chosen(self) -> int:
+        return len(self.order)
 
     @property
     def complete(self) -> bool:
@@ -115,7 +119,7 @@ class CellResults:
     def _start(self, files: Mapping[str, str]) -> None:
         self.files = files
         self.owed = dict.fromkeys(self._choose(files))
-        self.chosen = len(self.owed)
+        self.order = list(self.owed)
         self._write([Collected(list(self.owed))])
         for test, result in self.reusable.results.items():
             if test in self.owed:

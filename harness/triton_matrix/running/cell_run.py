@@ -17,6 +17,7 @@ from triton_matrix.running.cell_results import CellResults
 from triton_matrix.running.compile_cache import CompileCache
 from triton_matrix.running.compile_queue import CompileQueue
 from triton_matrix.running.progress import Progress
+from triton_matrix.running.supervisor import Timeouts
 from triton_matrix.running.threads import in_thread
 from triton_matrix.running.workplace import Workplace
 from triton_matrix.selection import Selector, suite_version
@@ -110,9 +111,8 @@ class CellRunner:
             return obstacle
 
     async def _run_passes(self, results: CellResults, orders: Orders, workplace: Workplace, gpus: lanes.Gpus) -> None:
-        setup = lanes.RunnerSetup(
-            orders=orders, zygote=workplace.zygote, compiles=self.compiles, test_timeout=self._plan.test_timeout
-        )
+        timeouts = Timeouts(test=self._plan.test_timeout, compile=self._plan.compile_timeout)
+        setup = lanes.RunnerSetup(orders=orders, zygote=workplace.zygote, compiles=self.compiles, timeouts=timeouts)
         if orders.tier.needs_device:
             await passes.on_gpus(results, setup, gpus)
         else:

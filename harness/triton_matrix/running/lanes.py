@@ -14,7 +14,7 @@ from triton_matrix.config.errors import NotRunError
 from triton_matrix.plan.cells import Device
 from triton_matrix.running.capacity import Capacity
 from triton_matrix.running.compile_queue import CompileQueue
-from triton_matrix.running.supervisor import Supervisor, Work
+from triton_matrix.running.supervisor import Supervisor, Timeouts, Work
 from triton_matrix.running.zygotes import Zygote
 from triton_matrix_probe.contract.messages import Orders
 
@@ -76,7 +76,7 @@ class RunnerSetup:
     orders: Orders
     zygote: Callable[[], Awaitable[Zygote]]
     compiles: CompileQueue
-    test_timeout: float
+    timeouts: Timeouts
 
 
 async def run(work: Work, setup: RunnerSetup, seats: Seats) -> None:
@@ -128,7 +128,7 @@ class _Lanes:
         setup = self._setup
         self.running[number] = time.monotonic()
         self._first_began = self._first_began or self.running[number]
-        supervisor = Supervisor(self._work, zygote, setup.compiles, setup.test_timeout, self._seats.runner_waits)
+        supervisor = Supervisor(self._work, zygote, setup.compiles, setup.timeouts, self._seats.runner_waits)
         try:
             return await supervisor.run(replace(setup.orders, variables={**setup.orders.variables, **variables}))
         finally:

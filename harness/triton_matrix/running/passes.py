@@ -1,7 +1,7 @@
 """Runs a cell's tests: a first pass, and more over those whose result cannot be trusted yet."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import replace
 from functools import partial
 
@@ -17,39 +17,29 @@ _MOST_REPEATED_ALONE = 16
 
 
 async def on_cpu(results: CellResults, setup: RunnerSetup, cores: lanes.Cores) -> None:
-    """At first no launch waits for its compile. A test that ran past an error in that way is void, and runs again."""
-    first = Work(results=results, deliver=results.add, make_batches=lambda: _by_file(results.owed, results))
-    await lanes.run(first, setup, cores)
-    if not first.void:
-        return
+    """At first no launch waits for its compile. What is void then runs again, after the earlier tests of its file.
 
+    The second pass raises each error in its place. A third is only for failures that followed a test which had to be
+    tried with several guesses. That test has its result by then, so it runs just once.
+    """
+    work = Work(
+        results=results, deliver=results.add, make_batches=lambda: _by_file(results.owed, results), is_final=False
+    )
+    await lanes.run(work, setup, cores)
     careful = replace(setup, orders=replace(setup.orders, careful=True))
-    errors: list[str] = []  # they may only come of running without the tests before them
-
-    def hold_back_errors(measured: Measured) -> None:
-        if measured.result.kind == "error":
-            errors.append(measured.result.test)
-        else:
-            results.add(measured)
-
-    void_tests = Work(
-        results=results,
-        deliver=hold_back_errors,
-        make_batches=partial(_by_file, first.void, results),
-        not_loaded=first.not_loaded,
-    )
-    await lanes.run(void_tests, careful, cores)
-    if not errors:
-        return
-
-    in_their_files = Work(
-        results=results,
-        deliver=results.add,
-        make_batches=partial(_leading_up_to, errors, results),
-        not_loaded=first.not_loaded,
-        repeats_finished_tests=True,
-    )
-    await lanes.run(in_their_files, careful, cores)
+    for is_final in (False, True):
+        if not work.void:
+            return
+        work = Work(
+            results=results,
+            deliver=results.add,
+            make_batches=partial(_leading_up_to, work.void, work.deadly, results),
+            repeats_finished_tests=True,
+            is_final=is_final,
+            not_loaded=work.not_loaded,
+            deadly=work.deadly,
+        )
+        await lanes.run(work, careful, cores)
 
 
 async def on_gpus(results: CellResults, setup: RunnerSetup, gpus: lanes.Gpus) -> None:
@@ -82,7 +72,8 @@ async def on_gpus(results: CellResults, setup: RunnerSetup, gpus: lanes.Gpus) ->
 
 def _after_repeat(failure: Result, repeat: Result) -> Result:
     if repeat.status == "pass":
-        return replace(repeat, flaky=True, log=f"It first failed with: {failure.message}\n{failure.log}")
+        log = f"It first failed with: {failure.message}\n{failure.log}"
+        return replace(repeat, flaky=True, log=log, warnings=failure.warnings or repeat.warnings)
     return repeat if repeat.status in ("fail", "not-run") else failure
 
 
@@ -111,10 +102,10 @@ def _for_gpus(results: CellResults, gpu_count: int) -> list[list[str]]:
     return [tests[start : start + size] for tests in files for start in range(0, len(tests), size)]
 
 
-def _leading_up_to(wanted: Sequence[str], results: CellResults) -> list[list[str]]:
+def _leading_up_to(wanted: Set[str], deadly: Set[str], results: CellResults) -> list[list[str]]:
     """Each file that has a wanted test, from its first test to the last that is wanted."""
     batches = []
-    for tests in _by_file(results.files or {}, results):
+    for tests in _by_file([test for test in results.order if test not in deadly], results):
         if positions := [position for position, test in enumerate(tests) if test in wanted]:
             batches.append(tests[: positions[-1] + 1])
     return batches

@@ -5,6 +5,7 @@ import shutil
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
 from typing import assert_never, cast
 
@@ -14,7 +15,7 @@ from triton_matrix.running.cell_results import CellResults, Measured
 from triton_matrix.running.compile_queue import CompileQueue
 from triton_matrix.running.zygotes import Child, Zygote
 from triton_matrix_probe.contract import messages
-from triton_matrix_probe.contract.failures import ending, one_line
+from triton_matrix_probe.contract.failures import Failure, ending, one_line, result_of, shorten
 from triton_matrix_probe.contract.records import WHOLE_SUITE, Result
 
 # Importing a large library can take longer than a short test timeout allows.
@@ -31,8 +32,10 @@ class Work:
     deliver: Callable[[Measured], None]
     make_batches: Callable[[], list[list[str]]]  # called once the tests are known
     repeats_finished_tests: bool = False  # for the sake of later ones, which may rest on them
+    is_final: bool = True  # or else another pass follows, for what is `void`
     not_loaded: dict[str, Measured] = field(default_factory=dict)  # by path
-    void: list[str] = field(default_factory=list)
+    void: set[str] = field(default_factory=set)
+    deadly: set[str] = field(default_factory=set)  # the tests that ended their runner
     batches: deque[list[str]] | None = None
     listed: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -41,15 +44,22 @@ class Work:
         return self.batches is None or bool(self.batches)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Timeouts:
+    test: float
+    compile: float
+
+
 class Supervisor:
     def __init__(
-        self, work: Work, zygote: Zygote, compiles: CompileQueue, timeout: float, on_wait: Callable[[bool], None]
+        self, work: Work, zygote: Zygote, compiles: CompileQueue, timeouts: Timeouts, on_wait: Callable[[bool], None]
     ) -> None:
         self._work = work
         self._zygote = zygote
         self._compiles = compiles
-        self._test_seconds = timeout
-        self._loading_seconds = max(timeout, _LEAST_LOADING_SECONDS)
+        self._test_seconds = timeouts.test
+        self._compile_seconds = timeouts.compile
+        self._loading_seconds = max(timeouts.test, _LEAST_LOADING_SECONDS)
         self._on_wait = on_wait
 
         self._stand_ins = messages.StandIns()
@@ -59,7 +69,11 @@ class Supervisor:
         self._busy_with: messages.Loading | messages.Running | None = None  # which is to blame if it dies now
         self._compile_tasks: set[asyncio.Task[None]] = set()
         self._seconds_left = self._loading_seconds
+        self._lowering = ""  # the kernel that its front end is at work on
         self._waiting = False
+        self._ran_past_an_error = False
+        self._tried_other_guesses = False
+        self._after_other_guesses: set[str] = set()  # the tests that began with what those had left
         self._progressed = False
 
     async def run(self, orders: messages.Orders) -> bool:
@@ -89,16 +103,21 @@ class Supervisor:
         """Until the runner ends. It raises TimeoutError if the runner hangs."""
         while True:
             since = time.monotonic()
-            async with asyncio.timeout(None if self._waiting else self._seconds_left):
+            async with self._clock(runner):
                 message = await runner.receive()
                 if message is None:
                     await runner.exit_code()
                     for task in filter(asyncio.Task.done, self._compile_tasks):
                         task.result()  # raises what made `_compile_ended` kill the runner
                     return
-            if not self._waiting:
+            if not self._waiting and not self._lowering:
                 self._seconds_left -= time.monotonic() - since
             self._handle(runner, cast(messages.FromRunner, message))
+
+    def _clock(self, runner: Child) -> AbstractAsyncContextManager[object]:
+        if self._lowering and not self._waiting:
+            return runner.within(self._compile_seconds)
+        return asyncio.timeout(None if self._waiting else self._seconds_left)
 
     def _handle(self, runner: Child, message: messages.FromRunner) -> None:
         work = self._work
@@ -120,11 +139,17 @@ class Supervisor:
                 work.results.note_facts(message.facts)
                 self._note_listed(message.files)
             case messages.WantsTests():
-                runner.send(messages.NextTests(self._next_batch()))
+                batch = self._next_batch()
+                runner.send(messages.NextTests(batch, [test for test in batch if test not in work.results.owed]))
             case messages.Running():
+                self._note_attempt(message)
                 self._busy_with, self._seconds_left = message, self._test_seconds
             case messages.Ran():
+                if isinstance(self._busy_with, messages.Running) and self._busy_with.test not in work.results.owed:
+                    self._answered(self._busy_with.test)
                 self._busy_with, self._seconds_left = None, self._loading_seconds
+            case messages.Lowering():
+                self._lowering = message.kernel
             case messages.Compile():
                 task = asyncio.create_task(self._compile(runner, message))
                 task.add_done_callback(lambda done: self._compile_ended(runner, done))
@@ -132,13 +157,10 @@ class Supervisor:
             case messages.Waiting():
                 self._set_waiting(message.waits)
             case messages.Reported():
-                work.results.note_facts(message.facts)
-                work.results.add_kernels(message.kernels)
-                self._answered(message.result.test)
-                work.deliver(Measured(message.result))
+                self._note_reported(message)
             case messages.Void():
-                self._answered(message.test)
-                work.void.append(message.test)
+                self._ran_past_an_error = True
+                self._make_void(message.test)
             case messages.PytestEnded():
                 if message.exit_code == _PYTEST_USAGE_ERROR:  # the arguments are to blame, and no file
                     self._busy_with = None
@@ -162,6 +184,31 @@ class Supervisor:
     def _answered(self, test: str) -> None:
         self._unanswered.remove(test)
         self._progressed = True
+
+    def _make_void(self, test: str) -> None:
+        self._answered(test)
+        if test in self._work.results.owed:
+            self._work.void.add(test)
+
+    def _note_attempt(self, attempt: messages.Running) -> None:
+        if attempt == self._busy_with:
+            self._tried_other_guesses |= attempt.test in self._work.results.owed
+        elif self._tried_other_guesses:
+            self._after_other_guesses.add(attempt.test)
+
+    def _note_reported(self, report: messages.Reported) -> None:
+        """A runner that has run past an error goes on, but only to get the later tests' kernels compiled."""
+        work, result = self._work, report.result
+        if self._ran_past_an_error:
+            self._make_void(result.test)
+            return
+        work.results.note_facts(report.facts)
+        work.results.add_kernels(report.kernels)
+        if result.status == "fail" and result.test in self._after_other_guesses and not work.is_final:
+            self._make_void(result.test)
+        else:
+            self._answered(result.test)
+            work.deliver(Measured(result))
 
     def _note_not_loaded(self, path: str, measured: Measured) -> None:
         if self._unsupported:
@@ -202,6 +249,7 @@ class Supervisor:
 
     def _account_for_exit(self, runner: Child, code: int | None, orders: messages.Orders) -> None:
         printed = runner.printed()
+        self._void_what_was_hasty(orders)
         if self._busy_with is not None:
             loading = isinstance(self._busy_with, messages.Loading)
             self._blame(deaths.of_death(code, printed, orders.tier, self._stand_ins, loading))
@@ -211,10 +259,21 @@ class Supervisor:
             raise NotRunError(f"pytest could not run: {_complaint(printed) or f'it {ending(code or 0)}'}")
 
     def _account_for_hang(self, runner: Child, orders: messages.Orders) -> None:
-        if self._busy_with is not None:
+        self._void_what_was_hasty(orders)
+        if self._busy_with is not None and self._lowering:
+            message = f"the compile of {self._lowering} did not end within {self._compile_seconds:g} s"
+            self._blame(result_of(Failure("timeout", message, shorten(runner.printed()))))
+        elif self._busy_with is not None:
             seconds = self._loading_seconds if isinstance(self._busy_with, messages.Loading) else self._test_seconds
             self._blame(deaths.of_hang(seconds, runner.printed(), orders.tier))
         self._list_nothing_if_the_suite_cannot_load()
+
+    def _void_what_was_hasty(self, orders: messages.Orders) -> None:
+        """A runner that did not wait for its compiles may have died or hung of running past an error."""
+        if self._unanswered and orders.tier.compiles and not orders.careful and not self._work.is_final:
+            self._busy_with = None
+            for test in list(self._unanswered):
+                self._make_void(test)
 
     def _blame(self, result: Result) -> None:
         """A dead runner could not say which facts of the GPU it had read, so its result holds for this cell alone."""
@@ -223,6 +282,7 @@ class Supervisor:
                 self._note_not_loaded(path, Measured(replace(result, test=name or WHOLE_SUITE), reusable=False))
             case messages.Running(test=test):
                 self._answered(test)
+                self._work.deadly.add(test)
                 self._work.deliver(Measured(replace(result, test=test), reusable=False))
 
     def _list_nothing_if_the_suite_cannot_load(self) -> None:

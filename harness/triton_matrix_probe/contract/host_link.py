@@ -15,6 +15,7 @@ class HostLink:
         self.orders = orders
         self.output = output  # the file that this process prints to
         self.compiling: set[str] = set()  # the keys of the compiles that have not been answered
+        self.replayed: set[str] = set()  # the tests of which no result is wanted
         self._compiled: dict[str, messages.Compiled] = {}
         self._batches: list[list[str]] = []
         self._lock = threading.RLock()  # a backward pass launches from a thread of its own
@@ -61,6 +62,7 @@ class HostLink:
         message = self.channel.receive()
         if isinstance(message, messages.NextTests):
             self._batches.append(message.tests)
+            self.replayed.update(message.replayed)
         else:
             assert isinstance(message, messages.Compiled)
             self._compiled[message.key] = message

@@ -108,6 +108,7 @@ class NextTests:
     """The answer to `WantsTests`. It is empty when no test is left."""
 
     tests: list[str]
+    replayed: Sequence[str] = ()  # those among them that have a result, and run only since later ones may rest on them
 
 
 @dataclass(frozen=True)
@@ -187,6 +188,13 @@ class Ran:
 
 
 @dataclass(frozen=True)
+class Lowering:
+    """While Triton's front end is at work in the runner, the clock that runs is a compile's."""
+
+    kernel: str  # "" once it is done
+
+
+@dataclass(frozen=True)
 class Compile:
     key: str
     job: Job
@@ -208,7 +216,7 @@ class Reported:
 
 @dataclass(frozen=True)
 class Void:
-    """The test went on past an error that a real GPU would have raised, so a careful runner must run it again."""
+    """The test went on past an error that a real GPU would have raised. From it on, this runner's results are void."""
 
     test: str
 
@@ -229,6 +237,7 @@ FromRunner = Union[
     WantsTests,
     Running,
     Ran,
+    Lowering,
     Compile,
     Waiting,
     Reported,

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+from collections import Counter
 from collections.abc import Generator
 from dataclasses import replace
 from typing import Any
@@ -16,22 +18,32 @@ from triton_matrix_probe.contract import messages
 from triton_matrix_probe.contract.failures import chain, result_of
 from triton_matrix_probe.contract.records import WHOLE_SUITE, Result
 from triton_matrix_probe.fake_cuda import device
-from triton_matrix_probe.runner import verdicts
+from triton_matrix_probe.runner import library_warnings, verdicts
 from triton_matrix_probe.tiers.executor import BaseExecutor
+
+# pytest can give several cases one id. The second is called "...#2", and so on.
+_REPEAT = pytest.StashKey[int]()
+_REPEAT_IN_AN_ID = re.compile(r"(::.*)#\d+$")
 
 
 def name_of(node: Any) -> str:
-    """pytest leaves the path out of the id of a test that is outside its root directory."""
-    nodeid: str = node.nodeid
-    if nodeid.partition("::")[0]:
-        return nodeid
-    return places.short(str(node.path), attempt.current().root) + nodeid
+    name: str = node.nodeid
+    if not name.partition("::")[0]:  # pytest leaves the path out for a test that is outside its root directory
+        name = places.short(str(node.path), attempt.current().root) + name
+    return f"{name}#{node.stash[_REPEAT]}" if _REPEAT in node.stash else name
+
+
+def _place_of(collector: Any) -> str:
+    """pytest 7 gives a package the path of its `__init__.py`."""
+    is_old_package = isinstance(collector, pytest.Package) and collector.path.name == "__init__.py"
+    return str(collector.path.parent if is_old_package else collector.path)
 
 
 class Collection:
     def __init__(self, executor: BaseExecutor) -> None:
         self._executor = executor
         self._host = executor.host
+        self._cases: Counter[str] = Counter()  # by id
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_load_initial_conftests(self) -> Generator[None, Any, None]:
@@ -44,23 +56,31 @@ class Collection:
     def pytest_collection(self, session: Any) -> None:
         """pytest refuses to go on if an argument names a test in a file that yields none."""
         arguments = session.config.args
-        arguments[:] = [each for each in arguments if "::" not in each or self._wanted(each.partition("::")[0])]
+        wanted = [each for each in arguments if "::" not in each or self._wanted(each.partition("::")[0])]
+        arguments[:] = [_REPEAT_IN_AN_ID.sub(r"\1", each) for each in wanted]
+
+    def pytest_itemcollected(self, item: Any) -> None:
+        """This is before any plugin deselects or shuffles, so a case keeps its name when they do."""
+        name = name_of(item)
+        self._cases[name] += 1
+        if self._cases[name] > 1:
+            item.stash[_REPEAT] = self._cases[name]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: Any) -> Any:
         is_file_or_folder = collector.parent is not None and collector.path != collector.parent.path
         if not is_file_or_folder:
             return None
-        if not self._wanted(str(collector.path)):
+        if not self._wanted(_place_of(collector)):
             return pytest.CollectReport(collector.nodeid, "passed", None, [])
         os.truncate(self._host.output, 0)
-        self._host.tell(messages.Loading(name_of(collector), str(collector.path)))
+        self._host.tell(messages.Loading(name_of(collector), _place_of(collector)))
         return None
 
     def pytest_exception_interact(self, node: Any, call: Any) -> None:
         if call.when == "collect":
             _, separator, inner = node.nodeid.partition("::")  # a class can fail on its own
-            self._report_error(name_of(node), call.excinfo.value, path=f"{node.path}{separator}{inner}")
+            self._report_error(name_of(node), call.excinfo.value, path=f"{_place_of(node)}{separator}{inner}")
 
     def pytest_collectreport(self, report: Any) -> None:
         steps = attempt.current().trace.steps.values()
@@ -91,4 +111,7 @@ class Collection:
         self._report(replace(result, test=name), path)
 
     def _report(self, result: Result, path: str) -> None:
+        result = replace(result, warnings=library_warnings.take())
+        for warning in result.warnings:  # a test gets them too, since a shard may have no use for this result
+            library_warnings.add(warning)
         self._host.tell(messages.NotLoaded(result, path, device.facts_read()))

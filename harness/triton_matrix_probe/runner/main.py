@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import faulthandler
+import functools
 import importlib
 import os
 import sys
+from typing import Any
 
 import pytest
 from _pytest.config import default_plugins
+from triton.compiler.compiler import ASTSource
 
 from triton_matrix_probe import attempt, fake_cuda
 from triton_matrix_probe.contract import messages, tiers
@@ -47,6 +50,7 @@ def main(channel: Channel, output: str) -> None:
     except canary.CannotRunError as error:
         host.tell(messages.CannotRun(str(error)))
         return
+    _time_the_front_end(host)
     if not orders.tier.needs_device:
         children.watch()
 
@@ -59,6 +63,20 @@ def main(channel: Channel, output: str) -> None:
     exit_code = pytest.main([*orders.pytest_args, *options], plugins=plugins)
     driver.launcher_builders.shutdown()
     host.tell(messages.PytestEnded(int(exit_code)))
+
+
+def _time_the_front_end(host: HostLink) -> None:
+    make_ir = ASTSource.make_ir
+
+    @functools.wraps(make_ir)
+    def timed(source: Any, *args: Any, **kwargs: Any) -> Any:
+        host.tell(messages.Lowering(source.name))
+        try:
+            return make_ir(source, *args, **kwargs)
+        finally:
+            host.tell(messages.Lowering(""))
+
+    ASTSource.make_ir = timed
 
 
 def _prepared_executor(host: HostLink) -> BaseExecutor:

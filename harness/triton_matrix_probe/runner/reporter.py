@@ -1,7 +1,11 @@
-"""Holds a test's attempts until their compiles are done, and then reports one result with its kernels."""
+"""Holds a test's attempts until their compiles are done, and then reports one result with its kernels.
+
+Tests are reported in the order in which they ran, since a void one casts doubt on all that follow it.
+"""
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,6 +15,7 @@ from triton_matrix_probe.contract import messages
 from triton_matrix_probe.contract.digests import digest
 from triton_matrix_probe.contract.records import Kernel
 from triton_matrix_probe.fake_cuda import device
+from triton_matrix_probe.runner import library_warnings
 from triton_matrix_probe.tiers.executor import BaseExecutor
 
 # Of a test's attempts, the one whose status comes first here gives the result.
@@ -23,35 +28,36 @@ _MOST_UNREPORTED = 200
 class _Unreported:
     attempts: Sequence[FinishedAttempt]
     compile_keys: set[str]
+    warnings: Sequence[str]
 
 
 class Reporter:
     def __init__(self, executor: BaseExecutor) -> None:
         self._executor = executor
         self._host = executor.host
-        self._unreported: list[_Unreported] = []
+        self._unreported: deque[_Unreported] = deque()
         self._kernel_ids: dict[tuple[object, ...], str] = {}
         self._unsent_kernels: list[Kernel] = []
         self._messages_with_reproducer: set[str] = set()
 
     def add(self, attempts: Sequence[FinishedAttempt]) -> None:
         keys = {key for each in attempts for key in each.trace.compile_keys()}
-        self._unreported.append(_Unreported(attempts, keys))
+        self._unreported.append(_Unreported(attempts, keys, library_warnings.take()))
 
     def report_until(self, unfinished_compiles: int) -> None:
         """Reports what is ready, and waits until at most that many compiles are unfinished."""
         compiling = self._host.compiling
         while True:
             self._host.take_what_has_arrived()
-            for ready in [each for each in self._unreported if each.compile_keys.isdisjoint(compiling)]:
-                self._report(ready.attempts)
-                self._unreported.remove(ready)
+            while self._unreported and self._unreported[0].compile_keys.isdisjoint(compiling):
+                self._report(self._unreported.popleft())
             has_room = len(compiling) <= unfinished_compiles and len(self._unreported) < _MOST_UNREPORTED
             if not self._unreported or has_room:
                 return
             self._host.wait_for_any_compile()
 
-    def _report(self, attempts: Sequence[FinishedAttempt]) -> None:
+    def _report(self, test: _Unreported) -> None:
+        attempts = test.attempts
         results = self._executor.settle(attempts)
         if results is None:
             self._host.tell(messages.Void(attempts[0].result.test))
@@ -61,6 +67,7 @@ class Reporter:
             kernels=list(dict.fromkeys(id for each in attempts for id in self._kernels_of(each))),
             launches=max(each.launches for each in results),
             seconds=round(sum(each.seconds for each in results), 3),
+            warnings=test.warnings,
         )
         self._host.tell(messages.Reported(result, self._unsent_kernels, device.facts_read()))
         self._unsent_kernels = []

@@ -24,6 +24,10 @@ from triton_matrix_probe.runner.reporter import Reporter
 from triton_matrix_probe.tiers.executor import BaseExecutor
 
 
+class _Passed(Exception):
+    """Ends the attempts at a test that runs only for the sake of later ones."""
+
+
 class Session:
     def __init__(self, executor: BaseExecutor) -> None:
         self._executor = executor
@@ -49,12 +53,28 @@ class Session:
         return True
 
     def run_test(self, item: Any, following: Any) -> None:
+        if name_of(item) in self._host.replayed:
+            self._replay(item, following)
+            return
         attempts = self._executor.run_test(name_of(item), functools.partial(self._run_once, item, following))
         self._host.tell(messages.Ran())
         self._reporter.add(attempts)
         if attempts[-1].device_lost:
             self._reporter.report_until(unfinished_compiles=0)
             os._exit(0)  # the host gives the other tests to a new process
+
+    def _replay(self, item: Any, following: Any) -> None:
+        """Leaves what a real run of the test would. So no other guesses are tried once it has passed."""
+
+        def run_until_it_passes(this: Attempt) -> Observation:
+            seen = self._run_once(item, following, this)
+            if seen.result.status == "pass":
+                raise _Passed
+            return seen
+
+        with contextlib.suppress(_Passed):
+            self._executor.run_test(name_of(item), run_until_it_passes)
+        self._host.tell(messages.Ran())
 
     def _run_once(self, item: Any, following: Any, this: Attempt) -> Observation:
         self._host.tell(messages.Running(name_of(item)))

@@ -21,6 +21,7 @@ from typing import NoReturn
 
 from triton_matrix_probe.contract import messages
 from triton_matrix_probe.contract.channel import Channel
+from triton_matrix_probe.runner import library_warnings
 
 _PR_SET_PDEATHSIG = 1
 
@@ -66,6 +67,7 @@ def serve(control: int) -> NoReturn:
 def _preload() -> Mapping[str, Main]:
     """Nothing here may start a thread or touch a GPU: neither survives a fork."""
     gc.disable()
+    library_warnings.listen()
     from triton_matrix_probe.compiler import worker
     from triton_matrix_probe.runner import main
 

@@ -14,5 +14,5 @@ detection.devices = lambda: tuple(
     for number in range(int(os.environ.get("FAKE_GPUS", 1)))
 )
 vars(tiers.HARDWARE)["module"] = "fake_hardware"
-os.environ["PYTHONPATH"] = os.path.dirname(__file__)
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.path.dirname(__file__), os.environ.get("PYTHONPATH")]))
 sys.exit(main())
