@@ -1,6 +1,7 @@
 """Torch must behave here as it does with a real GPU. Every test passes on the virtual and interpreter tiers."""
 
 import contextlib
+import contextvars
 import copy
 import io
 import random
@@ -186,6 +187,129 @@ def test_backward_and_threads_see_the_gpu():
     thread.start()
     thread.join()
     assert seen == [GPU] * 4
+
+
+class Spy(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, look):
+        ctx.look = look
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        ctx.look()
+        return gradient, None
+
+
+def seen_in_backward(look, device="cuda"):
+    seen = []
+    Spy.apply(torch.ones(3, device=device, requires_grad=True), lambda: seen.append(look())).sum().backward()
+    return seen[0]
+
+
+def test_backward_has_one_thread_of_its_own():
+    here = threading.get_ident()
+    assert seen_in_backward(threading.get_ident) == seen_in_backward(threading.get_ident) != here
+    assert seen_in_backward(threading.get_ident, "cpu") == here
+    with torch.autograd.set_multithreading_enabled(False):
+        assert seen_in_backward(threading.get_ident) == here
+    nested = seen_in_backward(torch.enable_grad()(lambda: seen_in_backward(threading.get_ident)))
+    assert nested == seen_in_backward(threading.get_ident)
+
+
+def test_backward_gets_only_the_state_that_torch_hands_on():
+    local, variable = threading.local(), contextvars.ContextVar("variable", default="unset")
+    local.value = "set"
+    variable.set("set")
+    assert seen_in_backward(lambda: getattr(local, "value", "unset")) == "unset"
+    assert seen_in_backward(variable.get) == "unset"
+    x = torch.ones(2, 2, device="cuda")
+    with torch.autocast("cuda", torch.bfloat16):
+        assert seen_in_backward(lambda: (x @ x).dtype) == torch.bfloat16
+    assert seen_in_backward(lambda: (x @ x).dtype) == torch.float32
+    with pytest.raises(ZeroDivisionError):
+        seen_in_backward(lambda: 1 / 0)
+
+
+@contextlib.contextmanager
+def replaced(name, key, kernel):
+    calls = []
+    library = torch.library.Library("aten", "IMPL")
+    library.impl(name, lambda *args, **kwargs: calls.append(kwargs) or kernel(*args, **kwargs), key)
+    try:
+        yield calls
+    finally:
+        library._destroy()
+
+
+@pytest.mark.parametrize("context", [contextlib.nullcontext, torch.inference_mode])
+@pytest.mark.parametrize("name", ["neg", "square"], ids=["native", "composite"])
+def test_kernel_registered_for_cuda(name, context):
+    function, x = getattr(torch, name), torch.tensor([3], device="cuda")
+    with context(), replaced(name, "CUDA", lambda x: x + torch.ones(1, dtype=x.dtype, device=x.device)):
+        assert (function(x).tolist(), function(x).device) == ([4], GPU)
+        assert function(x.cpu()).tolist() in ([-3], [9])
+    assert function(x).tolist() in ([-3], [9])
+
+
+@pytest.mark.skipif(not hasattr(torch.library, "get_kernel"), reason="this torch is too old for get_kernel")
+def test_registered_kernel_falls_back_on_torchs():
+    original, keys = torch.library.get_kernel("aten::neg", "CUDA"), torch.DispatchKeySet(torch.DispatchKey.CUDA)
+    with replaced("neg", "CUDA", lambda x: original.call_boxed(keys, x) * 2):
+        assert (-torch.tensor([3], device="cuda")).tolist() == [-6]
+
+
+def test_kernel_registered_for_backward():
+    x = torch.ones(3, device="cuda", requires_grad=True)
+    with replaced("tanh_backward", "CUDA", lambda gradient, _: gradient * 7):
+        x.tanh().sum().backward()
+    assert x.grad.long().tolist() == [7, 7, 7]
+
+
+def test_kernel_registered_for_autograd():
+    x, on_host = torch.zeros(1, device="cuda", requires_grad=True), torch.zeros(1, requires_grad=True)
+    with replaced("sin", "AutogradCUDA", lambda x: x * 7):
+        x.sin().backward()
+        on_host.sin().backward()
+    assert (x.grad.long().item(), on_host.grad.item()) == (7, 1)
+
+
+def test_kernels_registered_for_factories_and_copies():
+    with replaced("ones", "CUDA", lambda size, device, **_: torch.full(size, 2, device=device)):
+        assert (torch.ones(1, device="cuda").item(), torch.ones(1).item()) == (2, 1)
+    with replaced("_to_copy", "CUDA", lambda x, dtype, **_: torch.zeros_like(x, dtype=dtype)):
+        x = torch.tensor([5]).cuda()
+        assert (x.int().item(), x.cpu().item()) == (0, 5)
+
+
+def test_generator_is_a_seed_and_an_offset():
+    def draw():
+        return torch.randint(1 << 40, (3,), device="cuda", generator=generator).tolist()
+
+    generator = torch.Generator("cuda").manual_seed(-2)
+    assert generator.get_state().view(torch.int64).tolist() == [-2, 0]
+    first, offset, state, twin = draw(), generator.get_offset(), generator.get_state(), copy.deepcopy(generator)
+    second = draw()
+    assert offset > 0 and offset % 4 == 0 and twin.get_offset() == offset
+    assert (generator.set_offset(0) and draw(), generator.set_state(state) and draw()) == (first, second)
+    with pytest.raises(RuntimeError, match="multiple of 4"):
+        generator.set_offset(3)
+    with pytest.raises(RuntimeError, match="device type for generator"):
+        torch.rand(1, device="cuda", generator=torch.Generator())
+    with pytest.raises(RuntimeError, match="device type for generator"):
+        torch.rand(1, generator=generator)
+    torch.manual_seed(5)
+    assert torch.cuda.get_rng_state().view(torch.int64).tolist() == [5, 0]
+
+
+def test_only_what_this_build_has():
+    def public(value):
+        return {name for name in dir(value) if not name.startswith("_")}
+
+    assert public(torch.cuda.get_device_properties(0)) <= public(torch._C._CudaDeviceProperties)
+    assert hasattr(torch.cuda.CUDAGraph, "instantiate") == hasattr(torch._C._CUDAGraph, "instantiate")
+    with pytest.raises(TypeError):
+        torch.cuda.synchronize(0, "and more")
 
 
 def test_inference_mode():

@@ -1,8 +1,9 @@
 """The torch side of the virtual GPU: CPU tensors that say `cuda:0`, and whose values are computed only if needed.
 
 tensors, factories, autocast, eager        what the suite sees of tensors
-cuda, streams                              what it sees of the GPU
+cuda, streams, generators, backward        what it sees of the GPU
 dispatch, operators, calls, evaluation     what happens to each operator
+registered                                 the suite's own kernels for operators
 marks, shapes, recipes, arithmetic         what is known of a storage, and how its values are laid out or computed
 reading                                    values on their way to Python
 device, driver                             the target's facts, and Triton's driver for it
@@ -23,15 +24,17 @@ import torch
 
 from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import (
-    arithmetic,
     autocast,
+    backward,
     cuda,
     dispatch,
     eager,
     factories,
+    generators,
     internals,
     reading,
     recipes,
+    registered,
     tensors,
 )
 from triton_matrix_probe.fake_cuda.calls import on_gpu
@@ -64,10 +67,11 @@ def preload() -> None:
 
 def install() -> None:
     """Gives this process a GPU, for good. If the tier computes values, none is guessed."""
-    for part in (tensors, factories, reading, cuda, autocast, eager):
+    for part in (tensors, factories, reading, cuda, autocast, registered, backward, eager):
         part.install()
     # Filling uninitialised memory would touch it.
     torch.utils.deterministic.fill_uninitialized_memory = False
+    internals.replace_native_cuda_kernels(dispatch.run_torchs_own)
     internals.enter_on_this_thread(dispatch.MODE)
     start_thread = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
 
@@ -86,7 +90,7 @@ def start_afresh(test: str) -> None:
     if "numpy" in sys.modules:
         sys.modules["numpy"].random.seed(seed)
     torch.default_generator.manual_seed(seed)
-    arithmetic.gpu_generator.manual_seed(seed)
+    generators.default.manual_seed(seed)
 
 
 def launched(written: Iterable[Any], anywhere: bool) -> None:

@@ -8,12 +8,8 @@ from typing import Any
 import torch
 
 from triton_matrix_probe.fake_cuda import internals, shapes
-from triton_matrix_probe.fake_cuda.marks import HOST
 from triton_matrix_probe.fake_cuda.operators import MATMULS, Operator, tensors_in
 from triton_matrix_probe.unknowns.nested import replaced
-
-# Random numbers on the GPU must not use up the host's, which a real run draws in the same order.
-gpu_generator = internals.Generator()
 
 _CPU_LACKS = re.compile(
     r"not implemented for|not supported on CPU|only supported|CPU.*(support|backend)|ZeroDivisionError"
@@ -22,10 +18,6 @@ _CPU_LACKS = re.compile(
 
 class CpuLacksError(Exception):
     """A GPU may well run this operator on these arguments, but the CPU cannot."""
-
-
-def draw_seed(generator: Any) -> int:
-    return int(internals.Plain.item(torch.randint(1 << 62, (), generator=generator, device=HOST)))
 
 
 def compute(op: Operator, args: Any, kwargs: dict[str, Any], seed: int | None) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from triton_matrix_probe.fake_cuda import arithmetic, internals
+from triton_matrix_probe.fake_cuda import generators, internals
 from triton_matrix_probe.fake_cuda.marks import HOST, Mark, mark_of, names_gpu, state, storage_of
 from triton_matrix_probe.fake_cuda.operators import Operator, tensors_in
 
@@ -81,6 +81,8 @@ class Call:
                 options["device"] = HOST
             elif device.type != "cpu":
                 self.unusual = True
+        if generators.is_for_gpu(options.get("generator")) and not (self.gpu or self.inferred):
+            raise RuntimeError("Expected a 'cpu' device type for generator but found 'cuda'")
         if options.get("layout") not in (None, torch.strided):
             self.unusual = True
         if options.get("pin_memory"):
@@ -88,8 +90,10 @@ class Call:
 
     def take_seed(self) -> None:
         if self.op.random and self.seed is None:
-            default = arithmetic.gpu_generator if self.gpu else None
-            self.seed = arithmetic.draw_seed(self.kwargs.get("generator") or default)
+            given = self.kwargs.get("generator")
+            if given is not None and self.gpu and not (self.inferred or generators.is_for_gpu(given)):
+                raise RuntimeError("Expected a 'cuda' device type for generator but found 'cpu'")
+            self.seed = generators.draw_seed(given or (generators.default if self.gpu else None))
             if "generator" in self.kwargs:
                 self.kwargs["generator"] = None
 

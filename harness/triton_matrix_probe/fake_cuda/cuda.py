@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
+import inspect
 import re
 import sys
 import uuid
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from triton_matrix_probe import attempt
-from triton_matrix_probe.fake_cuda import arithmetic, internals, streams
+from triton_matrix_probe.fake_cuda import generators, internals, streams
 from triton_matrix_probe.fake_cuda.device import fact
 from triton_matrix_probe.fake_cuda.marks import GPU, names_gpu, state
 from triton_matrix_probe.unknowns import guesses
@@ -22,6 +25,7 @@ from triton_matrix_probe.unknowns.scalars import UnknownInt
 _STAND_IN_VERSIONS = {"cuda": "12.8", "hip": "6.4.43482"}
 _THREADS_PER_PROCESSOR = {(7, 5): 1024, (8, 6): 1536, (8, 7): 1536, (8, 9): 1536, (12, 0): 1536, (12, 1): 1536}
 _L2_MEBIBYTES = {(7, 0): 6, (8, 0): 40, (8, 6): 6, (8, 9): 72, (9, 0): 50, (10, 0): 126, (12, 0): 96}
+_CLOCKS = ("clock_rate", "memory_clock_rate", "memory_bus_width")
 
 
 def _is_amd() -> bool:
@@ -67,9 +71,9 @@ class Properties:
     uuid = uuid.UUID(int=0)
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("clock_rate", "memory_clock_rate", "memory_bus_width"):
+        if name in (internals.property_names() or _CLOCKS):  # the catalogue does not have it
             return _measurement()
-        raise AttributeError(name)
+        raise AttributeError(f"'torch._C._CudaDeviceProperties' object has no attribute {name!r}")
 
     def __repr__(self) -> str:
         return f"_CudaDeviceProperties(name={self.name!r}, major={self.major}, minor={self.minor})"
@@ -115,8 +119,7 @@ _WITHOUT_EFFECT = """init synchronize empty_cache ipc_collect reset_peak_memory_
 def _answers() -> dict[str, Any]:
     return {
         **dict.fromkeys(_MEASUREMENTS.split(), _measurement),
-        # Dynamo keeps a table of these functions, and refuses one that is there under two names.
-        **{name: lambda *args, **kwargs: None for name in _WITHOUT_EFFECT.split()},
+        **dict.fromkeys(_WITHOUT_EFFECT.split(), _nothing),
         "is_available": lambda: True,
         "device_count": lambda: 1,
         "current_device": lambda: 0,
@@ -129,11 +132,11 @@ def _answers() -> dict[str, Any]:
         "mem_get_info": lambda device=None: (fact("memory_bytes"), fact("memory_bytes")),
         "memory_stats": lambda device=None: collections.defaultdict(_measurement),
         "memory_summary": lambda *args, **kwargs: "",
-        "default_generators": (arithmetic.gpu_generator,),
+        "default_generators": (generators.default,),
         "Stream": streams.Stream,
         "ExternalStream": streams.Stream,
         "Event": streams.Event,
-        "stream": lambda stream: stream or contextlib.nullcontext(),
+        "stream": streams.using,
         "current_stream": streams.current_stream,
         "default_stream": lambda device=None: streams.default_stream,
         "set_stream": streams.set_stream,
@@ -146,13 +149,42 @@ def _answers() -> dict[str, Any]:
 
 
 def _replace(package: str, answers: dict[str, Any]) -> None:
-    """Replaces names in a package, and in each of its modules that has them."""
+    """Replaces the names that a package has, there and in each of its modules."""
+    real = vars(sys.modules[package]) if package in sys.modules else {}
+    stand_ins = {name: _limited_to(real[name], answers[name]) for name in answers.keys() & real.keys()}
     for name, module in list(sys.modules.items()):
         if name == package or name.startswith(package + "."):
-            vars(module).update({key: answers[key] for key in answers.keys() & vars(module).keys()})
+            vars(module).update({key: stand_ins[key] for key in stand_ins.keys() & vars(module).keys()})
+
+
+def _limited_to(real: Any, answer: Any) -> Any:
+    """An answer without the parameters or methods that came with a later torch."""
+    if isinstance(answer, type) and answer.__name__ == real.__name__:
+        methods = [name for name, member in vars(answer).items() if inspect.isfunction(member)]
+        _keep_only(answer, methods, set(dir(real)))
+    return _with_signature_of(real, answer) if inspect.isfunction(real) and inspect.isfunction(answer) else answer
+
+
+def _with_signature_of(real: Callable[..., Any], answer: Callable[..., Any]) -> Callable[..., Any]:
+    signature = inspect.signature(real)
+
+    @functools.wraps(real)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        given = signature.bind(*args, **kwargs)
+        return answer(*given.args, **given.kwargs)
+
+    return function
+
+
+def _keep_only(kind: type, members: list[str], real: set[str]) -> None:
+    for name in members:
+        if name not in real:
+            delattr(kind, name)
 
 
 def install() -> None:
+    if names := internals.property_names():
+        _keep_only(Properties, [name for name in vars(Properties) if not name.startswith("_")], names)
     answers = _answers()
     internals.start_cuda(raw_stream=lambda index=0: streams.current_stream().cuda_stream)
     _replace("torch.cuda", answers)
@@ -174,4 +206,4 @@ def install() -> None:
     setattr(torch.version, other, None)
     torch.backends.cuda.is_built = lambda: True
     torch.backends.cudnn.is_acceptable = lambda tensor: False
-    torch.Generator = streams.Generator
+    torch.Generator = generators.Generator

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from triton_matrix_probe import attempt
-from triton_matrix_probe.fake_cuda import internals, reading, shapes
+from triton_matrix_probe.fake_cuda import internals, reading, registered, shapes
 from triton_matrix_probe.fake_cuda.calls import Call
 from triton_matrix_probe.fake_cuda.evaluation import compute, compute_anyway, defer, run
 from triton_matrix_probe.fake_cuda.marks import mark_of
@@ -22,8 +22,17 @@ def handle(mode: Any, func: Any, types: Any, args: Any = (), kwargs: dict[str, A
     op, kwargs = operator_for(func), kwargs or {}
     if types and any(kind not in _ORDINARY_TYPES for kind in types):
         return NotImplemented  # the subclass goes first, and comes back with ordinary tensors
-    if op.route == "view" or internals.modes_below():  # those are torch's tracers, and their tensors are not real
+    if internals.modes_below():  # those are torch's tracers, and their tensors are not real
         return op.call(*args, **kwargs)
+    if registered.replaces(op, args, kwargs):
+        with internals.reentered(MODE):
+            return registered.run(op, args, kwargs)
+    return _ROUTES[op.route](op, args, kwargs)
+
+
+def run_torchs_own(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Whatever has been registered in its place."""
+    op = operator_for(func)
     return _ROUTES[op.route](op, args, kwargs)
 
 
@@ -85,6 +94,7 @@ def _without_masks(source: Any, indices: list[Any]) -> list[Any]:
 
 
 _ROUTES: dict[str, Callable[[Operator, Any, dict[str, Any]], Any]] = {
+    "view": lambda op, args, kwargs: op.call(*args, **kwargs),
     "composite": _decompose,
     "python": _run_python_kernel,
     "reads values": _run_on_values,

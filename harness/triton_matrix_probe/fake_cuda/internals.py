@@ -7,7 +7,7 @@ import importlib
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -78,6 +78,61 @@ def has_python_kernel(func: Any) -> bool:
     return any(f"{prefix}/{key}" in torch.library._impls for key in keys)
 
 
+def cuda_registration(func: Any) -> str:
+    """What `torch.library` calls a CUDA kernel for this operator."""
+    return f"{func.name().replace('::', '/')}/CUDA"
+
+
+def is_registered(registration: str) -> bool:
+    return registration in torch.library._impls
+
+
+def find_operator(namespace: str, name: Any) -> Any:
+    """What `Library.impl` takes `name` for, or None if it has yet to be defined."""
+    if is_operator(name):
+        return name
+    packet, _, overload = name.rpartition("::")[2].partition(".")
+    return getattr(getattr(getattr(torch.ops, namespace), packet, None), overload or "default", None)
+
+
+def add_cpu_autograd_kernel(library: Any, func: Any, kernel: Callable[..., Any]) -> None:
+    """It goes when the library does, and is given the dispatch keys first."""
+    if not has_kernel(func, "AutogradCPU"):
+        library.m.impl(func.name(), "AutogradCPU", kernel, True)
+
+
+def call_cuda_autograd(func: Any, args: Any, kwargs: Any) -> Any:
+    keys = _C.DispatchKeySet(_Key.AutogradCUDA) | _C.DispatchKeySet(_Key.CUDA)
+    return func.redispatch(keys, *args, **kwargs)
+
+
+def call_shared_autograd(func: Any, keys: Any, args: Any, kwargs: Any) -> Any:
+    """What the CPU's autograd would do without a kernel of its own."""
+    if has_kernel(func, "Autograd"):
+        return func._op_dk(_Key.Autograd, *args, **kwargs)
+    if has_kernel(func, "CompositeImplicitAutograd"):
+        return decompose(func, args, kwargs)
+    return func.redispatch(keys & _C._after_autograd_keyset, *args, **kwargs)
+
+
+def replace_native_cuda_kernels(run: Callable[[Any, Any, Any], Any]) -> None:
+    """A kernel that replaces one of torch's may fall back on it, through `torch.library.get_kernel`."""
+    handle = getattr(_C, "_SafeKernelFunction", None)
+    if handle is None:
+        return
+    call_boxed = handle.call_boxed
+
+    def call(self: Any, keys: Any, *args: Any, **kwargs: Any) -> Any:
+        if not keys.has(_Key.CUDA) or ".cpp:" not in repr(self):
+            return call_boxed(self, keys, *args, **kwargs)
+        schema = self.op_handle.schema()
+        func = find_operator(schema.name.partition("::")[0], f"{schema.name}.{schema.overload_name}")
+        with torch.utils._python_dispatch._pop_mode_temporarily():
+            return run(func, args, kwargs)
+
+    handle.call_boxed = call
+
+
 def call_backend(func: Any, key: str, args: Any, kwargs: Any) -> Any:
     return func.redispatch(_C.DispatchKeySet(getattr(_Key, key)), *args, **kwargs)
 
@@ -105,16 +160,11 @@ def prefer_native_meta_kernels() -> None:
     library = torch.library.Library("aten", "IMPL", "Meta")
     _libraries.append(library)
     for name in names:
-        func = _aten(name)
+        func = find_operator("aten", name)
         kernel = python_meta_kernel(func)
         native = has_kernel(func, "Meta", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
         if kernel and not native:
             library.m.impl(name, "Meta", kernel)
-
-
-def _aten(name: str) -> Any:
-    packet, _, overload = name.rpartition("::")[2].partition(".")
-    return getattr(getattr(torch.ops.aten, packet), overload or "default")
 
 
 def replace_autocast_kernels(kernel_for: Callable[[Any], Callable[..., Any]]) -> None:
@@ -124,7 +174,12 @@ def replace_autocast_kernels(kernel_for: Callable[[Any], Callable[..., Any]]) ->
         warnings.simplefilter("ignore")  # that a kernel is being replaced
         for name in _C._dispatch_get_registrations_for_dispatch_key("AutocastCUDA"):
             if name.startswith("aten::"):
-                library.impl(_aten(name), kernel_for(_aten(name)))
+                func = find_operator("aten", name)
+                library.impl(func, kernel_for(func))
+
+
+def identity(generator: Any) -> int:
+    return int(generator._cdata)
 
 
 def without_autocast() -> Any:
@@ -133,6 +188,52 @@ def without_autocast() -> Any:
 
 def in_backward() -> bool:
     return bool(_C._current_graph_task_id() != -1)
+
+
+def backward_changes_thread() -> bool:
+    """Not if it is nested, traced or transformed, or if the suite has forbidden it."""
+    transformed = _C._functorch.peek_interpreter_stack() is not None
+    return _C._is_multithreading_enabled() and not (in_backward() or is_tracing() or transformed)
+
+
+def is_tracing() -> bool:
+    return _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE) is not None
+
+
+def run_backward_through(run: Callable[[Callable[[], Any], Any], Any]) -> None:
+    """`run` is given a function that makes the pass, and the tensors that it starts from."""
+
+    class Engine(_C._ImperativeEngine):  # type: ignore[name-defined]
+        def run_backward(self, tensors: Any, *args: Any, **kwargs: Any) -> Any:
+            return run(functools.partial(super().run_backward, tensors, *args, **kwargs), tensors)
+
+    torch.autograd.Variable._execution_engine = Engine()
+
+
+def thread_state() -> AbstractContextManager[None]:
+    """What torch hands from this thread to that of a backward pass, to be entered there."""
+    keys = _C._dispatch_tls_local_include_set(), _C._dispatch_tls_local_exclude_set()
+    dispatch_modes = [_C._get_dispatch_stack_at(at) for at in range(modes_below())]
+    function_modes = torch.overrides._get_current_function_mode_stack()
+    autocast_dtypes = {device: torch.get_autocast_dtype(device) for device in ("cpu", "cuda")}
+    context = _C._get_obj_in_tls("context") if _C._is_key_in_tls("context") else None
+
+    @contextmanager
+    def entered() -> Iterator[None]:
+        for device, dtype in autocast_dtypes.items():
+            torch.set_autocast_dtype(device, dtype)
+        if context is not None:
+            _C._stash_obj_in_tls("context", context)
+        with ExitStack() as undo:
+            for mode in dispatch_modes[modes_below() :]:  # each thread starts with ours
+                undo.enter_context(reentered(mode))
+            for mode in function_modes:
+                _C._push_on_torch_function_stack(mode)
+                undo.callback(_C._pop_torch_function_stack)
+            undo.enter_context(_C._ForceDispatchKeyGuard(*keys))
+            yield
+
+    return entered()
 
 
 def unwrapped(tensor: Any) -> Any:
@@ -173,7 +274,14 @@ def start_cuda(raw_stream: Callable[..., int]) -> None:
     _C._cuda_getCurrentRawStream = raw_stream
     _C._cuda_getDevice = lambda: 0
     _C._cuda_getDeviceCount = lambda: 1
-    _C._cuda_synchronize = _C._cuda_clearCublasWorkspaces = _C._host_emptyCache = lambda: None
+    for name in ("_cuda_synchronize", "_cuda_clearCublasWorkspaces", "_host_emptyCache"):
+        setattr(_C, name, lambda: None)
+
+
+def property_names() -> set[str] | None:
+    """What this build of torch tells of a GPU. None for a build without CUDA, which stands in for any."""
+    real = getattr(_C, "_CudaDeviceProperties", None)
+    return real and {name for name in dir(real) if not name.startswith("_")}
 
 
 def replace_parse_to(parse: Callable[..., Any]) -> None:

@@ -42,6 +42,7 @@ class Operator:
     call: Callable[..., Any]
     name: str
     route: Route
+    cuda_registration: str = ""  # of a kernel that would replace torch's own
     written: tuple[tuple[int, str], ...] = ()  # position and name of each argument that it changes
     overwrites: bool = False  # without reading what was there
     reads_values: bool = True
@@ -81,6 +82,7 @@ def _describe(func: Any) -> Operator:
         call=_implementation(func, name, schema.overload_name),
         name=name,
         route=_route(func, name),
+        cuda_registration=internals.cuda_registration(func),
         written=tuple((at, each.name) for at, each in written),
         overwrites=name in _OVERWRITE or all(each.kwarg_only for _, each in written),
         reads_values=name not in _READ_NO_VALUES,

@@ -9,7 +9,7 @@ from typing import Any
 
 from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import internals
-from triton_matrix_probe.fake_cuda.marks import GPU, HOST, Mark, names_gpu, state
+from triton_matrix_probe.fake_cuda.marks import GPU, HOST, Mark, state
 from triton_matrix_probe.unknowns import guesses
 from triton_matrix_probe.unknowns.scalars import UnknownFloat
 
@@ -45,16 +45,17 @@ class _Finished:
     def synchronize(self, *args: Any, **kwargs: Any) -> None:
         pass
 
-    wait = wait_event = wait_stream = record = synchronize
-
 
 class Event(_Finished, _EventBase):  # type: ignore[misc, valid-type]
+    wait = record = _Finished.synchronize
+
     def elapsed_time(self, end: Event) -> float:
         return unknown_time()
 
 
 class Stream(_Finished, _StreamBase):  # type: ignore[misc, valid-type]
     device_index = priority = 0
+    wait_event = wait_stream = _Finished.synchronize
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         return internals.new_stream(cls, HOST)
@@ -76,6 +77,15 @@ _entered: list[Stream] = [default_stream]
 
 def current_stream(device: Any = None) -> Stream:
     return _entered[-1]
+
+
+@contextmanager
+def using(stream: Stream | None) -> Iterator[None]:
+    _entered.append(stream or current_stream())
+    try:
+        yield
+    finally:
+        _entered.pop()
 
 
 def set_stream(stream: Stream) -> None:
@@ -118,22 +128,3 @@ def graph(cuda_graph: CUDAGraph, *args: Any, **kwargs: Any) -> Iterator[None]:
         yield
     finally:
         cuda_graph.capture_end()
-
-
-class _AnyGenerator(type(internals.Generator)):  # type: ignore[misc]
-    def __instancecheck__(cls, value: Any) -> bool:
-        return isinstance(value, internals.Generator)
-
-
-class Generator(internals.Generator, metaclass=_AnyGenerator):
-    """A CPU generator that says it is wherever it was asked to be."""
-
-    device = HOST
-
-    def __new__(cls, device: Any = HOST) -> Any:
-        generator = super().__new__(cls)
-        generator.device = GPU if names_gpu(device) else HOST
-        return generator
-
-    def __init__(self, device: Any = HOST) -> None:
-        pass

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import weakref
 from typing import Any
@@ -38,9 +39,11 @@ def moved(tensor: Any, gpu: bool, dtype: Any = None, copy: bool = False, memory_
     moves = gpu != was_on_gpu and not state.hidden
     if tensor.is_meta:
         raise NotImplementedError("Cannot copy out of meta tensor; no data!")
-    result = Plain.to(
-        tensor, dtype or tensor.dtype, copy=copy or moves, memory_format=memory_format or torch.preserve_format
-    )
+    # A move is a copy within the CPU, which a library's kernel for copies within the GPU must not take for one.
+    with hidden() if moves else contextlib.nullcontext():
+        result = Plain.to(
+            tensor, dtype or tensor.dtype, copy=copy or moves, memory_format=memory_format or torch.preserve_format
+        )
     if moves:
         put(result, gpu)
         if result.grad_fn:

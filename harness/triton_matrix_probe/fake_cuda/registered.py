@@ -1,0 +1,62 @@
+"""Kernels that a library registers for CUDA through `torch.library`. Torch would not pick them for these tensors."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from triton_matrix_probe.fake_cuda import internals
+from triton_matrix_probe.fake_cuda.marks import GPU, HOST, mark_of, names_gpu, state
+from triton_matrix_probe.fake_cuda.operators import Operator, tensors_in
+
+
+def replaces(op: Operator, args: Any, kwargs: dict[str, Any]) -> bool:
+    """Whether such a kernel takes this call from torch's own."""
+    return internals.is_registered(op.cuda_registration) and _is_for_gpu(args, kwargs)
+
+
+def run(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+    if kwargs.get("device") == HOST and _copies_options(kwargs):
+        kwargs = {**kwargs, "device": GPU}
+    return internals.call_backend(op.func, "CUDA", args, kwargs)
+
+
+def _copies_options(kwargs: dict[str, Any]) -> bool:
+    """Torch's C++ code asks for another tensor's device, which it takes for the CPU. Unlike Python, it never pins."""
+    return "pin_memory" not in kwargs
+
+
+def _is_for_gpu(args: Any, kwargs: dict[str, Any]) -> bool:
+    if state.hidden:
+        return False
+    tensors, device = tensors_in([*args, *kwargs.values()]), kwargs.get("device")
+    if names_gpu(device) or any(mark_of(each).gpu for each in tensors):
+        return True
+    return not tensors and device == HOST and _copies_options(kwargs) and state.last_on_gpu
+
+
+def _autograd_kernel(func: Any) -> Callable[..., Any]:
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        if _is_for_gpu(args, kwargs):
+            return internals.call_cuda_autograd(func, args, kwargs)
+        return internals.call_shared_autograd(func, keys, args, kwargs)
+
+    return kernel
+
+
+def install() -> None:
+    register = torch.library.Library.impl
+
+    @functools.wraps(register)
+    def impl(self: Any, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> None:
+        """Autograd comes before the dispatch mode, and takes composite operators apart. So it has to be told too."""
+        register(self, op_name, fn, dispatch_key, **options)
+        key = dispatch_key or self.dispatch_key
+        func = internals.find_operator(self.ns, op_name) if key in ("CUDA", "AutogradCUDA") else None
+        if func is not None and (key == "AutogradCUDA" or internals.has_kernel(func, "CompositeImplicitAutograd")):
+            internals.add_cpu_autograd_kernel(self, func, _autograd_kernel(func))
+
+    torch.library.Library.impl = impl
