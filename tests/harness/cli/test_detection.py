@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from triton_matrix.plan.detection import amd, intel, nvidia
+from triton_matrix.plan.detection.common import identify
 
 H100 = "NVIDIA H100 80GB HBM3, GPU-{}, 580.65.06, 81559 MiB, 9.0"
 ROCMINFO = """\
@@ -138,3 +139,37 @@ def test_intel_cards_are_known_by_name_or_by_pci_id(tool):
     assert [device.gpu.arch for device in intel.devices(variables)] == ["pvc", "bmg"]
     (tile,) = intel.devices(variables | {"ZE_AFFINITY_MASK": "0.1"})
     assert (tile.gpu.id, tile.visibility) == ("max1550", {"ZE_AFFINITY_MASK": "0.1"})
+
+
+@pytest.mark.parametrize("listing", ['{"device_list": null}', '{"device_list": []}', "null", "No device"])
+def test_xpu_smi_without_a_device_finds_nothing(tool, listing):
+    assert intel.devices(tool("xpu-smi", f"echo '{listing}'")) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "arch", "pci_id", "processors", "gibibytes", "expected"),
+    [
+        ("AMD INSTINCT MI200 (MCM) OAM LC MBA HPE C2", "gfx90a", 0x7408, 110, 64, "mi250x"),
+        ("AMD INSTINCT MI200 (MCM) OAM LC MBA HPE C2", "gfx90a", 0, 110, 64, "mi250x"),
+        ("AMD Instinct MI250X/MI250", "gfx90a", 0, 104, 64, "mi250"),
+        ("", "gfx90a", 0x740C, 104, 64, "mi250"),
+        ("AMD Radeon Graphics", "gfx950", 0x75A0, 256, 288, "mi350x"),
+        ("AMD Instinct MI300X VF", "gfx942", 0x74B5, 38, 24, "mi300x"),
+        ("Aqua Vanjaram", "gfx942", 0, 304, 256, "mi325x"),
+        ("Navi 31", "gfx1100", 0x7448, 48, 45, "w7900"),
+        ("AMD Instinct MI308X", "gfx942", 0x74A2, 80, 192, "mi308x"),
+        ("Intel(R) Graphics [0xe20b]", "bmg", 0xE20B, 0, 0, "b580"),
+    ],
+)
+def test_a_card_is_recognised_whatever_it_is_called(name, arch, pci_id, processors, gibibytes, expected):
+    assert identify(name, arch, pci_id=pci_id, processors=processors, memory_bytes=gibibytes * 2**30).id == expected
+
+
+def test_an_nvidia_card_under_its_boards_name_is_known_by_pci_id(tool):
+    script = """case "$1" in *pci*) echo "GPU-a, 0x20B010DE";; *) echo "PG509, GPU-a, 580, 40960 MiB, 8.0";; esac"""
+    assert [device.gpu.id for device in nvidia.devices(tool("nvidia-smi", script))] == ["a100-40gb"]
+
+
+def test_amds_override_of_the_architecture_is_obeyed_for_all_cards_or_one(topology):
+    variables = {"HSA_OVERRIDE_GFX_VERSION": "9.0.10", "HSA_OVERRIDE_GFX_VERSION_10": "9.0.8"}
+    assert [device.gpu.arch for device in amd.devices(variables, topology)] == ["gfx90a", "gfx90a", "gfx908"]

@@ -20,5 +20,6 @@ def used_by_default(device: Device) -> bool:
     gpu = device.gpu
     if gpu.vendor == "nvidia":
         return int(gpu.arch.removeprefix("sm_")) >= _OLDEST_CAPABILITY
-    is_in_catalogue = gpus.shared_bytes_of(gpu.arch) is not None
-    return is_in_catalogue or (gpu.vendor == "amd" and gpu.processors > _MOST_PROCESSORS_IF_INTEGRATED)
+    if gpu.vendor == "amd":  # not by its architecture, which may be overridden
+        return gpu.processors > _MOST_PROCESSORS_IF_INTEGRATED
+    return gpus.shared_bytes_of(gpu.arch) is not None

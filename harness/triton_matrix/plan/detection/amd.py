@@ -10,10 +10,11 @@ from triton_matrix.plan.detection.common import apply_mask, identify, output
 from triton_matrix_probe.contract.records import Gpu
 
 _RUNTIME_MASK = "ROCR_VISIBLE_DEVICES"
+_OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 
 
 def devices(variables: Mapping[str, str], root: Path = Path("/")) -> list[Device]:
-    cards = _from_topology(root) or _from_rocminfo(variables)
+    cards = _from_topology(root, variables) or _from_rocminfo(variables)
     left = apply_mask(variables.get(_RUNTIME_MASK), [uuid for uuid, _ in cards])
     # HIP numbers the GPUs that the runtime's mask leaves.
     hip_mask = variables.get("HIP_VISIBLE_DEVICES", variables.get("CUDA_VISIBLE_DEVICES"))
@@ -26,7 +27,7 @@ def devices(variables: Mapping[str, str], root: Path = Path("/")) -> list[Device
     ]
 
 
-def _from_topology(root: Path) -> list[tuple[str, Gpu]]:
+def _from_topology(root: Path, variables: Mapping[str, str]) -> list[tuple[str, Gpu]]:
     """(UUID, GPU) in the runtime's order. Consumer cards may have no UUID."""
     cards = []
     for node in sorted(root.glob("sys/class/kfd/kfd/topology/nodes/[0-9]*"), key=lambda node: int(node.name)):
@@ -35,11 +36,11 @@ def _from_topology(root: Path) -> list[tuple[str, Gpu]]:
         # A container sees every node of its host, but can open only the cards that it was given.
         if not version or not all(os.access(root / "dev" / name, os.W_OK) for name in ("kfd", f"dri/{render}")):
             continue
-        major, minor, stepping = version // 10000, version // 100 % 100, version % 100  # 90010 is gfx90a
-        arch = f"gfx{major}{minor:x}{stepping:x}"
+        arch = _architecture(version, variables.get(f"{_OVERRIDE}_{node.name}", variables.get(_OVERRIDE, "")))
         gpu = identify(
             _read(root / "sys/class/drm" / render / "device/product_name"),
             arch,
+            pci_id=facts.get("device_id", 0),
             processors=_as_torch_counts(facts["simd_count"] // facts["simd_per_cu"], arch),
             memory_bytes=_numbers(node / "mem_banks/0/properties").get("size_in_bytes", 0),
             shared_bytes=facts["lds_size_in_kb"] * 1024,
@@ -48,7 +49,21 @@ def _from_topology(root: Path) -> list[tuple[str, Gpu]]:
     return cards
 
 
+def _architecture(version: int, override: str) -> str:
+    """What the runtime takes a card for, and so what Triton compiles for.
+
+    >>> _architecture(90010, ""), _architecture(100301, "10.3.0")
+    ('gfx90a', 'gfx1030')
+    """
+    if re.fullmatch(r"\d+\.\d+\.\d+", override):
+        major, minor, stepping = map(int, override.split("."))
+    else:
+        major, minor, stepping = version // 10000, version // 100 % 100, version % 100
+    return f"gfx{major}{minor:x}{stepping:x}"
+
+
 def _from_rocminfo(variables: Mapping[str, str]) -> list[tuple[str, Gpu]]:
+    """It asks the runtime, so any override of the architecture is applied already."""
     unmasked = {name: value for name, value in variables.items() if name != _RUNTIME_MASK}
     cards = []
     for agent in re.split(r"(?m)^\s*Agent \d+", output(["rocminfo"], unmasked))[1:]:
@@ -57,7 +72,9 @@ def _from_rocminfo(variables: Mapping[str, str]) -> list[tuple[str, Gpu]]:
         if (arch := facts.get("Name", "")).startswith("gfx"):
             processors = _as_torch_counts(int(facts.get("Compute Unit", 0)), arch)
             uuid = facts.get("Uuid", "")
-            gpu = identify(facts.get("Marketing Name", ""), arch, processors=processors, shared_bytes=65536)
+            pci_id = int(facts.get("Chip ID", "0").partition("(")[0])  # "29772(0x744c)"
+            name = facts.get("Marketing Name", "")
+            gpu = identify(name, arch, pci_id=pci_id, processors=processors, shared_bytes=65536)
             cards.append((uuid if uuid != "GPU-XX" else "", gpu))
     return cards
 

@@ -42,17 +42,26 @@ def apply_mask(mask: str | None, uuids: Sequence[str]) -> list[int]:
     return visible
 
 
-def identify(name: str, arch: str, *, processors: int = 0, memory_bytes: int = 0, shared_bytes: int = 0) -> Gpu:
+def identify(
+    name: str, arch: str, *, pci_id: int = 0, processors: int = 0, memory_bytes: int = 0, shared_bytes: int = 0
+) -> Gpu:
     """A real GPU's facts. Those that were not measured come from the most similar catalogue entry.
 
     They steer only the compiling that is done ahead of a hardware run, never its verdicts.
     """
     same_arch = [gpu for gpu in gpus.catalogue() if gpu.arch == arch]
-    entry = gpus.named(name)
-    if entry not in same_arch:
-        # Some drivers give every card one generic name.
-        alike = [gpu for gpu in same_arch if gpu.processors == processors and not gpus.id_for(name)]
-        entry = min(alike, key=lambda gpu: abs(gpu.memory_bytes - memory_bytes), default=None)
+    named = gpus.named(name)
+    by_pci_id = [gpu for gpu in same_arch if pci_id in gpus.pci_ids(gpu)]
+    by_name = [gpu for gpu in same_arch if named and gpu.name == named.name]
+    by_size = [gpu for gpu in same_arch if gpu.processors == processors]
+    if memory_bytes and gpus.id_for(name):  # a name of its own may be that of a sibling with other memory
+        by_size = [gpu for gpu in by_size if gpus.has_memory(gpu, memory_bytes)]
+    # Two cards may share an id and a name, as the MI250 and the MI250X do.
+    entry = min(
+        by_pci_id or by_name or by_size,
+        key=lambda gpu: (gpu.processors != processors, abs(gpu.memory_bytes - memory_bytes)),
+        default=None,
+    )
     if entry is None:
         facts = {"name": name or arch, "arch": arch, "processors": 64, "memory-gib": 16}
         facts["shared-bytes"] = shared_bytes or gpus.shared_bytes_of(arch) or 49152

@@ -17,9 +17,9 @@ def devices(variables: Mapping[str, str]) -> list[Device]:
     unmasked = {name: value for name, value in variables.items() if name != _MASK}
     try:
         listed = json.loads(output(["xpu-smi", "discovery", "-j"], unmasked))["device_list"]
-    except (ValueError, KeyError):
+    except (KeyError, TypeError, ValueError):
         return []
-    cards = {str(card["device_id"]): card for card in listed}
+    cards = {str(card["device_id"]): card for card in listed or ()}  # null where there is no device
     # An entry such as "0.1" is one tile of a card. To Level Zero an empty mask hides nothing.
     entries = variables[_MASK].replace(" ", "").split(",") if variables.get(_MASK) else list(cards)
     return [
@@ -30,6 +30,6 @@ def devices(variables: Mapping[str, str]) -> list[Device]:
 
 
 def _gpu(card: Mapping[str, Any]) -> Gpu:
-    known = gpus.named(card["device_name"])
-    family = int(card.get("pci_device_id", "0"), 16) >> 8
-    return identify(card["device_name"], known.arch if known else _ARCH_BY_PCI_FAMILY.get(family, "xpu"))
+    name, pci_id = card.get("device_name") or "", int(card.get("pci_device_id") or "0", 16)
+    known = gpus.named(name)
+    return identify(name, known.arch if known else _ARCH_BY_PCI_FAMILY.get(pci_id >> 8, "xpu"), pci_id=pci_id)

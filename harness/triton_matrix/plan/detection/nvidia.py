@@ -34,7 +34,7 @@ def devices(variables: Mapping[str, str]) -> list[Device]:
         if mask and _numbering_is_unclear(cards, variables):
             mask = ",".join(output([sys.executable, "-c", _PRINT_VISIBLE_UUIDS], variables).split()) or mask
         chosen = [cards[position] for position in apply_mask(mask, [card["uuid"] for card in cards])]
-    return [device for card in chosen if (device := _device(card))]
+    return [device for card in chosen if (device := _device(card, variables))]
 
 
 def _query(fields: list[str], variables: Mapping[str, str]) -> list[dict[str, str]]:
@@ -60,12 +60,19 @@ def _mig_slices(mask: str, cards: list[dict[str, str]], variables: Mapping[str, 
     return slices
 
 
-def _device(card: Mapping[str, str]) -> Device | None:
-    arch = gpus.architecture(card.get("compute_cap", ""))
-    if not arch and (known := gpus.named(card["name"])):
+def _device(card: Mapping[str, str], variables: Mapping[str, str]) -> Device | None:
+    arch, known = gpus.architecture(card.get("compute_cap", "")), gpus.named(card["name"])
+    if not arch and known:
         arch = known.arch
     if not arch:
         return None
     mebibytes = re.match(r"\d+", card["memory.total"])  # "[N/A]" where memory is shared with the CPU
-    gpu = identify(card["name"], arch, memory_bytes=int(mebibytes[0]) * 2**20 if mebibytes else 0)
+    pci_id = 0 if known else _pci_id(card["uuid"], variables)
+    gpu = identify(card["name"], arch, pci_id=pci_id, memory_bytes=int(mebibytes[0]) * 2**20 if mebibytes else 0)
     return Device(gpu=gpu, driver=card["driver_version"], visibility={_MASK: card["uuid"]})
+
+
+def _pci_id(uuid: str, variables: Mapping[str, str]) -> int:
+    listed = {card["uuid"]: card["pci.device_id"] for card in _query(["uuid", "pci.device_id"], variables)}
+    found = re.fullmatch(r"0x([0-9A-F]{4})10DE", listed.get(uuid, ""))  # the device's id, then NVIDIA's
+    return int(found[1], 16) if found else 0
