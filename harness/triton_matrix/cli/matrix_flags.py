@@ -7,6 +7,8 @@ import argparse
 from importlib import import_module
 from typing import Any, TypeAlias
 
+from triton_matrix.config.errors import NotRunError
+from triton_matrix.plan import machine
 from triton_matrix_probe.contract.tiers import TIERS
 
 Subparsers: TypeAlias = "argparse._SubParsersAction[Any]"
@@ -45,8 +47,15 @@ def add_upkeep_commands(subparsers: Subparsers) -> None:
 
 def _add(subparsers: Subparsers, name: str, summary: str) -> argparse.ArgumentParser:
     parser: argparse.ArgumentParser = subparsers.add_parser(name, help=summary, description=summary)
-    parser.set_defaults(handler=lambda arguments: import_module(f"{__package__}.{name}").main(arguments))
+    parser.set_defaults(handler=_handle)
     return parser
+
+
+def _handle(arguments: argparse.Namespace) -> Any:
+    # Before the import, which needs modules that Windows lacks.
+    if arguments.command in ("run", "lock", "doctor") and (obstacle := machine.obstacle(building=False)):
+        raise NotRunError(obstacle)
+    return import_module(f"{__package__}.{arguments.command}").main(arguments)
 
 
 def _add_selection(parser: argparse.ArgumentParser) -> None:

@@ -10,10 +10,10 @@ from typing import Any
 
 from triton_matrix.config import cache, settings, shipped, suite_paths
 from triton_matrix.config import setting_values as values
-from triton_matrix.config.errors import UsageError
+from triton_matrix.config.errors import NotRunError, UsageError
 from triton_matrix.config.settings import Settings
 from triton_matrix.environments import building
-from triton_matrix.plan import detection, planning, tier_words, version_words
+from triton_matrix.plan import detection, machine, planning, tier_words, version_words
 from triton_matrix.plan.cells import Plan
 
 
@@ -28,6 +28,8 @@ def settings_and_plan(arguments: Namespace, *, detect: bool = True) -> tuple[Set
         chosen = replace(chosen, python="")
     if chosen.python:  # nothing is installed there, so `--with` only asks that something be present
         chosen = replace(chosen, requirements=flags.get("with", ()))
+    elif arguments.command in ("run", "lock") and (obstacle := machine.obstacle(building=True)):
+        raise NotRunError(obstacle)
     compile_only = getattr(arguments, "compile_only", False)
     if compile_only:
         chosen = replace(chosen, on=_tiers_to_compile_for(chosen.on, given_as_flag="on" in flags))

@@ -45,6 +45,12 @@ class TorchRelease:
     triton: str
     python: str = ""
     builds: str = ""
+    xpu: str = ""
+    aarch64: str = ""
+
+    def pinned_by(self, vendor: str) -> str:
+        """The Triton that this vendor's build pins."""
+        return self.xpu if vendor == "xpu" and self.xpu else self.triton
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +91,8 @@ def load(releases: Mapping[str, Any] = {}, indexes: Mapping[str, Any] = {}) -> R
     triton |= {_version(key): _record(TritonRelease, key, entry) for key, entry in data["triton"].items()}
     named = {key.lower(): _record(NamedTriton, key, entry) for key, entry in data["named"].items()}
     every_index = _indexes(shipped_indexes, indexes, feeds=[build.index for build in named.values()])
+    for release in torch.values():
+        _version(release.pinned_by("xpu"))
     for build in named.values():
         _version(build.version)
         if build.index not in every_index:

@@ -41,6 +41,8 @@ def install(spec: EnvironmentSpec, venv: Path, cache: Path) -> tuple[Environment
 
     _check(venv, "Triton", seen.triton, Requirement(spec.triton_requirement), spec.triton)
     _check(venv, "torch", seen.torch, Requirement(spec.torch_requirement), spec.torch)
+    if seen.torch.version.endswith("+cpu") and not spec.torch.endswith("+cpu"):
+        raise NotRunError(f"torch {spec.torch} has no CUDA on this machine; name a build, such as {spec.torch}+cu128")
     found = inspection.environment(venv / "bin" / "python", seen)
     environment = replace(
         found,

@@ -5,6 +5,7 @@ The request is written as a throw-away uv project, because only there can an ind
 
 import platform
 import re
+import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -24,6 +25,12 @@ from triton_matrix.plan.version_words import NIGHTLY
 
 # Any older torch pins no Triton, and so would seem to go with every one.
 _ANY_TORCH = "torch>=2.4"
+_ANY_AARCH64_TORCH = "torch>=2.11"  # and there, PyPI's older ones have no CUDA
+
+# What torch needs that is no part of a vendor's runtime. Its indexes hold old copies of these.
+_GENERAL = ("filelock", "fsspec", "jinja2", "networkx", "numpy", "setuptools", "sympy", "typing-extensions")
+# Names that a vendor uses without owning them on PyPI. They are not taken from there even if its index lacks them.
+_UNOWNED = re.compile(r"rocm(-|$)|amd-torch")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +43,7 @@ class Request:
     excluded: Sequence[str] = ()
     sources: Mapping[str, Any] = field(default_factory=dict)  # these two as in [tool.uv]
     indexes: Sequence[Mapping[str, Any]] = ()
+    asked_first: str = field(default="", repr=False)  # the URL of an index that serves every package that it has
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +58,7 @@ class Resolver:
 
     def settle(self, spec: EnvironmentSpec, pythons: str) -> EnvironmentSpec:
         """`spec` with a version for whichever of the pair was left to follow from the other."""
+        spec = self._with_vendor_runtime(spec, pythons)
         if not spec.triton_requirement:
             return self._with_pinned_triton(spec, Request(pythons=pythons))
         if not spec.torch_requirement:
@@ -83,6 +92,19 @@ class Resolver:
             requirement = f"{name} @ {requirement}"
         return Requirement(requirement)
 
+    def _with_vendor_runtime(self, spec: EnvironmentSpec, pythons: str) -> EnvironmentSpec:
+        """Assigns to torch's index whatever of torch's dependencies it has. On PyPI those names may be a stranger's."""
+        vendor = next((index for index in spec.indexes if "torch" in index.packages), None)
+        if vendor is None:
+            return spec
+        request = Request(pythons=pythons, excluded=[*_GENERAL, *TRITON_DISTRIBUTIONS], asked_first=vendor.url)
+        self._lock([spec.torch_requirement or _ANY_TORCH], request, spec.indexes)
+        locked = tomllib.loads((self.scratch / "uv.lock").read_text(encoding="utf-8"))["package"]
+        sources = {package["name"]: package["source"] for package in locked}
+        runtime = [name for name, source in sources.items() if source == sources["torch"] or _UNOWNED.match(name)]
+        extended = replace(vendor, packages=(*vendor.packages, *runtime))
+        return replace(spec, indexes=tuple(extended if index is vendor else index for index in spec.indexes))
+
     def _with_pinned_triton(self, spec: EnvironmentSpec, request: Request) -> EnvironmentSpec:
         torch, indexes = spec.torch_requirement, spec.indexes
         if spec.triton == NIGHTLY:
@@ -99,14 +121,15 @@ class Resolver:
 
     def _with_pinning_torch(self, spec: EnvironmentSpec, request: Request) -> EnvironmentSpec:
         triton = spec.triton_requirement
+        any_torch = _ANY_AARCH64_TORCH if platform.machine() == "aarch64" else _ANY_TORCH
         if "@" not in triton:
             triton = _by_name(self._lock([triton], request, spec.indexes))[spec.triton_distribution]
         try:
-            torch = _by_name(self._lock([triton, _ANY_TORCH], request, spec.indexes))["torch"]
+            torch = _by_name(self._lock([triton, any_torch], request, spec.indexes))["torch"]
         except UvError as error:
             if not error.is_conflict:
                 raise
-            torch = _ANY_TORCH  # none pins it yet
+            torch = any_torch  # none pins it yet
         return replace(spec, triton_requirement=triton, torch_requirement=torch)
 
     def _lock(
@@ -135,6 +158,10 @@ def _manifest(pair: Sequence[str], request: Request, indexes: Sequence[Index], o
             name = f"{index.name}-{number}" if taken else index.name
             tables.append({"name": name, "url": index.url, "explicit": True})
         assigned = dict.fromkeys(index.packages, name) | assigned
+    for table in tables:
+        if table["url"] == request.asked_first:
+            # PyTorch's index, and any mirror on S3, answers 403 for a package that it lacks.
+            table |= {"explicit": False, "ignore-error-codes": [403]}
     sources |= {package: {"index": name} for package, name in assigned.items()}
 
     dependencies = []

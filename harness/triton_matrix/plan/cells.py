@@ -26,6 +26,7 @@ class EnvironmentSpec:
     name: str  # safe as a file name
     triton: str  # "3.2.0", "3.0-nightly"; empty for an existing interpreter
     torch: str
+    asked_triton: str = ""  # what `triton` stands for, where torch's vendor numbers its own releases
     existing_python: Path | None = None
     off_pin: bool = False  # as far as is known before installing
     triton_distribution: str = "triton"

@@ -170,7 +170,7 @@ def _default_torch(settings: Settings, targets: Sequence[_Target]) -> list[str]:
 def _builds_by_triton(specs: Sequence[EnvironmentSpec]) -> list[list[EnvironmentSpec]]:
     groups: dict[str, list[EnvironmentSpec]] = {}
     for spec in specs:
-        groups.setdefault(spec.triton, []).append(spec)
+        groups.setdefault(spec.asked_triton or spec.triton, []).append(spec)
     return list(groups.values())
 
 

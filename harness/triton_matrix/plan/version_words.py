@@ -34,6 +34,7 @@ class Triton:
     specifier: str = ""  # what follows the distribution's name in a requirement
     distribution: str = ""  # empty if that depends on torch's vendor
     index: str = ""
+    any_patch: bool = False  # whether only its minor was asked for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,8 +68,12 @@ def triton(word: str, known: Releases, base: Path) -> Triton:
         return Triton(label=word)
     if word == LATEST:
         return Triton(label=word, specifier=f">={max(known.triton)}")
-    version = _release("Triton version", word, known.triton, [*known.named, NIGHTLY, LATEST])
-    return Triton(label=str(version), version=version, specifier=specifier(version))
+    if word in (release.xpu for release in known.torch.values() if release.xpu):
+        version = Version(word)
+    else:
+        version = _release("Triton version", word, known.triton, [*known.named, NIGHTLY, LATEST])
+    any_patch = len(Version(word).release) < len(version.release)
+    return Triton(label=str(version), version=version, specifier=specifier(version), any_patch=any_patch)
 
 
 def torch(word: str, known: Releases) -> Torch:

@@ -1,4 +1,5 @@
 import json
+import platform
 import subprocess
 import sys
 
@@ -16,7 +17,7 @@ from triton_matrix.plan import planning
         ("run -k dot", "go after --"),
         ("run --gpu h1000", "did you mean 'h100'"),
         ("run --triton 3.2.7", "did you mean '3.2.0'"),
-        ("run --torch 2.6.0+rocm6.24", "did you mean '2.6.0+rocm6.2.4'"),
+        ("run --torch 2.6.0+rcom6.1", "did you mean 'rocm6.1'"),
         ("run --on hardwre", "did you mean 'hardware'"),
         ("run test/test_kernel.py", "did you mean 'tests/test_kernels.py'"),
         ("run --jobs many", "--jobs: expected a whole number"),
@@ -37,6 +38,25 @@ def test_a_mistake_gets_one_line_before_anything_is_installed(command, tmp_path,
     assert (code, out, err.count("\n")) == (2, "", 1)
     assert message in err
     assert not (tmp_path / "cache").exists()
+
+
+@pytest.mark.parametrize("name", ["run", "lock"])
+@pytest.mark.parametrize(
+    ("host", "advice"),
+    [
+        ({"system": "Darwin", "machine": "arm64"}, "does not run on macOS; use a Linux container"),
+        ({"machine": "ppc64le"}, "no wheels for ppc64le"),
+        ({"libc_ver": ("", "")}, "need glibc"),
+    ],
+)
+def test_an_unsupported_host_gets_one_line_and_can_still_plan(command, monkeypatch, tmp_path, name, host, advice):
+    for fact, value in host.items():
+        monkeypatch.setattr(platform, fact, lambda value=value: value)
+    code, out, err = command(name)
+    assert (code, out, err.count("\n")) == (3, "", 1)
+    assert advice in err
+    assert not (tmp_path / "cache").exists()
+    assert command("plan").code == 0
 
 
 def test_paths_may_follow_flags(select, project):

@@ -99,6 +99,13 @@ def test_a_present_amd_card_gets_the_rocm_build(planned, present):
     assert [cell["torch"] for cell in planned("--triton", "3.2") if cell["gpu"] == "mi300x"] == ["2.6.0+rocm6.2.4"]
 
 
+def test_the_newest_tritons_get_their_vendors_torch_on_its_hardware(planned, present):
+    present += [card("mi300x"), card("b580")]
+    cells = planned("--triton", "3.5,3.7,3.9,latest", "--on", "hardware")
+    builds = [(cell["gpu"], cell["torch"].partition("+")[2].rstrip("0123456789.")) for cell in cells]
+    assert builds == [("mi300x", "rocm"), ("b580", "xpu")] * 4
+
+
 def test_integrated_graphics_run_only_when_named(planned, present):
     present.append(Device(gpu=identify("", "gfx1103", processors=6), driver="6", visibility={}))
     assert {cell["on"] for cell in planned()} == {"virtual"}

@@ -34,10 +34,11 @@ def indexes(tmp_path_factory):
             ("2.10.0+rocm7.1", "triton-rocm", "3.6.0"),
             ("2.6.0+xpu", "pytorch-triton-xpu", "3.2.0"),
             ("2.10.0+xpu", "triton-xpu", "3.6.0"),
+            ("2.12.1+xpu", "triton-xpu", "3.7.3"),  # not the Triton that the data foresees
             ("2.6.0+cu126", "triton", "3.2.0"),
             ("2.6.0+cpu", None, None),
             ("2.19.0.dev20270101+cu132", "triton", "3.13.0+git1234abc"),
-            ("2.19.0.dev20270101+rocm7.14", "triton-rocm", "3.13.0+git1234abc"),
+            ("2.19.0.dev20270101+rocm10.0", "triton-rocm", "3.13.0+git1234abc"),
         ]:
             index = f"{root}/{'nightly/' * ('dev' in torch)}{torch.partition('+')[2]}"
             served.add(index, "torch", torch, requires=[f"{triton}=={version}", "numpy"] if triton else [])

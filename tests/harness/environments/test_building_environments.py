@@ -25,12 +25,13 @@ NIGHTLY_TRITON = "3.13.0+git1234abc"
         (("3.1", "2.6.0+rocm6.2.4"), "triton", "3.1.0", "2.6.0+rocm6.2.4", True),
         (("3.2", "+xpu"), "pytorch-triton-xpu", "3.2.0", "2.6.0+xpu", False),
         (("3.6", "+xpu"), "triton-xpu", "3.6.0", "2.10.0+xpu", False),
+        (("3.7", "+xpu"), "triton-xpu", "3.7.3", "2.12.1+xpu", False),
         (("3.2", "+cu126"), "triton", "3.2.0", "2.6.0+cu126", False),
         (("3.1", "2.6.0+cpu"), "triton", "3.1.0", "2.6.0+cpu", True),
         (("3.0-nightly", None), "triton-nightly", "3.0.0.post20240716052845", "2.4.1", True),
         (("nightly", None), "triton", NIGHTLY_TRITON, "2.19.0.dev20270101+cu132", False),
         (("nightly", "2.10"), "triton", NIGHTLY_TRITON, "2.10.0", True),
-        ((None, "nightly+rocm"), "triton-rocm", NIGHTLY_TRITON, "2.19.0.dev20270101+rocm7.14", False),
+        ((None, "nightly+rocm"), "triton-rocm", NIGHTLY_TRITON, "2.19.0.dev20270101+rocm10.0", False),
         (("3.2", "2.19.0.dev20270101+cu132"), "triton", "3.2.0", "2.19.0.dev20270101+cu132", True),
         # Newer than the shipped data:
         (("3.10", None), "triton", "3.10.1", "2.17.0", False),
@@ -45,7 +46,7 @@ def test_a_pair_is_what_was_asked_for(build, words, distribution, triton, torch,
     assert (environment.triton_distribution, environment.triton) == (distribution, triton)
     assert (environment.torch, environment.off_pin) == (torch, off_pin)
     assert evaluate(environment, "import torch; print(torch.__version__)") == torch
-    assert found["numpy"] == ("2.4.0" if triton.startswith(("3.10", "3.11", "3.13")) else "2.3.0")
+    assert found["numpy"] == ("2.4.0" if triton.startswith(("3.7", "3.10", "3.11", "3.13")) else "2.3.0")
 
 
 def test_reuse_needs_no_network_and_no_process(spec, cache, indexes, monkeypatch):
@@ -81,6 +82,37 @@ def test_a_requirement_cannot_move_the_pair(build):
 @pytest.mark.parametrize(("torch", "vision"), [("2.6.0", "0.21.0"), ("2.6.0+rocm6.2.4", "0.21.0+rocm6.2.4")])
 def test_a_companion_of_torch_matches_its_release_and_build(build, torch, vision):
     assert installed(build("3.2", torch, requirements=("sees",)))["torchvision"] == vision
+
+
+def test_a_vendors_runtime_comes_from_its_index_whatever_it_is_called(build, indexes):
+    vendor = "whl/rocm7.14"
+    indexes.add(vendor, "torch", "2.14.1+rocm7.14", requires=["rocm[device-all]", "triton-rocm==3.8.0", "einops"])
+    indexes.add(vendor, "triton-rocm", "3.8.0", module="triton")
+    extra = "Metadata-Version: 2.1\nName: rocm\nVersion: 7.14\nProvides-Extra: device-all\n"
+    extra += "Requires-Dist: rocm-sdk-device-gfx942; extra == 'device-all'\n"
+    indexes.add(vendor, "rocm", "7.14", files={"rocm-7.14.dist-info/METADATA": extra})
+    indexes.add(vendor, "rocm-sdk-device-gfx942", "7.14", requires=["unheard-of-runtime"])
+    indexes.add(vendor, "unheard-of-runtime", "7.14")
+    runtime = ("rocm", "rocm-sdk-device-gfx942", "unheard-of-runtime")
+    for name in runtime:
+        indexes.add("pypi", name, "99")
+    found = installed(build("3.8", "+rocm"))
+    assert [found[name] for name in (*runtime, "einops")] == ["7.14", "7.14", "7.14", "0.8"]
+    assert not [path for path in indexes.requests if path.startswith(tuple(f"/pypi/{name}/" for name in runtime))]
+
+
+def test_a_mirror_that_lacks_part_of_rocm_is_not_completed_from_pypi(build, indexes):
+    indexes.add("whl/rocm7.2", "torch", "2.14.1+rocm7.2", requires=["rocm-sdk-device-gfx950"])
+    indexes.add("whl/rocm7.2", "triton-rocm", "3.8.0", module="triton")
+    indexes.add("pypi", "rocm-sdk-device-gfx950", "99")
+    with pytest.raises(NotRunError, match="rocm-sdk-device-gfx950"):
+        build("3.8", "+rocm7.2")
+
+
+def test_a_torch_that_turns_out_to_have_no_cuda_is_refused(build, indexes):
+    indexes.add("pypi", "torch", "2.5.0", source="__version__ = '2.5.0+cpu'")
+    with pytest.raises(NotRunError, match="has no CUDA on this machine"):
+        build("3.1", "2.5.0")
 
 
 def test_an_extra_index_serves_only_its_packages(build, indexes):
@@ -145,6 +177,7 @@ def test_an_unreachable_feed_is_not_run_quickly_and_not_remembered(build, indexe
     ("words", "fields", "message"),
     [
         (("3.12", "2.10"), {}, r"only triton<=3.11.0 is available and this environment needs triton==3.12"),
+        (("3.2", "2.6.0+rocm6.2"), {}, r"torch==2.6.0\+rocm6.2"),
         ((), {"requirements": ("eniops",)}, "eniops was not found"),
         ((), {"python": "3.99"}, "No interpreter found for Python 3.99"),
         ((), {"python": sys.executable, "pythons": "<3.10"}, "needs Python <3.10"),

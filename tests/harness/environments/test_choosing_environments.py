@@ -1,4 +1,5 @@
 import os
+import platform
 import sys
 
 import pytest
@@ -47,8 +48,39 @@ def test_a_vendor_alone_means_that_build_of_each_tritons_own_torch_where_there_i
         "2.5.1+rocm6.2",
         "2.14.1+rocm7.14",
         "2.14.1+xpu",
+        "2.15.0+rocm10.0",
         "2.15.0+xpu",
     ]
+
+
+@pytest.mark.parametrize(
+    ("triton", "torch", "expected"),
+    [
+        ("3.6", "2.10.0+cu129", "2.10.0+cu129"),
+        ("3.9", "+cu136", "2.15.0+cu136"),
+        ("3.9", "+cu126", "2.15.0+cu126"),
+        ("3.9", "2.16+rocm", "2.16.0+rocm10.0"),
+        ("latest", "+rocm", "own+rocm10.0"),
+    ],
+)
+def test_a_build_that_is_not_listed_is_left_to_its_index(triton, torch, expected):
+    assert [torch for _, torch, _, _ in pairs(triton, torch)] == [expected]
+
+
+def test_an_xpu_build_goes_with_intels_own_patch_release():
+    assert pairs("3.5", "+xpu") == [("3.5.0", "2.9.1+xpu", "pytorch-triton-xpu", False)]
+    assert pairs("3.7.2", "+xpu") == pairs("", "2.13+xpu") == [("3.7.2", "2.13.0+xpu", "triton-xpu", False)]
+    assert pairs("3.6", "2.11+xpu") == [("3.6.0", "2.11.0+xpu", "triton-xpu", True)]
+
+
+def test_on_aarch64_the_same_environments_take_a_torch_with_cuda(monkeypatch):
+    words = ["3.4", "3.6", "3.9"]
+    names = [spec.name for spec in choosing.choose(words, [], KNOWN)]
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    specs = choosing.choose(words, [], KNOWN)
+    assert [spec.name for spec in specs] == names
+    assert [spec.torch_requirement for spec in specs] == ["torch==2.8.0+cu129", "torch==2.10.0+cu128", "torch==2.15.0"]
+    assert [any("triton" in index.packages for index in spec.indexes) for spec in specs] == [True, False, False]
 
 
 def test_a_torch_alone_brings_its_triton():
@@ -71,9 +103,7 @@ def test_a_torch_alone_brings_its_triton():
         ("2.3.1", "", "oldest supported is '3.0.0'"),
         ("3.2", "2.1", "oldest supported is '2.4.0'"),
         ("3.2", "2.60", "did you mean '2.6.0'"),
-        ("3.2", "2.6.0+rocm6.2", r"did you mean '2.6.0\+rocm6.2.4'"),
         ("3.2", "2.6.0+rcom6.1", "did you mean 'rocm6.1'"),
-        ("3.9", "+rocm", "no rocm build of torch is known for Triton 3.9.0"),
         ("missing/triton-3.2.0-py3-none-any.whl", "", "unknown path"),
         ("https://me:secret@127.0.0.1/triton.zip", "", "^https://127.0.0.1/triton.zip is not named like a wheel"),
     ],
