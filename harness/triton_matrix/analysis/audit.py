@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal
 
-from triton_matrix.analysis import kernel_regressions
+from triton_matrix.analysis import kernel_regressions, lapses
 from triton_matrix.analysis.causes import Causes, TestFailure
 from triton_matrix.analysis.kernel_regressions import KernelRegression
+from triton_matrix.analysis.lapses import Lapse, NewWarning
 from triton_matrix.config import suggest
 from triton_matrix.config.errors import Exit, UsageError
 from triton_matrix.config.versions import selects
@@ -15,7 +16,7 @@ from triton_matrix.results.merging import Matrix, MergedCell
 from triton_matrix_probe.contract.records import WHOLE_SUITE, Result, Status
 
 # A result's status, where that is no verdict; "absent" for a test without a result, and "unpaired" for a whole cell.
-Lack = Status | Literal["absent", "unpaired"]
+Lack = Status | Literal["absent", "unpaired", "flaky"]
 
 
 @dataclass(frozen=True)
@@ -49,17 +50,20 @@ class Audit:
     after: Side
     pairs: list[tuple[MergedCell, MergedCell]]
     regressed: list[Change] = field(default_factory=list)
+    lapses: list[Lapse] = field(default_factory=list)
     fixed: list[Change] = field(default_factory=list)
     still_failing: list[Change] = field(default_factory=list)
     failing_otherwise: list[Change] = field(default_factory=list)  # it failed before too, of another cause
     failing_alone: list[Change] = field(default_factory=list)  # there is no verdict from before
     gaps: list[Gap] = field(default_factory=list)
     kernel_regressions: list[KernelRegression] = field(default_factory=list)
+    kernels_left_out: dict[MergedCell, set[str]] = field(default_factory=dict)  # by the later cell
+    warnings: list[NewWarning] = field(default_factory=list)
     compared: dict[MergedCell, int] = field(default_factory=dict)  # tests, by the later cell
 
     @property
     def exit(self) -> Exit:
-        if self.regressed:
+        if self.regressed or self.lapses:
             return Exit.UNEXPECTED
         sides = (self.before, self.after)
         unfinished = any(side.matrix.unreadable or any(cell.unfinished for cell in side.cells) for side in sides)
@@ -91,6 +95,8 @@ def compare(before: Side, after: Side, causes: Causes) -> Audit:
     for old, new in audit.pairs:
         _compare_cells(old, new, causes, audit)
         audit.kernel_regressions.extend(kernel_regressions.between(old, new))
+        audit.kernels_left_out[new] = lapses.kernels_left_out(old, new)
+        audit.warnings.extend(lapses.new_warnings(old, new))
     paired = {cell for pair in audit.pairs for cell in pair}
     for own, other in ((before, after), (after, before)):
         alone = (cell for cell in own.cells if cell not in paired)
@@ -119,14 +125,19 @@ def _pairs(before: Side, after: Side) -> Iterator[tuple[MergedCell, MergedCell]]
 def _likeness(old: MergedCell, new: MergedCell) -> tuple[bool, ...]:
     one, other = old.about, new.about
     same_vendor = one.torch_stand_in == other.torch_stand_in
+    if not new.verdicts:  # it has lost a GPU only if its own counterpart had that GPU
+        return one.torch == other.torch, same_vendor, one.off_pin == other.off_pin, bool(old.verdicts)
     return bool(old.verdicts), one.torch == other.torch, same_vendor, old.toolchain == new.toolchain, not one.off_pin
 
 
 def _compare_cells(old: MergedCell, new: MergedCell, causes: Causes, audit: Audit) -> None:
     shared = old.verdicts & new.verdicts
     passing = shared.difference(result.test for cell in (old, new) for result in cell.failures)
-    compared = len(passing)
-    for test in sorted((old.results.keys() | new.results.keys()) - passing):
+    lapsed = {lapse.test: lapse for lapse in lapses.between(old, new)}
+    audit.lapses.extend(lapsed.values())
+    settled = passing.union(lapsed)
+    compared = len(settled)
+    for test in sorted((old.results.keys() | new.results.keys()) - settled):
         was, now = old.speaking_for(test), new.speaking_for(test)
         if _holds_tests(old, test) or _holds_tests(new, test):
             # One side failed to import this file, or to start, and the other's tests speak for it.
@@ -151,10 +162,13 @@ def _passed_without_kernels(result: Result | None) -> bool:
 
 
 def _comparable(was: Result, now: Result) -> bool:
-    """A pass without a launch is no verdict on a kernel, but does show that a later error is new."""
+    """A pass without a launch is no verdict on a kernel, but does show that a later error is new.
+
+    A flaky pass does not show that a failure is fixed.
+    """
     if now.status == "fail":
         return was.status in ("pass", "fail")
-    return was.status == "fail" and now.status == "pass" and (now.counts or not was.launches)
+    return was.status == "fail" and now.status == "pass" and not now.flaky and (now.counts or not was.launches)
 
 
 def _classify(test: str, old: Sequence[TestFailure], new: Sequence[TestFailure], audit: Audit) -> None:
@@ -185,6 +199,8 @@ def _gap(test: str, cell: MergedCell, was: Result | None, now: Result | None, au
         if result is None:
             lacking.append((side.name, "absent"))
             detail = ""
+        elif result.flaky:
+            lacking.append((side.name, "flaky"))
         elif not result.counts:
             lacking.append((side.name, result.status))
             detail = result.message

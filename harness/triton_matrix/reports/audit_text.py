@@ -7,6 +7,7 @@ from typing import Any
 from triton_matrix.analysis.audit import Audit, Change, Gap
 from triton_matrix.analysis.causes import Cause, Causes
 from triton_matrix.analysis.kernel_regressions import KernelRegression, Measure
+from triton_matrix.analysis.lapses import Lapse, Way
 from triton_matrix.analysis.message_shapes import shape
 from triton_matrix.config.errors import Exit
 from triton_matrix.reports import cause_text, exports
@@ -23,6 +24,13 @@ _SECTIONS = {
     "failing_otherwise": "Still failing, in a new way",
     "still_failing": "Still failing",
     "failing_alone": "Failing, with no earlier verdict",
+}
+_WAYS: dict[Way, str] = {
+    "unsupported": "No longer supported",
+    "skipped": "Now skipped",
+    "not-collected": "No longer collected",
+    "no-launch": "No longer launches a kernel",
+    "flaky": "Now flaky: failed, then passed in a fresh process",
 }
 _LACKS = {"pass": "no kernel launched", "skip": "skipped", "not-run": "not run"}
 _MEASURES: dict[Measure, tuple[str, str]] = {
@@ -42,16 +50,25 @@ def blocks(audit: Audit, causes: Causes) -> Iterator[Block]:
         yield Paragraph([" ".join(notes)])
     for section, title in _SECTIONS.items():
         grouped = _by_cause(getattr(audit, section), causes)
-        if grouped:
+        lapsed = list(_lapses(audit.lapses)) if section == "regressed" else []
+        if grouped or lapsed:
             yield Heading([title])
+        yield from lapsed
         for cause, changes in grouped[:_MOST_CAUSES]:
             yield Heading(cause_text.title(cause), 2)
             facts = [] if section == "still_failing" else [*cause_text.kernels(cause), *cause_text.upstream(cause)]
-            yield Bullets([*_tests_by_gpu(changes), *facts])
+            yield Bullets([*_tests_by_gpu((each.failure.cell, each.test) for each in changes), *facts])
         if len(grouped) > _MOST_CAUSES:
             yield Paragraph([f"And {counted(len(grouped) - _MOST_CAUSES, 'smaller cause')}."])
-    if audit.kernel_regressions:
+    if audit.warnings:
+        yield Heading(["New warnings from Triton or torch"])
+        yield Bullets(list(_warnings(audit)))
+    left_out = list(_kernels_left_out(audit))
+    if audit.kernel_regressions or left_out:
         yield Heading(["Worse without failing"])
+    if left_out:
+        yield Heading(["Kernels that passing tests no longer launch"], 2)
+        yield Bullets.first(left_out)
     for measure, (title, _) in _MEASURES.items():
         if found := [regression for regression in audit.kernel_regressions if regression.measure == measure]:
             yield Heading([title], 2)
@@ -63,8 +80,9 @@ def blocks(audit: Audit, causes: Causes) -> Iterator[Block]:
 
 def conclusion(audit: Audit) -> str:
     regressed, fixed = ({change.test for change in changes} for changes in (audit.regressed, audit.fixed))
+    regressed |= {lapse.test for lapse in audit.lapses}
     if regressed:
-        where = _places(each.failure.cell for each in audit.regressed)
+        where = _places([*(each.failure.cell for each in audit.regressed), *(lapse.cell for lapse in audit.lapses)])
         opening = f"{counted(len(regressed), 'test')} regressed, on {where}"
     elif audit.exit != Exit.INCOMPLETE:
         opening = f"No regression in {counted(sum(audit.compared.values()), 'comparison')}"
@@ -77,6 +95,10 @@ def conclusion(audit: Audit) -> str:
         parts.append(f"{len(fixed):,} fixed")
     if alone := {change.test for change in audit.failing_alone}:
         parts.append(f"{len(alone):,} failing with no earlier verdict")
+    if warnings := {shape(warning.text) for warning in audit.warnings}:
+        parts.append(counted(len(warnings), "new warning"))
+    if gaps := {gap.test for gap in audit.gaps} - {WHOLE_SUITE}:
+        parts.append(f"{len(gaps):,} not comparable")
     return "; ".join(parts) + "."
 
 
@@ -86,6 +108,11 @@ def fields(audit: Audit, causes: Causes) -> dict[str, Any]:
         return {"test": change.test, **exports.place(failure.cell), "kind": failure.kind, "cause": failure.cause}
 
     every = [change.failure for section in _SECTIONS for change in getattr(audit, section)]
+    sections = {section: list(map(change_fields, getattr(audit, section))) for section in _SECTIONS}
+    sections["regressed"] += [
+        {"test": lapse.test, **exports.place(lapse.cell), "kind": lapse.way, "cause": "", "detail": lapse.detail}
+        for lapse in audit.lapses
+    ]
     return {
         "from": audit.before.name,
         "to": audit.after.name,
@@ -94,7 +121,15 @@ def fields(audit: Audit, causes: Causes) -> dict[str, Any]:
             {"from": exports.place(old), "to": exports.place(new), "compared": audit.compared[new]}
             for old, new in audit.pairs
         ],
-        **{section: list(map(change_fields, getattr(audit, section))) for section in _SECTIONS},
+        **sections,
+        "new_warnings": [
+            {"warning": each.text, "test": each.test, **exports.place(each.cell)} for each in audit.warnings
+        ],
+        "kernels_left_out": [
+            {"kernel": name, **exports.place(cell)}
+            for cell, names in audit.kernels_left_out.items()
+            for name in sorted(names)
+        ],
         "not_comparable": [
             {"test": gap.test, "gpu": gap.cell.about.gpu, "evidence": gap.cell.tier.evidence}
             | {"why": _why(gap), "detail": gap.detail}
@@ -114,6 +149,7 @@ def _table(audit: Audit) -> Table:
         return Counter(cell for cell, _ in {(change.failure.cell, change.test) for change in changes})
 
     regressed, fixed = tally(audit.regressed), tally(audit.fixed)
+    regressed.update(lapse.cell for lapse in audit.lapses)
     still = tally([*audit.still_failing, *audit.failing_otherwise])
     gaps = Counter(gap.cell for gap in audit.gaps)
     rows: list[list[str | Toned]] = []
@@ -145,10 +181,37 @@ def _by_cause(changes: Sequence[Change], causes: Causes) -> list[tuple[Cause, li
     return sorted(grouped, key=lambda pair: -len(pair[1]))
 
 
-def _tests_by_gpu(changes: Sequence[Change]) -> Iterator[Line]:
+def _lapses(lapses: Sequence[Lapse]) -> Iterator[Block]:
+    grouped = defaultdict(list)
+    for lapse in lapses:
+        grouped[lapse.way, shape(lapse.detail)].append(lapse)
+    for (way, _), group in grouped.items():
+        detail = [": ", Code(clipped(group[0].detail, 200))] if group[0].detail else []
+        yield Heading([_WAYS[way], *detail], 2)
+        yield Bullets(list(_tests_by_gpu((lapse.cell, lapse.test) for lapse in group)))
+
+
+def _warnings(audit: Audit) -> Iterator[Line]:
+    grouped = defaultdict(list)
+    for warning in audit.warnings:
+        grouped[shape(warning.text)].append(warning)
+    for group in grouped.values():
+        tests = sorted({warning.test for warning in group})
+        yield [Code(group[0].text), f" on {_places(each.cell for each in group)}, in ", *cause_text.some(tests)]
+
+
+def _kernels_left_out(audit: Audit) -> Iterator[Line]:
+    cells = defaultdict(list)
+    for cell, names in audit.kernels_left_out.items():
+        for name in names:
+            cells[name].append(cell)
+    return ([Code(name), f" on {_places(cells[name])}"] for name in sorted(cells))
+
+
+def _tests_by_gpu(sightings: Iterable[tuple[MergedCell, str]]) -> Iterator[Line]:
     tests = defaultdict(list)
-    for change in changes:
-        tests[change.failure.cell].append(change.test)
+    for cell, test in sightings:
+        tests[cell].append(test)
     cells = defaultdict(list)
     for cell, names in tests.items():
         cells[tuple(names)].append(cell)

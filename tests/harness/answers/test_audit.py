@@ -118,3 +118,72 @@ def test_how_versions_are_named(ask, audit, results):
     assert "did you mean '3.3.1'" in audit(to="3.3.11").err
     assert "both name 3.1.0" in audit(to="3.1").err
     assert "name the directory" in ask("audit", "--from", "3.1", "--to", "3.3").err
+
+
+@pytest.mark.parametrize(
+    ("later", "kind", "said"),
+    [
+        ([undecided(WHOLE_SUITE, "unsupported", "no sm_90")], "unsupported", "No longer supported: no sm_90"),
+        ([undecided(A, "unsupported", "no fp8"), passed(B)], "unsupported", "No longer supported: no fp8"),
+        ([undecided(A, "skip", "too new"), passed(B)], "skipped", "Now skipped: too new"),
+        ([undecided("test_ops.py", "skip", "no triton.ops")], "skipped", "Now skipped: no triton.ops"),
+        ([passed(B)], "not-collected", "No longer collected"),
+        ([passed(A, launches=0), passed(B)], "no-launch", "No longer launches a kernel"),
+        ([passed(A, flaky=True), passed(B)], "flaky", "Now flaky"),
+    ],
+)
+def test_a_pass_that_is_lost_without_a_failure_is_a_regression(audit, results, later, kind, said):
+    write(results, cell("3.1.0"), passed(A), passed(B))
+    write(results, cell("3.2.0"), *later)
+    for triton in ("3.1.0", "3.2.0"):
+        write(results, cell(triton, "a100"), passed(A), passed(B))
+    answer = audit()
+    assert answer.code == 1
+    assert (A, "h100", kind) in [(each["test"], each["gpu"], each["kind"]) for each in answer.json["regressed"]]
+    text = audit("--format", "table").out
+    assert "regressed, on h100" in text and said in text
+
+
+@pytest.mark.parametrize(
+    "same", [passed(A, flaky=True), passed(A, launches=0), undecided(A, "skip"), undecided(A, "unsupported")]
+)
+def test_what_was_so_before_is_no_regression(audit, results, same):
+    for triton in ("3.1.0", "3.2.0"):
+        write(results, cell(triton), same, passed(B))
+    assert audit().code == 0
+
+
+@pytest.mark.parametrize(("fields", "notes"), [({"pytest_args": ["-k", "b"]}, {}), ({}, {"changed_only": True})])
+def test_a_test_that_was_not_asked_for_is_no_regression(audit, results, fields, notes):
+    write(results, cell("3.1.0"), passed(A), passed(B))
+    write(results, cell("3.2.0", **fields), passed(B), **notes)
+    assert audit().code == 0
+
+
+def test_a_gpu_that_torchs_own_pairs_never_had_is_not_lost(audit, results):
+    for triton in ("3.1.0", "3.2.0"):
+        write(results, cell(triton), undecided(WHOLE_SUITE, "unsupported"))
+        write(results, cell(triton, torch="2.10.0", off_pin=True), passed(A))
+    assert audit().code == 0
+
+
+def test_a_flaky_pass_fixes_nothing(audit, results):
+    write(results, cell("3.1.0"), failed(A), passed(B))
+    write(results, cell("3.2.0"), passed(A, flaky=True), passed(B))
+    assert (audit().json["fixed"], [gap["why"] for gap in audit().json["not_comparable"]]) == ([], ["flaky with 3.2.0"])
+
+
+def test_only_new_warnings_are_listed_whichever_test_gets_them(audit, results):
+    old, new = "UserWarning: slow at line {}", "FutureWarning: fusion will be off by default"
+    write(results, cell("3.1.0"), passed(A, warnings=[old.format(1)]), passed(B))
+    write(results, cell("3.2.0"), passed(A), passed(B, warnings=[old.format(2), new]))
+    assert (audit().code, [each["warning"] for each in audit().json["new_warnings"]]) == (0, [new])
+    text = audit("--format", "markdown").out
+    assert "1 new warning" in text and f"- `{new}` on h100, in `{B}`" in text
+
+
+def test_a_kernel_that_a_passing_test_no_longer_launches_is_named(audit, results):
+    write(results, cell("3.1.0"), passed(A, kernel(name="forward"), kernel(name="backward")))
+    write(results, cell("3.2.0"), passed(A, kernel(name="forward")))
+    assert [each["kernel"] for each in audit().json["kernels_left_out"]] == ["backward"]
+    assert "- `backward` on h100" in audit("--format", "markdown").out

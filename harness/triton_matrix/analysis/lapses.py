@@ -1,0 +1,81 @@
+"""Finds what a later cell lost without failing a test: a GPU, a test's kernels, or a steady pass."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from triton_matrix.analysis.message_shapes import shape
+from triton_matrix.results.merging import MergedCell
+from triton_matrix_probe.contract.records import Result
+
+Way = Literal["unsupported", "skipped", "not-collected", "no-launch", "flaky"]
+
+
+@dataclass(frozen=True, slots=True)
+class Lapse:
+    """A test that passed with kernels before, and now neither does so nor fails. It is a regression."""
+
+    test: str
+    cell: MergedCell  # the later one
+    way: Way
+    detail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class NewWarning:
+    text: str
+    test: str
+    cell: MergedCell  # the later one
+
+
+def between(old: MergedCell, new: MergedCell) -> Iterator[Lapse]:
+    partial = new.unfinished or any(run.notes.get("changed_only") for run in new.runs)
+    same_tests = _selections(old) == _selections(new) and not partial
+    functions = {_function(test) for test in new.results}
+    for test, was in old.results.items():
+        if was.status != "pass" or not was.counts:
+            continue
+        if now := new.speaking_for(test):
+            if way := _way(was, now):
+                yield Lapse(test, new, way, now.message)
+        # A parameter may be spelt with a version in it, so only a whole function is missed.
+        elif same_tests and _function(test) not in functions:
+            yield Lapse(test, new, "not-collected")
+
+
+def new_warnings(old: MergedCell, new: MergedCell) -> Iterator[NewWarning]:
+    """Most are issued once in a process, to whichever test comes first, so whole cells are compared."""
+    known = {shape(text) for result in old.results.values() for text in result.warnings}
+    for test, result in new.results.items():
+        yield from (NewWarning(text, test, new) for text in result.warnings if shape(text) not in known)
+
+
+def kernels_left_out(old: MergedCell, new: MergedCell) -> set[str]:
+    """The kernels that tests which pass on both sides no longer reach, as when a library falls back for one step."""
+
+    def reached(cell: MergedCell, tests: set[str]) -> set[str]:
+        # Many tests launch the same kernels.
+        results = {(cell.origins[test], tuple(cell.results[test].kernels)): cell.results[test] for test in tests}
+        return {kernel.name for result in results.values() for kernel in cell.kernels_of(result)}
+
+    passing = (old.verdicts & new.verdicts) - {result.test for cell in (old, new) for result in cell.failures}
+    return reached(old, passing) - reached(new, passing)
+
+
+def _way(was: Result, now: Result) -> Way | None:
+    if now.status == "unsupported":
+        return "unsupported"
+    if now.status == "skip":
+        return "skipped"
+    if now.status == "pass" and not now.counts:
+        return "no-launch"
+    return "flaky" if now.status == "pass" and now.flaky and not was.flaky else None
+
+
+def _selections(cell: MergedCell) -> set[tuple[object, ...]]:
+    """Where these differ between two cells, a test may rightly be in only one."""
+    return {(run.cell.suite, tuple(run.cell.paths), tuple(run.cell.pytest_args)) for run in cell.runs}
+
+
+def _function(test: str) -> str:
+    return test.partition("[")[0]
