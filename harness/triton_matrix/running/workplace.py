@@ -25,10 +25,10 @@ def scratch_directory(cache: Path) -> Iterator[Path]:
     parent = cache / "scratch"
     parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(parent / _LOCK):
-        for mark in parent.glob(f"run-*/{_MARK}"):
+        for mark in parent.glob(f"*/{_MARK}"):
             with contextlib.suppress(filelock.Timeout, OSError), filelock.FileLock(mark.with_name(_LOCK), timeout=0):
                 shutil.rmtree(mark.parent)
-        scratch = Path(tempfile.mkdtemp(prefix="run-", dir=parent))
+        scratch = Path(tempfile.mkdtemp(prefix="job-", dir=parent))
         (scratch / _MARK).touch()
         in_use = filelock.FileLock(scratch / _LOCK)
         in_use.acquire()
