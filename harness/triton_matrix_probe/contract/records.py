@@ -28,6 +28,8 @@ WHOLE_SUITE = "(suite)"
 # A test that skips itself with a reason that starts so is `unsupported`: a stated rule rejects the case.
 UNSUPPORTED_PREFIX = "unsupported: "
 
+TORCH_COMPILE_PASSED = "ok"
+
 
 @dataclass(frozen=True)
 class Gpu:
@@ -56,6 +58,7 @@ class Cell:
     triton_source: str = ""  # the wheel or index, without credentials, when it is not PyPI
     torch_index: str = ""  # likewise
     off_pin: bool = False  # this torch pins another Triton
+    torch_compile: str = ""  # off that pin: TORCH_COMPILE_PASSED, or else its error; empty if it was not checked
     torch_stand_in: bool = False  # another vendor's torch build stood in for this GPU's
     python: str = ""
     lock: str = ""
@@ -102,6 +105,7 @@ class Kernel:
     spills: int | None = None
     seconds: float | None = None  # CPU time of its compile, whenever that was done
     reproducer: str = ""  # a standalone script, on the first kernel of a file to fail in its way
+    helpers: Sequence[str] = ()  # the project's `triton.jit` functions that it calls, each as "file::name"
 
 
 @dataclass(frozen=True)
@@ -129,6 +133,9 @@ class End:
     seconds: float = 0.0
     gpu_seconds: float = 0.0  # how long a real GPU was held
     notes: Mapping[str, Any] = field(default_factory=dict)
+    # The names of the `triton.jit` functions in each file: the library's, or where there is none, the tests' own.
+    library_kernels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    test_kernels: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
 Record = Union[Cell, Collected, Kernel, Result, End]
