@@ -19,7 +19,7 @@ jobs:
     env:
       CANDIDATE: ${{ matrix.candidate }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
       - uses: ./.github/actions/triton-matrix
@@ -39,6 +39,7 @@ jobs:
       phase: faq
 
   # The one job that may write. It runs no tests and installs no Triton.
+  # It needs "Allow GitHub Actions to create and approve pull requests", under Settings > Actions > General.
   faq:
     needs: matrix
     if: ${{ !cancelled() }}
@@ -47,11 +48,11 @@ jobs:
       contents: write
       pull-requests: write
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
       - uses: ./.github/actions/triton-matrix
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           name: merged@faq
           path: matrix-results

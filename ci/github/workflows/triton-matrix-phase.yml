@@ -21,11 +21,11 @@ jobs:
       all: ${{ steps.plan.outputs.all }}
       hardware: ${{ steps.plan.outputs.hardware }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
       - uses: ./.github/actions/triton-matrix
-      - uses: actions/cache/restore@v4
+      - uses: actions/cache/restore@v5
         with:
           path: matrix-results
           key: triton-matrix-results/${{ inputs.phase }}/${{ github.run_id }}-${{ github.run_attempt }}
@@ -38,7 +38,7 @@ jobs:
           echo "all=$(jq -c .include matrix-results/jobs.json)" >> "$GITHUB_OUTPUT"
           echo "hardware=$(jq -c '.include | map(select(.hardware))' matrix-results/jobs.json)" >> "$GITHUB_OUTPUT"
       # Shards cover each test once only if all of them balance by the same earlier results.
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: costs@${{ inputs.phase }}
           path: matrix-results
@@ -59,16 +59,16 @@ jobs:
       CELLS: ${{ matrix.cells }}
       SHARD: ${{ matrix.shard }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
           fetch-depth: 0 # for changed-since
       - uses: ./.github/actions/triton-matrix
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           name: costs@${{ inputs.phase }}
           path: ${{ runner.temp }}/costs
-      - uses: actions/cache/restore@v4
+      - uses: actions/cache/restore@v5
         with:
           path: ${{ env.TRITON_MATRIX_CACHE }}/store
           key: triton-matrix/${{ matrix.job }}/${{ inputs.phase }}-${{ github.run_id }}-${{ github.run_attempt }}
@@ -80,7 +80,7 @@ jobs:
         run: >-
           triton-matrix run --phase "$PHASE" --cell "$CELLS" --shard "$SHARD"
           --costs "$RUNNER_TEMP/costs" --out "matrix-results/$JOB" || test $? = 3
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() && !matrix.hardware }}
         with:
           name: results@${{ inputs.phase }}@${{ matrix.job }}
@@ -93,14 +93,14 @@ jobs:
             --costs "$RUNNER_TEMP/costs" --out "matrix-results/$JOB" --compile-only || test $? = 3
           mkdir -p "$TRITON_MATRIX_CACHE/store"
           tar -cf "$RUNNER_TEMP/store.tar" -C "$TRITON_MATRIX_CACHE" store
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: ${{ matrix.hardware }}
         with:
           name: store@${{ inputs.phase }}@${{ matrix.job }}
           path: ${{ runner.temp }}/store.tar
           retention-days: 1
           overwrite: true
-      - uses: actions/cache/save@v4
+      - uses: actions/cache/save@v5
         if: ${{ !cancelled() }}
         with:
           path: ${{ env.TRITON_MATRIX_CACHE }}/store
@@ -124,16 +124,16 @@ jobs:
       CELLS: ${{ matrix.cells }}
       SHARD: ${{ matrix.shard }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
           fetch-depth: 0
       - uses: ./.github/actions/triton-matrix
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           name: costs@${{ inputs.phase }}
           path: ${{ runner.temp }}/costs
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           name: store@${{ inputs.phase }}@${{ matrix.job }}
           path: ${{ runner.temp }}
@@ -143,7 +143,7 @@ jobs:
           tar -xf "$RUNNER_TEMP/store.tar" -C "$TRITON_MATRIX_CACHE"
           triton-matrix run --phase "$PHASE" --cell "$CELLS" --shard "$SHARD" \
             --costs "$RUNNER_TEMP/costs" --out "matrix-results/$JOB" || test $? = 3
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:
           name: results@${{ inputs.phase }}@${{ matrix.job }}
@@ -158,11 +158,11 @@ jobs:
     if: ${{ !cancelled() && needs.plan.result == 'success' }}
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
       - uses: ./.github/actions/triton-matrix
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           pattern: results@${{ inputs.phase }}@*
           path: matrix-results
@@ -172,13 +172,13 @@ jobs:
           triton-matrix gather --phase "$PHASE" --out matrix-results
           triton-matrix report matrix-results --format html > matrix-results/report.html || true
           triton-matrix report matrix-results --format github
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:
           name: merged@${{ inputs.phase }}
           path: matrix-results
           overwrite: true
-      - uses: actions/cache/save@v4
+      - uses: actions/cache/save@v5
         if: ${{ !cancelled() }}
         with:
           path: matrix-results

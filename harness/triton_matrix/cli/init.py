@@ -8,14 +8,16 @@ from importlib import metadata
 from pathlib import Path
 from string import Template
 
+from triton_matrix.cli import own_wheel
 from triton_matrix.config import releases, settings, shipped
 from triton_matrix.config.credentials import redact
 from triton_matrix.config.errors import Exit, UsageError
 from triton_matrix.config.user_text import read_text, read_toml
-from triton_matrix.plan import choosing, planning
+from triton_matrix.plan import choosing, declared, planning
 from triton_matrix.selection.suite_version import git
 
 _TEST_NAMES = ("test", "tests", "testing")
+_ACTION = Path(".github/actions/triton-matrix")
 
 
 def main(arguments: Namespace) -> Exit:
@@ -24,17 +26,18 @@ def main(arguments: Namespace) -> Exit:
     document = read_toml(pyproject) if pyproject.exists() else {}
     current = settings.load(root)  # refuses broken settings before anything is written
     ours = document.get("tool", {}).get(settings.TABLE)
-    newest = choosing.newest_minors(releases.load(), planning.DEFAULT_MINORS)
+    known = releases.load(current.releases, current.indexes)
+    tritons = current.triton or _first_tritons(root, known)
     branch = _default_branch(root)
 
     additions = []
     if ours is None:
-        fields = {"triton": json.dumps(newest), "gpu": json.dumps(planning.DEFAULT_GPUS)}
+        fields = {"triton": json.dumps(tritons), "gpu": json.dumps(planning.DEFAULT_GPUS)}
         template = Template(read_text(templates / "settings.toml"))
         additions.append(template.substitute(fields, found=_found_settings(root, document)))
     if arguments.ci and "phases" not in (ours or {}):
-        tritons = current.triton if ours and current.triton else newest
-        pinned = json.dumps(tritons[-1])[1:-1]  # escaped, but without the quotes, which the template has
+        pin = declared.pinned_triton(root, known) or tritons[-1]
+        pinned = json.dumps(pin)[1:-1]  # escaped, but without the quotes, which the template has
         phases = Template(read_text(templates / "phases.toml")).substitute(pinned=pinned)
         additions.append(phases.replace('"origin/main"', json.dumps(f"origin/{branch}")))
     if additions:
@@ -47,9 +50,20 @@ def main(arguments: Namespace) -> Exit:
     if "add_sessions" not in read_text(noxfile):
         print("  for Nox sessions, add to it: from triton_matrix.nox import add_sessions; add_sessions()")
     if arguments.ci:
-        _write_workflows(templates / "github", root / ".github", branch)
-    print("next: `triton-matrix plan` lists the cells, and `triton-matrix run` runs them")
+        _write_workflows(templates / "github", root, branch)
+    print("next: `triton-matrix doctor --build` checks that the tests import, and `triton-matrix run` runs them")
     return Exit.AS_EXPECTED
+
+
+def _first_tritons(root: Path, known: releases.Releases) -> list[str]:
+    """The two ends of the project's range. Each Triton brings a torch of several GB, so the middle is left out."""
+    allowed = declared.triton_range(root)
+    words = declared.words_for(allowed, known) if allowed else []
+    if not words:
+        if allowed:
+            print(f"the project requires triton{allowed}, which no known release meets; taking the newest")
+        return choosing.newest_minors(known, planning.DEFAULT_MINORS)
+    return [words[0], *words[1:][-(planning.DEFAULT_MINORS - 1) :]]
 
 
 def _found_settings(root: Path, document: dict[str, dict[str, dict[str, object]]]) -> str:
@@ -92,17 +106,21 @@ def _create(file: Path, content: str) -> bool:
     return True
 
 
-def _write_workflows(templates: Path, target: Path, branch: str) -> None:
+def _write_workflows(templates: Path, root: Path, branch: str) -> None:
     source = _installed_from()
+    if not source and not (root / _ACTION / "action.yml").exists():
+        _create(root / _ACTION / ".gitignore", "!*.whl\n")  # in case the project ignores wheels
+        own_wheel.write(root / _ACTION)
+        print(f"wrote {_ACTION / own_wheel.NAME}, from which runners install triton-matrix")
+    source = source or f"./{_ACTION / own_wheel.NAME}"
     for template in sorted(templates.rglob("*.yml")):
         content = read_text(template).replace("branches: [main]", f"branches: [{json.dumps(branch)}]")
         filled = content.replace('SOURCE: ""', f"SOURCE: {json.dumps(source)}")
-        if _create(target / template.relative_to(templates), filled) and 'SOURCE: ""' in filled:
-            print("  set SOURCE in it to the git URL or wheel from which runners install triton-matrix")
+        _create(root / ".github" / template.relative_to(templates), filled)
 
 
 def _installed_from() -> str:
-    """This very installation as a requirement for a CI runner, or "" if it came from this machine's disk."""
+    """This very installation as a requirement for a CI runner, or "" if it came from no URL that one can reach."""
     records = (found.read_text("direct_url.json") for found in metadata.distributions(name="triton-matrix"))
     origin = json.loads(next(records, None) or "{}")
     url, repository = redact(origin.get("url", "")), origin.get("vcs_info")

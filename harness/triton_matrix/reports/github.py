@@ -1,7 +1,8 @@
 """The report for GitHub Actions: annotations on kernel source lines, and the job's summary."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import TextIO
 
 from triton_matrix.analysis.causes import Cause
@@ -11,28 +12,30 @@ from triton_matrix.reports import cause_text, markdown, summary
 from triton_matrix.reports.document import printable
 from triton_matrix.reports.english import clipped, counted
 
-_MOST_ANNOTATIONS = 50  # GitHub keeps no more of a job's
+_MOST_ANNOTATIONS = 10  # GitHub shows no more of one level from a step
 _MOST_SUMMARY_CHARACTERS = 250_000  # within GitHub's 1 MiB in any script
 
 
 def write(findings: Findings, out: TextIO) -> None:
     """Annotations go to `out`. So does the summary, unless GitHub has named a file for it."""
+    errors = _in_turns("error", findings.causes.group(findings.judgement.unexpected), findings)
     if findings.exit != Exit.AS_EXPECTED:
-        print(_command("error", summary.conclusion(findings), title="triton-matrix"), file=out)
-    annotations = [
-        annotation
-        for cause in findings.causes.group(findings.judgement.unexpected)
-        for annotation in _annotations("error", cause, findings)
-    ]
-    for cause in findings.causes.group(findings.judgement.known):
-        annotations += _annotations("notice", cause, findings)
-    out.writelines(f"{annotation}\n" for annotation in annotations[:_MOST_ANNOTATIONS])
+        errors.insert(0, _command("error", summary.conclusion(findings), title="triton-matrix"))
+    notices = _in_turns("notice", findings.causes.group(findings.judgement.known), findings)
+    for annotations in (errors, notices):
+        out.writelines(f"{annotation}\n" for annotation in annotations[:_MOST_ANNOTATIONS])
     text = clipped(markdown.render(summary.blocks(findings)), _MOST_SUMMARY_CHARACTERS)
     if file := os.environ.get("GITHUB_STEP_SUMMARY"):
         with open(file, "a", encoding="utf-8") as page:
             page.write(text)
     else:
         out.write(f"\n{text}")
+
+
+def _in_turns(level: str, causes: Sequence[Cause], findings: Findings) -> list[str]:
+    """Every cause gets an annotation before any gets a second."""
+    turns = zip_longest(*(_annotations(level, cause, findings) for cause in causes))
+    return [annotation for turn in turns for annotation in turn if annotation]
 
 
 def _annotations(level: str, cause: Cause, findings: Findings) -> Iterator[str]:

@@ -44,3 +44,33 @@ def test_a_file_that_cannot_be_extended_is_left_alone(project, command):
     before = contents(project)
     assert command("init").code == 2
     assert contents(project) == before
+
+
+def depending_on(*requirements):
+    return {"pyproject.toml": f"[project]\nname = 'kernels'\nversion = '1'\ndependencies = {list(requirements)}"}
+
+
+@pytest.mark.parametrize(
+    ("files", "tritons", "pinned"),
+    [
+        (depending_on("triton"), ("3.7", "3.8", "3.9"), "3.9.0"),
+        (depending_on("triton==2.1.0"), ("3.7", "3.8", "3.9"), "3.9.0"),
+        (depending_on("triton>=3.0; sys_platform == 'linux'"), ("3.0", "3.8", "3.9"), "3.9.0"),
+        (depending_on("Triton>=3.2,<3.4"), ("3.2", "3.3"), "3.3.1"),
+        (depending_on("triton==3.3.0"), ("3.3.0",), "3.3.0"),
+        (depending_on("triton>=3.1", "torch==2.8.0+cu128"), ("3.1", "3.8", "3.9"), "3.4.0"),
+        ({"setup.py": "raise SystemExit(setup(install_requires=['triton<3.2']))"}, ("3.0", "3.1"), "3.1.0"),
+        ({"requirements.txt": "-e .\n# triton==3.0.0\ntriton==3.2.0  # tested"}, ("3.2",), "3.2.0"),
+        (
+            depending_on("triton>=3.4") | {"uv.lock": "[[package]]\nname = 'triton'\nversion = '3.5.0'"},
+            ("3.4", "3.8", "3.9"),
+            "3.5.0",
+        ),
+    ],
+)
+def test_it_starts_from_the_declared_range_and_the_pin(project, command, planned, files, tritons, pinned):
+    for name, text in files.items():
+        (project / name).write_text(text)
+    assert command("init", "--ci").code == 0
+    assert settings.load(project).triton == tritons
+    assert {cell["triton"] for cell in planned("--phase", "pinned")} == {pinned}

@@ -1,9 +1,12 @@
+import os
 import re
 import shutil
 import subprocess
+import sys
 
 import kernel_project
 import pytest
+import yaml
 from workflow_runner import GitHub
 
 PULL_REQUEST = ".github/workflows/triton-matrix-pull-request.yml"
@@ -35,6 +38,25 @@ def repository(project, configure, command):
 def test_the_workflows_pass_actionlint(repository):
     linted = subprocess.run(["actionlint"], cwd=repository(""), capture_output=True, text=True, check=False)
     assert (linted.returncode, linted.stdout) == (0, "")
+
+
+def test_the_action_as_generated_installs_this_harness_over_an_earlier_one(repository, project, tmp_path):
+    (project / ".gitignore").write_text("*.whl\n")
+    clone = tmp_path / "clone"
+    kernel_project.git(repository(""), "clone", ".", str(clone))
+    _, step = yaml.safe_load((clone / ".github/actions/triton-matrix/action.yml").read_text())["runs"]["steps"]
+    earlier = tmp_path / "triton-matrix" / "left-by-an-earlier-job"
+    earlier.parent.mkdir()
+    earlier.touch()
+    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | step["env"]
+    variables |= {"RUNNER_TEMP": str(tmp_path), "RUNNER_TOOL_CACHE": str(tmp_path), "PIP_COMPILE": "0"}
+    variables |= {"GITHUB_PATH": str(tmp_path / "path"), "GITHUB_ENV": str(tmp_path / "env")}
+    variables["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    subprocess.run(["bash", "-e", "-c", step["run"]], cwd=clone, env=variables, check=True)
+    assert not earlier.exists()
+    installed = f"{(tmp_path / 'path').read_text().strip()}/triton-matrix"
+    plan = subprocess.check_output([installed, "plan", "--bundled"], cwd=clone, env=variables, text=True)
+    assert f"in {earlier.parent}" in plan
 
 
 def test_no_workflow_hands_secrets_or_a_writing_token_to_a_pull_request(repository):

@@ -4,7 +4,7 @@ description: Installs triton-matrix and gives it a cache, which outlives the job
 runs:
   using: composite
   steps:
-    - uses: actions/setup-python@v5
+    - uses: actions/setup-python@v6
       with:
         python-version: "3.12" # has wheels for every Triton
     - name: Install triton-matrix
@@ -13,5 +13,8 @@ runs:
         # What pip installs: a git URL with its commit, or a wheel's URL or path in this repository.
         SOURCE: ""
       run: |
-        python -m pip install "${SOURCE:?set SOURCE in .github/actions/triton-matrix/action.yml}"
+        # A self-hosted runner keeps its Python, in which pip would keep another commit of the same version.
+        python -m venv --clear "$RUNNER_TEMP/triton-matrix"
+        "$RUNNER_TEMP/triton-matrix/bin/python" -m pip install "$SOURCE"
+        echo "$RUNNER_TEMP/triton-matrix/bin" >> "$GITHUB_PATH"
         echo "TRITON_MATRIX_CACHE=$RUNNER_TOOL_CACHE/triton-matrix" >> "$GITHUB_ENV"
