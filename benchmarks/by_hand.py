@@ -1,8 +1,8 @@
 """The pytest plugin of the hand-made setup that `matrix.py` is measured against.
 
-A stand-in driver lets Triton compile each launch itself, in the test's process, into its own cache. It borrows the
-probe's virtual tensors, which no hand-made setup would have, so that both sides do the same host work and reach the
-same launches.
+Triton compiles each launch itself, in the test's process, into its own cache. It borrows the probe's driver library and
+virtual tensors, which no hand-made setup would have, so that both sides do the same host work and reach the same
+launches.
 """
 
 import json
@@ -35,10 +35,12 @@ def pytest_load_initial_conftests() -> None:
 
     def run_and_forget_values(self: Any, *args: Any, run: Any = JITFunction.run, **kwargs: Any) -> Any:
         plain = {name: fake_cuda.kernel_argument(value, False) for name, value in kwargs.items()}
-        kernel = run(self, *(fake_cuda.kernel_argument(value, False) for value in args), **plain)
+        values = [fake_cuda.kernel_argument(value, False) for value in args]
+        kernels = []
+        driver.run_launcher(lambda: kernels.append(run(self, *values, **plain)), tensors=())
         tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, torch.Tensor)]
         fake_cuda.launched([tensor for tensor in tensors if tensor.is_floating_point()], anywhere=False)
-        return kernel
+        return kernels[0]
 
     autotuner.do_bench, autotuner.Autotuner.run = launch_once, run_all_configs
     JITFunction.run = run_and_forget_values

@@ -7,6 +7,7 @@ a way that the suite could have caught, the attempt is void, and the test is run
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,15 +22,9 @@ class Use:
 
     kernel: PendingKernel
     launched: bool = False
-    refusal: Failure | None = field(default=None, hash=False)  # of this launch's grid or arguments
-    without_scratch: Failure | None = field(default=None, hash=False)  # applies if it needs scratch memory
 
     def kernel_failure(self) -> Failure | None:
         return self.kernel.load_failure() if self.launched else self.kernel.compile_failure()
-
-    def failure(self) -> Failure | None:
-        failure = self.kernel_failure() or self.refusal
-        return failure or (self.without_scratch if self.without_scratch and self.kernel.needs_scratch() else None)
 
 
 @dataclass
@@ -41,6 +36,7 @@ class Step:
     chosen: Use | None = None
     called_at: tuple[str, int] = ("", 0)
     raised: bool = False  # its failure reached the suite as an exception
+    put_off: list[Callable[[], None]] = field(default_factory=list)  # trials to make once all its compiles have begun
 
     @property
     def tuned(self) -> Any:
@@ -49,7 +45,7 @@ class Step:
 
     def blame(self) -> Failure | None:
         """What a real GPU would have raised here, or died of. It waits for the compiles."""
-        failures = [use.failure() for use in self.uses]
+        failures = [use.kernel_failure() for use in self.uses]
         for failure in filter(None, failures):
             if not self.drops(failure):
                 return failure
@@ -59,7 +55,7 @@ class Step:
         return self.tuner is not None and errors.autotuner_drops(failure)
 
     def first_that_fits(self) -> Use:
-        return next((use for use in self.uses if not use.failure()), next(iter(self.uses)))
+        return next((use for use in self.uses if not use.kernel_failure()), next(iter(self.uses)))
 
 
 @dataclass
@@ -69,14 +65,18 @@ class Trace:
     forced: dict[Any, int] = field(default_factory=dict)  # by `Step.tuned`, the index of the config to pick
     steps: dict[tuple[Any, ...], Step] = field(default_factory=dict)
     launches: int = 0
+    launched_provisionally: set[PendingKernel] = field(default_factory=set)
     tuning: Step | None = None  # of the autotuner that is at work
     trying: Any = None  # the config that an autotuner is timing
 
-    def note(self, use: Use) -> Step:
+    def step_tuning(self, kernel: PendingKernel) -> Step | None:
+        """A hook of the autotuner may launch another kernel, which is none of its configs."""
         step = self.tuning
-        # A hook of the autotuner may launch another kernel, which is none of its configs.
-        of_a_hook = step is not None and step.tuner is not None and step.tuner.base_fn is not use.kernel.src.fn.fn
-        if step is None or of_a_hook:
+        return step if step is not None and step.tuner.base_fn is kernel.src.fn.fn else None
+
+    def note(self, use: Use) -> Step:
+        step = self.step_tuning(use.kernel)
+        if step is None:
             return self.keep(Step(uses={use: None}, chosen=use))
         step.uses.setdefault(use, self.trying)
         if self.trying is None:
@@ -100,6 +100,13 @@ class Trace:
         if failure and (failure.catchable or not self.survives_crashes):
             step.raised = True
             raise errors.exception_for(failure)
+
+    def note_raised(self, use: Use) -> None:
+        """Its failure is being raised, just where Triton raises it."""
+        step, failure = self.note(use), use.kernel_failure()
+        caught_by_autotuner = self.trying is not None and failure is not None and step.drops(failure)
+        if not caught_by_autotuner:
+            step.raised = True
 
     def compile_keys(self) -> set[str]:
         return {use.kernel.key for step in self.steps.values() for use in step.uses}

@@ -27,7 +27,7 @@ _ELF_TABLES = struct.Struct("<32xQQ6xHHHH")
 
 
 def compile_job(job: Job) -> tuple[Built, bytes]:
-    """Returns the binary too."""
+    """Returns the binary too, with its assembly."""
     started = _cpu_seconds()
     for name in pipeline.compiler_variables():
         del os.environ[name]
@@ -50,9 +50,10 @@ def compile_job(job: Job) -> tuple[Built, bytes]:
         raise CannotDrive("this Triton's last stage does not give a binary and its shared memory")
     if not _is_whole(module):
         raise OSError("the compiler's binary is cut short, as it is on a full disk")
-    registers, spills = binaries.registers_and_spills(target.backend, module, last_input)
+    registers, spills = binaries.registers_and_spills(module)
+    stored = binaries.with_assembly(module, last_input)
     seconds = round(_cpu_seconds() - started, 3)
-    return Built(_written(metadata, initial), digest_of_bytes(module), registers, spills, seconds), module
+    return Built(_written(metadata, initial), digest_of_bytes(stored), registers, spills, seconds), stored
 
 
 def _parse(job: Job, context: Any) -> tuple[Any, int]:

@@ -1,11 +1,15 @@
-"""Reads from a compiled kernel what a driver reports on loading it."""
+"""Reads from a compiled kernel what a driver reports on loading it, and stores its assembly with it."""
 
 from __future__ import annotations
 
+import ctypes
 import re
 import struct
+import zlib
 from collections.abc import Iterator
 
+_ELF = b"\x7fELF"
+_MACHINE_OFFSET, _NVIDIA = 0x12, 190
 _SECTION_TABLE_OFFSET = 0x28  # in an ELF file's header
 _SECTION_TABLE_SIZES_OFFSET = 0x3A
 _NVIDIA_INFO_SECTION = 0x70000000
@@ -14,21 +18,63 @@ _FUNCTION_AND_NUMBER = struct.Struct("<II")
 _SIZED_FORMAT = 4
 _STACK_BYTES = 0x12
 _REGISTERS = 0x2F
+_LENGTH = struct.Struct("<Q")
+_PTX_ENTRY = re.compile(r"\.entry\s+[\w$]+\s*\(([^)]*)\)")
+_PTX_PARAMETER = re.compile(r"\.param\b[^,]*?\.[bsuf](\d+)\b[^,\[]*(?:\[(\d+)\])?")
 
 
-def registers_and_spills(backend: str, binary: bytes, assembly: str) -> tuple[int | None, int | None]:
+def with_assembly(binary: bytes, assembly: str) -> bytes:
+    """The two as the one file that the compile cache keeps."""
+    return binary + zlib.compress(assembly.encode(), 1) + _LENGTH.pack(len(binary))
+
+
+def binary_in(stored: bytes) -> bytes:
+    return stored[: _LENGTH.unpack(stored[-_LENGTH.size :])[0]]
+
+
+def assembly_in(stored: bytes) -> str:
+    return zlib.decompress(stored[len(binary_in(stored)) : -_LENGTH.size]).decode()
+
+
+def parameter_sizes(ptx: str) -> list[int]:
+    """In bytes, for each parameter of the kernel."""
+    (parameters,) = _PTX_ENTRY.findall(ptx)
+    return [int(bits) // 8 * int(count or 1) for bits, count in _PTX_PARAMETER.findall(parameters)]
+
+
+def at_address(address: int) -> bytes:
+    """An ELF file in memory, up to the end of its table of sections. Empty if something else is there."""
+    if ctypes.string_at(address, 1) != _ELF[:1]:
+        return b""
+    table, entry_size, entries = _section_table(ctypes.string_at(address, 64))
+    return ctypes.string_at(address, table + entry_size * entries)
+
+
+def registers_and_spills(binary: bytes) -> tuple[int | None, int | None]:
     """As Triton counts them: spills are the 4-byte words of a thread's local memory."""
-    if backend == "cuda":
+    if not binary.startswith(_ELF):
+        return None, None
+    if binary[_MACHINE_OFFSET] == _NVIDIA:
         found = list(_cubin_attributes(binary))
         registers = max((value for attribute, value in found if attribute == _REGISTERS), default=None)
         local_bytes = max((value for attribute, value in found if attribute == _STACK_BYTES), default=None)
     else:
-        registers, local_bytes = _field(assembly, "vgpr_count"), _field(assembly, "private_segment_fixed_size")
+        registers, local_bytes = _note(binary, b".vgpr_count"), _note(binary, b".private_segment_fixed_size")
     return registers, None if local_bytes is None else local_bytes // 4
 
 
-def _field(assembly: str, name: str) -> int | None:
-    return max(map(int, re.findall(rf"\.{name}:\s*(\d+)", assembly)), default=None)
+def _note(hsaco: bytes, name: bytes) -> int | None:
+    """A number in AMD's notes, which are in MessagePack: one byte if it is small, or else a tag and 1, 2 or 4 bytes."""
+    key = bytes([0xA0 + len(name)]) + name
+    found = re.findall(re.escape(key) + rb"(?:([\x00-\x7f])|\xcc(.)|\xcd(..)|\xce(....))", hsaco, re.DOTALL)
+    return max((int.from_bytes(b"".join(forms), "big") for forms in found), default=None)
+
+
+def _section_table(elf: bytes) -> tuple[int, int, int]:
+    """Where it starts, the size of an entry, and their number."""
+    (table,) = struct.unpack_from("<Q", elf, _SECTION_TABLE_OFFSET)
+    entry_size, entries = struct.unpack_from("<HH", elf, _SECTION_TABLE_SIZES_OFFSET)
+    return table, entry_size, entries
 
 
 def _cubin_attributes(cubin: bytes) -> Iterator[tuple[int, int]]:
@@ -47,8 +93,7 @@ def _cubin_attributes(cubin: bytes) -> Iterator[tuple[int, int]]:
 
 def _info_sections(cubin: bytes) -> Iterator[tuple[int, int]]:
     """Where each starts and ends."""
-    (table,) = struct.unpack_from("<Q", cubin, _SECTION_TABLE_OFFSET)
-    entry_size, entries = struct.unpack_from("<HH", cubin, _SECTION_TABLE_SIZES_OFFSET)
+    table, entry_size, entries = _section_table(cubin)
     for entry in range(entries):
         _name, kind, _flags, _address, start, size = struct.unpack_from("<IIQQQQ", cubin, table + entry * entry_size)
         if kind == _NVIDIA_INFO_SECTION:

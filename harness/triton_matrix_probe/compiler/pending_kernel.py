@@ -1,66 +1,75 @@
-"""What the probe's `compile` returns: a kernel whose back half is being compiled by a worker."""
+"""A compile whose back half is a worker's, and Triton's own objects for its outcome."""
 
 from __future__ import annotations
 
 import functools
 import json
-import os
+import re
+import shutil
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections import UserDict
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any
 
 from triton.compiler import compiler
+from triton.compiler.compiler import CompiledKernel
 
-from triton_matrix_probe.compiler import errors, front_end, pipeline, places, sources, standalone
+from triton_matrix_probe.compiler import binaries, errors, front_end, pipeline, places, sources, standalone
 from triton_matrix_probe.compiler.writes import Writes
-from triton_matrix_probe.contract.failures import Failure, read_output, tag
+from triton_matrix_probe.contract.failures import Failure, read_output, tag, tagged_failure
 from triton_matrix_probe.contract.host_link import HostLink
 from triton_matrix_probe.contract.messages import Built
 from triton_matrix_probe.contract.records import Kernel
 
 tritons_own_compile = compiler.compile
+tritons_own_load = CompiledKernel._init_handles
+
+_LONGEST_NAME = 150
+_DESCRIPTOR = re.compile(r"tensordesc|tensormap")
+
+# By the `id` of the metadata of Triton's objects for them, which is all that tells a launcher whose it is.
+_by_metadata: dict[int, PendingKernel] = {}
+# For each target, the first kernel of the process, which is the canary.
+_simplest: dict[str, PendingKernel] = {}
 
 
-class Launcher(Protocol):
-    """What a tier does with a kernel."""
-
-    def load(self, kernel: PendingKernel) -> Failure | None: ...
-
-    def launch(self, kernel: PendingKernel, grid: Sequence[Any], stream: Any, arguments: Sequence[Any]) -> None: ...
+def with_metadata(metadata: Any) -> PendingKernel | None:
+    """None for a kernel that did not come from the probe's `compile`."""
+    return _by_metadata.get(id(metadata))
 
 
 class PendingKernel:
-    """Stands in for a `CompiledKernel`. Launching it need not wait; reading anything of it does."""
+    """The suite never sees this, only its `handle`, which `real` turns into Triton's own object."""
 
-    # `JITFunction.run` reads these on its way to `run`.
-    function = None
-    packed_metadata = None
-
-    def __init__(self, host: HostLink, launcher: Launcher, source: Any, target: Any, options: Any) -> None:
+    def __init__(
+        self, host: HostLink, load: Callable[[PendingKernel], Failure | None], source: Any, target: Any, options: Any
+    ) -> None:
         self.src = source
         self.target = target
         self.options = options
         self.key = ""
         self.writes = Writes(anywhere=True)
+        self.uses_descriptors = False
+        self.was_launched = False
+        self.handle: Any = object.__new__(CompiledKernel)
         self._host = host
-        self._launcher = launcher
+        self._load = load
         self._front_failure: Failure | None = None
         self._failing_line = 0
         self._real: Any = None
+        self._provisional: Any = None
         self._started = False
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> Any:
-        """For a suite's `isinstance`."""
-        return compiler.CompiledKernel
+        self._loads: list[Failure | None] = []
+        _simplest.setdefault(repr(target), self)
 
     def start(self) -> None:
         """Runs the front end, whose errors are raised at once, and hands the rest to the host."""
         self._started = True
         try:
             if front_end.needs_tritons_own_compile(self.target, vars(self.options)):
-                self._real = tritons_own_compile(self.src, target=self.target, options=vars(self.options))
+                self._real = self.handle = self._own(self._compile_here())
                 return
             key, job, self.writes = front_end.make_job(
                 self.src, self.target, self.options, self._host.orders.triton_build
@@ -71,6 +80,7 @@ class PendingKernel:
             tag(error, self._front_failure)
             raise
         self.key = key
+        self.uses_descriptors = bool(_DESCRIPTOR.search(job.sources[0]))
         self._host.start_compile(key, job)
 
     def compile_failure(self) -> Failure | None:
@@ -86,20 +96,55 @@ class PendingKernel:
         return outcome if isinstance(outcome, Built) else None
 
     def load_failure(self) -> Failure | None:
-        return self.compile_failure() or self._refusal_to_load
+        return self.compile_failure() or self._refusal_by_device
 
-    def needs_scratch(self) -> bool:
-        return bool(getattr(self.real().metadata, "global_scratch_size", 0))
+    def refusal(self) -> Failure | None:
+        """What Triton raises on loading it. If the suite has not had it loaded, a copy is."""
+        if not self._loads:
+            try:
+                tritons_own_load(self._real or self._assemble(self._finished().metadata, self._binary()))
+            except Exception as error:
+                self.note_load(tagged_failure(error) or errors.launch_failure(error))
+            else:
+                self.note_load(None)
+        return self._loads[0]
+
+    def note_load(self, refusal: Failure | None) -> None:
+        self._loads = self._loads or [refusal]
 
     def real(self) -> Any:
         """Triton's own object for the stored binary."""
         if not self._started:
             self.start()
-        if failure := self.compile_failure():
-            raise errors.exception_for(failure)
         if self._real is None:
-            self._real = self._assemble()
+            real = self._own(self._assemble(self._finished().metadata, self._binary(), keep_files=True))
+            real.asm = _Forms(real.asm, self._stage_names(), lambda: self._compile_here().asm)
+            object.__setattr__(self.handle, "__class__", CompiledKernel)
+            vars(self.handle).update(vars(real))
+            self._real = self.handle
         return self._real
+
+    def provisional(self) -> Any:
+        """Triton's own object, without a binary, and with the simplest kernel's metadata. This does not wait."""
+        if self._provisional is None:
+            guessed = {**_simplest[repr(self.target)]._finished().metadata, "name": self.src.name}
+            self._provisional = self._own(self._assemble(guessed, binary=b""))
+        return self._provisional
+
+    def is_provisional(self, metadata: Any) -> bool:
+        return self._provisional is not None and self._provisional.metadata is metadata
+
+    def differs_from_provisional(self, fields: set[str]) -> bool:
+        """In any of these fields of its metadata."""
+        built = self.built()
+        guessed = _simplest[repr(self.target)]._finished().metadata
+        return built is not None and any(built.metadata.get(name) != guessed.get(name) for name in fields)
+
+    def assembly(self) -> str:
+        """The PTX or AMDGCN that its binary was made from."""
+        if self._started and not self.key:
+            return str(self.real().asm[self._stage_names()[-2]])
+        return binaries.assembly_in(self._stored())
 
     def record(self, outcome: str, message: str, autotuned: bool) -> Kernel:
         """Its `id` is left to the caller."""
@@ -124,48 +169,80 @@ class PendingKernel:
     def reproducer(self) -> str:
         return standalone.script(self.src, self.target, vars(self.options))
 
-    def launch_metadata(self, *_: Any) -> None:
-        return None
-
-    def run(self, x: Any, y: Any, z: Any, stream: Any, *rest: Any) -> None:
-        _function, _packed, _metadata, _enter_hook, _exit_hook, *arguments = rest
-        self._launcher.launch(self, (x, y, z), stream, arguments)
-
-    def __getitem__(self, grid: Any) -> Callable[..., None]:
-        return lambda *arguments, stream=None: self._launcher.launch(
-            self, (grid[0], grid[1], grid[2]), stream, arguments
-        )
-
     @functools.cached_property
-    def asm(self) -> Mapping[str, Any]:
-        """Only the binary is stored. For the other forms, Triton compiles again what is now known to be safe."""
-        self.real()
-        whole: Mapping[str, Any] = tritons_own_compile(self.src, target=self.target, options=vars(self.options)).asm
-        return whole
+    def _refusal_by_device(self) -> Failure | None:
+        return self._load(self) if self._started else None
 
-    def __getattr__(self, name: str) -> Any:
-        if name == "result" or name.startswith("__"):  # Triton asks every kernel whether it is a future
-            raise AttributeError(name)
-        real = self.real()
-        if name in ("n_regs", "n_spills", "n_max_threads", "_init_handles"):
-            self.load_failure()  # a launch has loaded it, on a real GPU
-        return getattr(real, name)
+    def _compile_here(self) -> Any:
+        return tritons_own_compile(self.src, target=self.target, options=vars(self.options))
 
-    @functools.cached_property
-    def _refusal_to_load(self) -> Failure | None:
-        return self._launcher.load(self) if self._started else None
+    def _own(self, kernel: Any) -> Any:
+        _by_metadata[id(kernel.metadata)] = self
+        return kernel
 
-    def _assemble(self) -> Any:
-        compiled = self._host.wait_for_compile(self.key)
-        assert isinstance(compiled.outcome, Built)
-        metadata = {**pipeline.first_metadata(self.target, self.options), **compiled.outcome.metadata, "hash": self.key}
+    def _finished(self) -> Built:
+        if not self._started:
+            self.start()
+        if failure := self.compile_failure():
+            raise errors.exception_for(failure)
+        # Without a worker's outcome, all of the metadata but the options counts as written by the stages.
+        return self.built() or Built(_beyond(self._real.metadata, self.options), "", None, None, 0.0)
+
+    def _stored(self) -> bytes:
+        self._finished()
+        return Path(self._host.wait_for_compile(self.key).binary_path).read_bytes()
+
+    def _binary(self) -> bytes:
+        return binaries.binary_in(self._stored())
+
+    def _stage_names(self) -> list[str]:
+        backend, language = compiler.make_backend(self.target), getattr(self.src, "language", None)
+        return [name for name, _ in pipeline.stages_from(self.src.ext, backend, self.options, language)]
+
+    def _assemble(self, written: dict[str, Any], binary: bytes, keep_files: bool = False) -> Any:
+        """Triton makes its object from files."""
+        metadata = {**pipeline.first_metadata(self.target, self.options), **written, "hash": self.key}
         extension = compiler.make_backend(self.target).binary_ext
-        with tempfile.TemporaryDirectory(dir=self._host.orders.scratch) as directory:
-            files = {name: os.path.join(directory, name) for name in ("kernel.json", f"kernel.{extension}")}
-            with open(files["kernel.json"], "w") as file:
-                json.dump(metadata, file, default=vars)
-            os.symlink(compiled.binary_path, files[f"kernel.{extension}"])
-            return compiler.CompiledKernel(self.src, files, self.key)
+        contents = {"json": json.dumps(metadata, default=vars).encode(), extension: binary}
+        directory = Path(tempfile.mkdtemp(dir=self._host.orders.scratch))
+        files = {}
+        for suffix, content in contents.items():
+            file = directory / f"{self.src.name[:_LONGEST_NAME]}.{suffix}"
+            file.write_bytes(content)
+            files[file.name] = str(file)
+        kernel = CompiledKernel(self.src, files, self.key)
+        if not keep_files:
+            shutil.rmtree(directory)
+        return kernel
+
+
+class _Forms(UserDict[str, Any]):
+    """A kernel's `asm`. Only the binary is at hand. For the rest, Triton compiles again what is known to be safe."""
+
+    def __init__(self, at_hand: dict[str, Any], stages: list[str], compile_again: Callable[[], Any]) -> None:
+        self._at_hand = at_hand
+        self._stages = stages
+        self._compile_again = compile_again
+
+    @functools.cached_property
+    def data(self) -> Any:  # type: ignore[override]
+        return self._compile_again()
+
+    def __getitem__(self, name: str) -> Any:
+        return self._at_hand[name] if name in self._at_hand else self.data[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._stages or (name == "source" and name in self.data)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+def _beyond(metadata: Any, options: Any) -> dict[str, Any]:
+    return {name: value for name, value in metadata._asdict().items() if name not in vars(options)}
 
 
 @functools.cache

@@ -6,7 +6,7 @@ import functools
 import linecache
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -36,15 +36,17 @@ def named_arguments(source: Any, launched_with: Sequence[Any]) -> dict[str, Any]
     return {**constants(source), **dict(zip(variable, launched_with))}
 
 
-def tensors_among(arguments: Sequence[Any]) -> Iterator[tuple[int, Any]]:
-    """In the order of the kernel's pointers, each with the position of the argument that holds it."""
-    for position, argument in enumerate(arguments):
+def tensors_among(arguments: Sequence[Any]) -> list[Any]:
+    """In the order of the kernel's pointers."""
+    found = []
+    for argument in arguments:
         if isinstance(argument, torch.Tensor):
-            yield position, argument
+            found.append(argument)
         elif isinstance(argument, tuple):
-            yield from ((position, tensor) for _, tensor in tensors_among(argument))
+            found += tensors_among(argument)
         elif isinstance(base := getattr(argument, "base", None), torch.Tensor):  # a descriptor, or a reinterpretation
-            yield position, base
+            found.append(base)
+    return found
 
 
 def config(source: Any, options: Any, defaults: Any) -> dict[str, Any]:

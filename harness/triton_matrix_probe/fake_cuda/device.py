@@ -20,6 +20,11 @@ def fact(name: str) -> Any:
     return _facts[name]
 
 
+def processors_unnoted() -> int:
+    """For an answer that holds them beside other facts. Whoever hands that to the suite must call `fact`."""
+    return int(_facts["processors"])
+
+
 def facts_read() -> list[str]:
     """GPUs that agree on all of these gave the suite the same answers, so they share one run."""
     return sorted(_read)

@@ -8,12 +8,15 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import triton.testing
+from triton.compiler.compiler import CompiledKernel
 from triton.runtime import autotuner
 from triton.runtime.autotuner import Autotuner
 
 from triton_matrix_probe import attempt
 from triton_matrix_probe.attempt.trace import Step, Trace
-from triton_matrix_probe.compiler.pending_kernel import PendingKernel
+from triton_matrix_probe.compiler import errors
+from triton_matrix_probe.contract.failures import Failure
+from triton_matrix_probe.tiers import compiling
 
 _BEST, _WORSE = [0.0] * 3, [1.0] * 3
 
@@ -53,8 +56,10 @@ def install(tuning: Tuning) -> None:
         try:
             with _choices_hidden(self) if afresh else contextlib.nullcontext():
                 kernel = _tritons_own_run(self, *args, **kwargs)
+            _make_trials_that_were_put_off(trace, step)
         finally:
             trace.tuning = None
+            step.put_off.clear()
             trace.keep(step)
         if tuning is not Tuning.COMPILE_ALL or not step.uses:
             return kernel
@@ -86,6 +91,20 @@ def shows_errors_to_the_suite(tuner: Any) -> bool:
     return bool(getattr(tuner.post_hook, "__module__", None) != autotuner.__name__)
 
 
+def raise_if_dropped(step: Step, failure: Failure | None) -> None:
+    if failure and step.drops(failure):
+        raise errors.exception_for(failure)
+
+
+def _make_trials_that_were_put_off(trace: Trace, step: Step) -> None:
+    outer, trace.trying = trace.trying, step.tuner.configs[0]  # Each trial's own config is already noted.
+    try:
+        for trial in step.put_off:
+            trial()
+    finally:
+        trace.trying = outer
+
+
 @contextlib.contextmanager
 def _choices_hidden(tuner: Any) -> Iterator[None]:
     """Makes the autotuner try its configs again. Choices that the suite itself put in its cache still hold."""
@@ -115,26 +134,27 @@ class _Choice:
     def __init__(self, step: Step) -> None:
         self._step = step
 
-    __class__ = PendingKernel.__dict__["__class__"]
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """For a suite's `isinstance`."""
+        return CompiledKernel
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._step.first_that_fits().kernel, name)
+        return getattr(self._step.first_that_fits().kernel.handle, name)
 
     def __getitem__(self, grid: Any) -> Any:
-        return self._step.first_that_fits().kernel[grid]
+        return self._step.first_that_fits().kernel.handle[grid]
 
 
 def _prune_and_start_compiling(self: Any, kwargs: dict[str, Any]) -> Any:
     """So that configs which the virtual pass missed are compiled side by side, not as each is timed."""
     configs = _tritons_own_prune(self, kwargs)
-    this = attempt.current()
-    trace = this.trace
-    if trace.tuning is not None:
-        this.trace = Trace(tuning=Step())  # none of these compiles is a step of the test
+    if attempt.current().trace.tuning is not None:
+        token = compiling.only_starting.set(True)
         try:
             for config in configs:
-                with contextlib.suppress(Exception):  # it is raised again when that config's turn comes
+                with contextlib.suppress(Exception):  # an error is raised again when that config's turn comes
                     self.fn.run(*self.nargs.values(), **{**kwargs, "warmup": True}, **config.all_kwargs())
         finally:
-            this.trace = trace
+            compiling.only_starting.reset(token)
     return configs

@@ -61,18 +61,21 @@ def _canary(source, target):  # type: ignore[no-untyped-def]
 def check_compiler(gpu: Gpu, launch: Callable[[Any], Any]) -> None:
     """Has `launch` run the simplest of kernels."""
     try:
-        kernel = launch(triton.jit(_canary))
+        launch(triton.jit(_canary))
     except Exception as error:
-        kernel = next((use.kernel for step in attempt.current().trace.steps.values() for use in step.uses), None)
-        failure = tagged_failure(error)
+        kernel, failure = _noted_kernel(), tagged_failure(error)
         if kernel and failure and failure.kind in ("compile", "crash") and _compiles_elsewhere(kernel):
             raise UnsupportedError(f"this Triton cannot compile for {gpu.arch}: {failure.message}") from None
         raise CannotRunError(f"the simplest kernel does not run: {_reason(failure, error)}") from error
-    warp_size = getattr(kernel.options, "warp_size", gpu.warp_size)
+    warp_size = getattr(_noted_kernel().options, "warp_size", gpu.warp_size)
     if gpu.vendor == "amd" and warp_size != gpu.warp_size:
         raise UnsupportedError(
             f"this Triton assumes warps of {warp_size} threads on {gpu.arch}, which has {gpu.warp_size}"
         )
+
+
+def _noted_kernel() -> Any:
+    return next((use.kernel for step in attempt.current().trace.steps.values() for use in step.uses), None)
 
 
 def _reason(failure: Failure | None, error: Exception) -> str:

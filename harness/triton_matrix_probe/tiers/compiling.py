@@ -1,8 +1,9 @@
-"""Takes over Triton's `compile`, so that a worker finishes each compile and the tier's executor gets each launch."""
+"""Takes over Triton's `compile`, so that a worker finishes each compile."""
 
 from __future__ import annotations
 
 import functools
+from contextvars import ContextVar
 from typing import Any
 
 import triton
@@ -10,8 +11,17 @@ from triton.compiler import compiler
 
 from triton_matrix_probe import attempt
 from triton_matrix_probe.attempt.trace import Use
+from triton_matrix_probe.compiler import errors
 from triton_matrix_probe.compiler.pending_kernel import PendingKernel, tritons_own_compile
+from triton_matrix_probe.tiers import launching
 from triton_matrix_probe.tiers.executor import BaseExecutor
+
+# While this is set, `compile` hands its job to a worker, and raises `StartedError`. So Triton keeps nothing of it.
+only_starting: ContextVar[bool] = ContextVar("only_starting", default=False)
+
+
+class StartedError(Exception):
+    pass
 
 
 def install(executor: BaseExecutor) -> None:
@@ -21,12 +31,18 @@ def install(executor: BaseExecutor) -> None:
             return tritons_own_compile(src, target=target, options=options, **more)
         target = target or triton.runtime.driver.active.get_current_target()
         parsed = compiler.make_backend(target).parse_options(dict(options or {}, **src.parse_options()))
-        kernel = PendingKernel(executor.host, executor, src, target, parsed)
+        kernel = PendingKernel(executor.host, executor.load, src, target, parsed)
+        if executor.runs_ahead:
+            launching.let_run_ahead(kernel, executor)
+        if only_starting.get():
+            kernel.start()
+            raise StartedError
         if executor.orders.tier.compiles:
-            _start(kernel)
-        return kernel
+            _start(kernel, waits=not executor.runs_ahead)
+        return kernel.handle if executor.runs_ahead else kernel.real()
 
     triton.compile = triton.compiler.compile = compiler.compile = compile
+    launching.install(executor)
 
 
 def note_compile(kernel: PendingKernel) -> None:
@@ -38,14 +54,12 @@ def note_compile(kernel: PendingKernel) -> None:
             trace.raise_if_failed(step)
 
 
-def _start(kernel: PendingKernel) -> None:
+def _start(kernel: PendingKernel, waits: bool) -> None:
     try:
         kernel.start()
+        if waits and (failure := kernel.compile_failure()):
+            raise errors.exception_for(failure)
     except Exception:
-        trace = attempt.current().trace
-        step, failure = trace.note(Use(kernel)), kernel.compile_failure()
-        caught_by_autotuner = trace.trying is not None and failure is not None and step.drops(failure)
-        if not caught_by_autotuner:
-            step.raised = True
+        attempt.current().trace.note_raised(Use(kernel))
         raise
     note_compile(kernel)

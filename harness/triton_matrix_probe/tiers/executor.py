@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from triton_matrix_probe.attempt import Attempt, FinishedAttempt, Observation
@@ -18,7 +19,18 @@ from triton_matrix_probe.contract.records import Result
 RunOnce = Callable[[Attempt], Observation]
 
 
+@dataclass(frozen=True)
+class LauncherCall:
+    """A call of Triton's launcher that is yet to be made."""
+
+    kernel: PendingKernel | None  # None if it did not come from the probe's `compile`, as one from a file of IR
+    arguments: Sequence[Any]  # the kernel's
+    make: Callable[[], None]
+
+
 class BaseExecutor(ABC):
+    runs_ahead = False  # `compile` returns before the worker is done
+
     def __init__(self, host: HostLink) -> None:
         self.host = host
         self.orders = host.orders
@@ -44,8 +56,12 @@ class BaseExecutor(ABC):
         """Why the GPU refuses a kernel that has compiled, if it does."""
 
     @abstractmethod
-    def launch(self, kernel: PendingKernel, grid: Sequence[Any], stream: Any, arguments: Sequence[Any]) -> None:
-        """Also notes the launch in the current attempt's trace."""
+    def launch(self, call: LauncherCall) -> None:
+        """Notes a call of Triton's launcher in the current attempt's trace, and makes it."""
+
+    def launch_early(self, kernel: PendingKernel, grid: Sequence[Any], stream: Any, arguments: Sequence[Any]) -> None:
+        """Where the tier `runs_ahead`, this gets each launch of a kernel that nobody has waited for."""
+        kernel.real()[grid](*arguments, stream=stream)
 
     # For each test.
 

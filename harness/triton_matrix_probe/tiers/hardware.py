@@ -12,14 +12,13 @@ import torch
 from triton_matrix_probe import attempt
 from triton_matrix_probe.attempt import FinishedAttempt
 from triton_matrix_probe.attempt.trace import Trace, Use
-from triton_matrix_probe.compiler import errors
 from triton_matrix_probe.compiler.pending_kernel import PendingKernel
 from triton_matrix_probe.contract.failures import Failure, describe
 from triton_matrix_probe.contract.messages import StandIns
 from triton_matrix_probe.contract.records import Result
 from triton_matrix_probe.fake_cuda import device, driver
 from triton_matrix_probe.tiers import autotune, canary, compiling, each_config
-from triton_matrix_probe.tiers.executor import BaseExecutor, RunOnce
+from triton_matrix_probe.tiers.executor import BaseExecutor, LauncherCall, RunOnce
 
 _OUT_OF_MEMORY = re.compile(r"(?i)out of memory|ALLOC_FAILED|OUT_OF_DEVICE_MEMORY")
 # What a process takes that torch's allocator does not count: the context, and the libraries' code and workspaces.
@@ -52,19 +51,18 @@ class Executor(BaseExecutor):
     def load(self, kernel: PendingKernel) -> Failure | None:
         return driver.load(kernel)
 
-    def launch(self, kernel: PendingKernel, grid: Sequence[Any], stream: Any, arguments: Sequence[Any]) -> None:
+    def launch(self, call: LauncherCall) -> None:
         trace = attempt.current().trace
-        trace.note(Use(kernel, launched=True))
-        if failure := kernel.load_failure():
-            raise errors.exception_for(failure)
+        if call.kernel:
+            trace.note(Use(call.kernel, launched=True))
         if trace.trying is None:
             trace.launches += 1
         elif trace.choice_is_forced:
             return  # the choice is made, so all that matters of a trial is that its config loads
-        self.execute(kernel, grid, stream, arguments)
+        self.execute(call)
 
-    def execute(self, kernel: PendingKernel, grid: Sequence[Any], stream: Any, arguments: Sequence[Any]) -> None:
-        kernel.real()[grid](*arguments, stream=stream)
+    def execute(self, call: LauncherCall) -> None:
+        call.make()
 
     def run_test(self, test: str, run_once: RunOnce) -> list[FinishedAttempt]:
         def run_with(forced: each_config.Choices) -> FinishedAttempt:

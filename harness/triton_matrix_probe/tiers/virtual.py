@@ -1,18 +1,27 @@
-"""The virtual tier: each launch is compiled and checked against the target's limits, and nothing is executed."""
+"""The virtual tier: each launch is compiled and checked against the target's limits, and nothing is executed.
+
+A launch seldom waits for its compile. Triton's launcher is run at once, on a provisional kernel, so that a wrong
+argument or grid is raised in its place. What only the binary can tell is checked when the compile has ended.
+"""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 from triton.runtime.jit import JITFunction
 
 from triton_matrix_probe import attempt, fake_cuda
-from triton_matrix_probe.attempt.trace import Step, Use
-from triton_matrix_probe.compiler import errors, sources
+from triton_matrix_probe.attempt import FinishedAttempt
+from triton_matrix_probe.attempt.trace import Use
+from triton_matrix_probe.compiler import sources
 from triton_matrix_probe.compiler.pending_kernel import PendingKernel
-from triton_matrix_probe.fake_cuda import driver
-from triton_matrix_probe.tiers import autotune, compiling
+from triton_matrix_probe.compiler.writes import Writes
+from triton_matrix_probe.contract.records import Result
+from triton_matrix_probe.fake_cuda import driver, limits
+from triton_matrix_probe.tiers import autotune, compiling, launching
+from triton_matrix_probe.tiers.executor import LauncherCall
 from triton_matrix_probe.tiers.on_cpu import CpuExecutor
 
 _tritons_own_run = JITFunction.run
@@ -20,44 +29,80 @@ _tritons_own_run = JITFunction.run
 
 class Executor(CpuExecutor):
     tuning = autotune.Tuning.COMPILE_ALL
+    runs_ahead = True
 
     def prepare(self) -> None:
         super().prepare()
         JITFunction.run = _run_with_unknown_scalars
 
-    def launch(self, kernel: PendingKernel, grid: Sequence[Any], stream: Any, arguments: Sequence[Any]) -> None:
+    def launch_early(self, kernel: PendingKernel, grid: Sequence[Any], stream: Any, arguments: Sequence[Any]) -> None:
         trace = attempt.current().trace
-        tensors = list(sources.tensors_among(arguments))
-        refusal = driver.check_launch(grid, tensors)
-        use = Use(kernel, launched=True, refusal=refusal, without_scratch=driver.missing_allocator())
-        step = trace.note(use)
-        if trace.trying is not None and step.tuner is not None:
-            _try_config(use, step)
+        step = trace.step_tuning(kernel)
+        is_trial = step is not None and trace.trying is not None
+        is_watched = launching.has_hooks() or (step is not None and autotune.shows_errors_to_the_suite(step.tuner))
+        must_wait = self.orders.careful or is_watched or (trace.careful and not is_trial)
+
+        if not must_wait and not _needs_its_binary(kernel):
+            trace.launched_provisionally.add(kernel)
+            kernel.provisional()[grid](*arguments, stream=stream)
+        elif step is not None and is_trial and not is_watched:
+            trace.note(Use(kernel, launched=True))
+            step.put_off.append(functools.partial(_launch_if_it_loads, kernel, grid, stream, arguments))
+        elif kernel.compile_failure() or (step is not None and not is_trial and kernel.load_failure()):
+            # The test may yet go on: past an abort, or with another config than the one that we picked unseen.
+            self.launch(LauncherCall(kernel, arguments, make=lambda: None))
+            if step is not None and is_trial:
+                autotune.raise_if_dropped(step, kernel.compile_failure())
+        else:
+            kernel.real()[grid](*arguments, stream=stream)
+
+    def launch(self, call: LauncherCall) -> None:
+        trace = attempt.current().trace
+        tensors = sources.tensors_among(call.arguments)
+        step = trace.note(Use(call.kernel, launched=True)) if call.kernel else None
+        if step is not None and step.tuner is not None and trace.trying is not None:
+            driver.run_launcher(call.make, tensors)
             return
         trace.launches += 1
-        if trace.careful or refusal:
+        if step is not None and trace.careful:
             trace.raise_if_failed(step)
-        _forget_what_it_writes(step, [tensor for _, tensor in tensors])
+        driver.run_launcher(call.make, tensors)
+        # A real autotuner could have picked any of the step's configs.
+        writes = [use.kernel.writes for use in step.uses if use.launched] if step else [Writes(anywhere=True)]
+        _forget_what_it_writes(writes, tensors)
+
+    def settle(self, attempts: Sequence[FinishedAttempt]) -> list[Result] | None:
+        provisional = (kernel for each in attempts for kernel in each.trace.launched_provisionally)
+        if any(kernel.differs_from_provisional(launching.fields_read) for kernel in provisional):
+            return None
+        return super().settle(attempts)
 
 
-def _try_config(use: Use, step: Step) -> None:
-    """The autotuner's trial of a config waits for its compile only if the suite would get to see the error."""
-    if autotune.shows_errors_to_the_suite(step.tuner):
-        failure = use.failure()
-        if failure and step.drops(failure):
-            raise errors.exception_for(failure)
+def _needs_its_binary(kernel: PendingKernel) -> bool:
+    """Whether what the compile finds is likely to change the launch. `settle` catches the cases that this misses."""
+    options = kernel.options
+    return bool(
+        kernel.uses_descriptors
+        or options.num_ctas > 1
+        or getattr(options, "launch_cooperative_grid", False)
+        or options.num_warps * kernel.target.warp_size > limits.MOST_THREADS
+    )
 
 
-def _forget_what_it_writes(step: Step, tensors: Sequence[Any]) -> None:
-    """A real autotuner could have picked any of the step's configs, so what any of them writes becomes unknown."""
-    of_configs = [use.kernel.writes for use in step.uses if use.launched]
-    written = []
+def _launch_if_it_loads(kernel: PendingKernel, grid: Sequence[Any], stream: Any, arguments: Sequence[Any]) -> None:
+    if not kernel.load_failure():
+        kernel.real()[grid](*arguments, stream=stream)
+
+
+def _forget_what_it_writes(of_configs: Sequence[Writes], tensors: Sequence[Any]) -> None:
+    written, anywhere = [], any(writes.anywhere for writes in of_configs)
     for writes in of_configs:
-        if writes.pointers and len(writes.pointers) == len(tensors):
+        if writes.pointers is not None and len(writes.pointers) == len(tensors):
             written += [tensor for tensor, is_written in zip(tensors, writes.pointers) if is_written]
-        else:
+        else:  # Some pointers may have come as numbers, or from objects that only wrap a tensor.
             written += tensors
-    fake_cuda.launched(written, anywhere=any(writes.anywhere for writes in of_configs))
+            anywhere = anywhere or writes.pointers is None or len(writes.pointers) > len(tensors)
+    fake_cuda.launched(written, anywhere)
 
 
 def _run_with_unknown_scalars(self: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
@@ -71,7 +116,7 @@ def _run_with_unknown_scalars(self: Any, *args: Any, grid: Any, warmup: bool, **
     args = (*map(known, self.arg_names, args), *surplus)
     kwargs = {name: known(name, value) for name, value in kwargs.items()}
     kernel = _tritons_own_run(self, *args, grid=grid, warmup=warmup, **kwargs)
-    if warmup and isinstance(kernel, PendingKernel):
-        compiling.note_compile(kernel)
+    if warmup and (pending := launching.kernel_behind(kernel)):
+        compiling.note_compile(pending)
         attempt.current().trace.launches += 1  # it shows as much as a launch does here
     return kernel

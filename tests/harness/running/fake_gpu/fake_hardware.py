@@ -6,9 +6,9 @@ import time
 import torch
 
 from triton_matrix_probe import fake_cuda, interpreter
-from triton_matrix_probe.compiler import sources
 from triton_matrix_probe.fake_cuda import device, driver
 from triton_matrix_probe.tiers import hardware
+from triton_matrix_probe.tiers.interpreter import accepted_grid, interpret
 
 
 class Executor(hardware.Executor):
@@ -27,13 +27,10 @@ class Executor(hardware.Executor):
         if self.faulted:
             raise RuntimeError("CUDA error: an illegal memory access was encountered")
 
-    def execute(self, kernel, grid, stream, arguments):
+    def execute(self, call):
         self.synchronize()
-        tensors = [tensor for _, tensor in sources.tensors_among(arguments)]
-        named = sources.named_arguments(kernel.src, arguments)
         try:
-            with fake_cuda.real_values(tensors):
-                interpreter.execute(kernel.src, kernel.target, kernel.options, grid, named)
+            interpret(call, accepted_grid(call))
         except interpreter.DeviceFault:
             self.faulted = True
         except interpreter.CannotInterpret:  # it has seen through a loop that a GPU would never leave
