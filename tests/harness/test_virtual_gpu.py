@@ -1,7 +1,10 @@
 """Runs the suites in tests/inside that describe a virtual GPU, and checks each test's verdict."""
 
+import ast
 import csv
 import io
+import itertools
+import linecache
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +14,7 @@ import pytest
 from triton_matrix.config import releases
 
 INSIDE = Path(__file__).parents[1] / "inside"
+VERDICTS = INSIDE / "test_virtual_verdicts.py"
 # The virtual GPU patches torch's private names, and users run it with each Triton's own torch.
 TORCHES = releases.load().torch
 OLDEST_AND_NEWEST = [min(TORCHES), max(TORCHES)]
@@ -29,31 +33,47 @@ FAILURES = {
     "test_unrelated_assertion_after_a_guess": "assert 17 == 3",
     "test_kernel_after_a_check": "CompileTimeAssertionFailure",
     "test_kernel_on_both_sides_of_a_branch": "CompileTimeAssertionFailure",
+    "test_wrong_shape_beside": "assert torch.Size([17]) == (4,)",
+    "test_kernel_beside": "CompileTimeAssertionFailure",
+    "test_wrong_shape_beside_a_shared_guess": "assert torch.Size([17]) == (4,)",
+    "test_variable_that_held_a_guess": "assert 17 == 3",
+    "test_kernel_after_a_check_of_a_plain_number": "CompileTimeAssertionFailure",
+    "test_kernel_of_a_guessed_size": "CompileTimeAssertionFailure",
+    "test_wrong_shape_on_both_sides_of_a_branch": "assert 1 == 2",
+    "test_unknown_values_of_different_shapes": "assert False",
+    "test_unknown_values_of_different_shapes[allclose]": "could not be broadcast",
+    "test_unknown_values_of_different_shapes[torch.testing]": "length of the sequences",
     "test_known_integers": "assert [0, 1, 3, 6] == [0, 1, 3, 7]",
     "test_exception_that_never_comes": "DID NOT RAISE",
     "test_compiler_error_that_never_comes": "DID NOT RAISE",
 }
+# For a doubt, also what the line at its location must hold.
+ONE_SIDE, GUESS = "a kernel fails on one side of a branch", "may be caused by a guess"
 DOUBTS = {
-    "test_kernel_on_one_side_of_a_branch[False]": "CompileTimeAssertionFailure may be caused by a guess",
-    "test_kernel_on_one_side_of_a_branch[True]": "steer this test",
-    "test_kernel_on_one_side_of_a_plain_number[False]": "CompileTimeAssertionFailure may be caused by a guess",
-    "test_kernel_on_one_side_of_a_plain_number[True]": "steer this test",
-    "test_unknown_constexpr": "constexpr depends on values",
-    "test_constexpr_from_a_plain_number": "steer this test",
-    "test_constexpr_from_an_unknown_float": "steer this test",
-    "test_constexpr_from_a_plain_float": "steer this test",
-    "test_exception_caused_by_a_guess": "RuntimeError may be caused by a guess",
-    "test_guess_passed_straight_to_a_function": "ValueError may be caused by a guess",
-    "test_plain_number_that_no_guess_satisfies": "AssertionError may be caused by a guess",
-    "test_unknown_arrays_of_different_shapes[array_equal]": "AssertionError may be caused by a guess",
-    "test_unknown_arrays_of_different_shapes[array_equiv]": "AssertionError may be caused by a guess",
-    "test_exception_expected_of_values": "whether the expected exception is raised",
-    "test_exception_expected_of_a_running_kernel": "whether the expected exception is raised",
-    "test_failure_expected_of_values": "marked xfail and did not fail",
-    "test_estimate_that_fails_a_check": "values that a GPU would compute differently",
-    "test_about_torch_compile": "may be about torch.compile",
-    "test_about_the_clock": "uses perf_counter",
-    "test_needs_the_driver": "needs a real GPU",
+    "test_kernel_on_one_side_of_a_branch": (ONE_SIDE, "out.sum() > 0"),
+    "test_kernel_on_one_side_of_a_plain_number": (ONE_SIDE, "float(out.max())"),
+    "test_kernel_on_one_side_in_a_helper": (ONE_SIDE, "out.sum() > 0"),
+    "test_kernel_behind_a_number_that_is_never_tried": (GUESS, "int(fives().sum())"),
+    "test_error_on_one_side_of_a_branch": ("raises RuntimeError on one side", "out.sum() > 0"),
+    "test_unknown_constexpr": ("constexpr depends on values", "copy[(1,)]"),
+    "test_constexpr_from_a_plain_number": ("constexpr depends on values", "int(count)"),
+    "test_constexpr_from_an_unknown_float": ("constexpr depends on values", "int(out[0].item())"),
+    "test_constexpr_from_a_plain_float": ("constexpr depends on values", "float(out[0])"),
+    "test_constexpr_from_a_shared_fixture": ("constexpr depends on values", "int(fives().sum())"),
+    "test_constexpr_from_a_guess_that_outlived_a_test": ("kept from an earlier run", "int(fives().sum())"),
+    "test_exception_caused_by_a_guess": (f"RuntimeError {GUESS}", "int(fives().sum())"),
+    "test_guess_kept": (f"Failed {GUESS}", ".sum()"),
+    "test_guess_that_outlives_a_test": (f"AssertionError {GUESS}", "int(fives().sum())"),
+    "test_exception_expected_of_values": ("whether the expected exception is raised", "pytest.raises"),
+    "test_exception_expected_of_a_running_kernel": ("whether the expected exception is raised", "pytest.raises"),
+    "test_failure_expected_of_values": ("marked xfail and did not fail", "copy[(1,)]"),
+    "test_estimate_that_fails_a_check": ("values that a GPU would compute differently", "x[0].item()"),
+    "test_about_torch_compile": ("may be about torch.compile", "len(graphs)"),
+    "test_about_the_clock": ("on a clock", "time.perf_counter()"),
+    "test_about_timeit": ("on a clock", "timeit.timeit"),
+    "test_about_the_profiler": ("on the profiler", "profiler.profile()"),
+    "test_about_running_out_of_memory": ("whether the expected exception is raised", "pytest.raises"),
+    "test_needs_the_driver": ("needs a real GPU", "current_blas_handle"),
 }
 
 
@@ -90,16 +110,56 @@ def test_torch_behaves_as_with_a_gpu(rows_of, where):
     assert [row for row in rows if row["status"] != "pass" and not row["message"].startswith(TOO_OLD)] == []
 
 
+def expected_of(name, table):
+    return table.get(name) or table[name.partition("[")[0]]
+
+
 def verdict_is_right(row):
     _file, group, name = row["test"].split("::")
     if group == "TestFails":
-        kind = "compile" if FAILURES[name] == "CompileTimeAssertionFailure" else "error"
-        return row["status"] == "fail" and row["kind"] == kind and FAILURES[name] in row["message"]
+        message = expected_of(name, FAILURES)
+        kind = "compile" if message == "CompileTimeAssertionFailure" else "error"
+        return row["status"] == "fail" and row["kind"] == kind and message in row["message"]
     if group == "TestInconclusive":
-        return row["status"] == "inconclusive" and DOUBTS[name] in row["message"]
+        reason, source = expected_of(name, DOUBTS)
+        line = linecache.getline(str(VERDICTS), int(row["location"].rpartition(":")[2] or 0))
+        return row["status"] == "inconclusive" and reason in row["message"] and source in line
     return row["status"] == "pass"
 
 
+def wrong_verdicts(rows):
+    return [(row["test"], row["status"], row["message"], row["location"]) for row in rows if not verdict_is_right(row)]
+
+
 def test_unknown_values_give_no_wrong_verdict(rows_of):
-    rows = rows_of("test_virtual_verdicts.py", "--on", "virtual", "--gpu", "h100")
-    assert [(row["test"], row["status"], row["message"]) for row in rows if not verdict_is_right(row)] == []
+    assert wrong_verdicts(rows_of(VERDICTS, "--on", "virtual", "--gpu", "h100")) == []
+
+
+def renamed(source):
+    """With other names for all that it defines, but for those that pytest or a string goes by."""
+    nodes = list(ast.walk(tree := ast.parse(source)))
+    own = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    own |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    fixed = {node.value for node in nodes if isinstance(node, ast.Constant)}
+    fixed |= {node.arg for node in nodes if isinstance(node, ast.arg | ast.keyword)}
+    fixed |= {node.attr for node in nodes if isinstance(node, ast.Attribute)} - {"shows", "collect"}
+    words = itertools.cycle(["assert_close", "check", "fail", "update", "perf_counter", "thing"])
+    names = sorted(name for name in own - fixed if not name.startswith(("test_", "Test", "__")))
+    new = {name: f"{word}_{number}" for number, (name, word) in enumerate(zip(names, words, strict=False))}
+    for node in nodes:
+        for field in ("name", "id", "attr"):
+            if getattr(node, field, None) in new:
+                setattr(node, field, new[getattr(node, field)])
+        if isinstance(node, ast.Global | ast.Nonlocal):
+            node.names = [new.get(name, name) for name in node.names]
+    return ast.unparse(tree)
+
+
+@pytest.mark.parametrize("python", [None], indirect=True)
+def test_names_change_no_verdict(rows_of, tmp_path):
+    suite = tmp_path / "test_renamed.py"
+    suite.write_text(renamed(VERDICTS.read_text()))
+    assert "check_with_report" not in suite.read_text()
+    rows = rows_of(suite, "--on", "virtual", "--gpu", "h100")
+    verdicts = {(row["test"].split("::")[1], row["status"]) for row in rows}
+    assert verdicts == {("TestPasses", "pass"), ("TestFails", "fail"), ("TestInconclusive", "inconclusive")}

@@ -3,9 +3,13 @@
 tests/harness/test_virtual_gpu.py runs them, and holds the reason that each must give for not passing.
 """
 
+import functools
 import math
 import time
+import timeit
 import unittest
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy
 import pytest
@@ -79,6 +83,219 @@ def check_plain_number(got):
     assert abs(mean - 0.5) < 0.1, "not about a half"
 
 
+def finish_on_the_side(out, x):
+    if out.sum() > 0:
+        fail_to_compile(x)
+    assert out.is_cuda
+
+
+def fives():
+    return through_kernel(torch.full((17,), 5, device="cuda"))
+
+
+def is_85(number):
+    """True of the sum of `fives()`, and of no number that could be guessed from this line."""
+    return str(number) == "85"
+
+
+def total():
+    return int(fives().sum())
+
+
+@pytest.fixture(scope="module")
+def shared_total():
+    return total()
+
+
+@pytest.fixture(scope="class")
+def shared_summary(shared_total):
+    yield {"total": shared_total}
+
+
+@pytest.fixture(scope="session")
+def shared_unknown():
+    return fives().sum().item()
+
+
+class Meter:
+    def __init__(self):
+        self.seen = []
+
+    def record(self, values):
+        self.total = int(values.sum())
+
+    def update(self, values):
+        self.total = int(values.sum())
+
+    def assert_and_check(self, values):
+        self.total = int(values.sum())
+
+    def collect(self, values):
+        assert values.is_cuda
+        self.seen.append(int(values.sum()))
+
+    def shows(self, number):
+        return self.total == number
+
+
+# Each keeps the answer to `is_85(total())` somewhere, and gives a function that fetches it.
+
+
+def in_an_attribute():
+    box = SimpleNamespace(right=False)
+    box.right = is_85(total())
+    return lambda: box.right
+
+
+def by_setattr():
+    box = Meter()
+    setattr(box, "right", is_85(total()))  # noqa: B010
+    return lambda: box.right
+
+
+def under_an_alias():
+    meter = Meter()
+    seen = meter.seen
+    meter.collect(fives())
+    return lambda: is_85(seen[0])
+
+
+def in_a_closure():
+    right = False
+
+    def measure():
+        nonlocal right
+        right = is_85(total())
+
+    measure()
+    return lambda: right
+
+
+def by_a_branch_not_taken():
+    found = []
+    if is_85(total()):
+        found.append(1)
+    return lambda: found
+
+
+def by_an_early_return():
+    def search():
+        if is_85(total()):
+            return True
+        return None
+
+    return search
+
+
+def by_an_exception():
+    def measure():
+        assert is_85(total())
+
+    try:
+        measure()
+        right = True
+    except AssertionError:
+        right = False
+    return lambda: right
+
+
+def by_counting():
+    wrong = 0
+    for _ in range(2):
+        if not is_85(total()):
+            wrong += 1
+    return lambda: wrong == 0
+
+
+def by_a_generator():
+    def totals():
+        yield total()
+
+    return lambda: all(is_85(each) for each in totals())
+
+
+def in_a_tensor():
+    sums = torch.zeros(1, dtype=torch.long)
+    sums.add_(total())
+    return lambda: is_85(sums.item())
+
+
+def in_a_size():
+    steps = range(fives().sum().item())
+    return lambda: is_85(len(steps))
+
+
+def by_a_thread():
+    with ThreadPoolExecutor(1) as pool:
+        right = pool.submit(lambda: is_85(total())).result()
+    return lambda: right
+
+
+KEEPERS = [
+    in_an_attribute,
+    by_setattr,
+    under_an_alias,
+    in_a_closure,
+    by_a_branch_not_taken,
+    by_an_early_return,
+    by_an_exception,
+    by_counting,
+    by_a_generator,
+    in_a_tensor,
+    in_a_size,
+    by_a_thread,
+]
+LAST_TOTAL = None
+TOTALS = {}
+
+
+@functools.cache
+def cached_total():
+    return total()
+
+
+def total_in_a_global():
+    global LAST_TOTAL
+    if LAST_TOTAL is None:
+        LAST_TOTAL = total()
+    return LAST_TOTAL
+
+
+def total_in_a_dict():
+    if not TOTALS:
+        TOTALS["fives"] = total()
+    return TOTALS["fives"]
+
+
+def total_in_a_class():
+    if not hasattr(Kept, "total"):
+        Kept.total = total()
+    return Kept().total
+
+
+class Kept:
+    pass
+
+
+CACHES = [cached_total, total_in_a_global, total_in_a_dict, total_in_a_class]
+DISTRACTIONS = {
+    "clock": time.time,
+    "plain number": total,
+    "cached number": cached_total,
+    "branch": lambda: 1 if fives().sum() > 0 else 2,
+    "estimate": lambda: torch.randn(4, device="cuda").sum().item(),
+    "object": lambda: Meter().record(fives()),
+}
+COMPARISONS_OF_SHAPES = {
+    "array_equal": lambda a, b: numpy.array_equal(a.cpu().numpy(), b.cpu().numpy()),
+    "array_equiv": lambda a, b: numpy.array_equiv(a.cpu().numpy(), b.cpu().numpy()),
+    "allclose": lambda a, b: numpy.allclose(a.cpu().numpy(), b.cpu().numpy()),
+    "tolist": lambda a, b: a.tolist() == b.tolist(),
+    "tolist of integers": lambda a, b: b.long().tolist() == a.long().tolist(),
+    "tolist of rows": lambda a, b: a[None].tolist() == b[None].tolist(),
+    "torch.testing": lambda a, b: torch.testing.assert_close(a.tolist(), b.tolist()),
+}
+
 CHECKS_OF_ELEMENTS = {
     "equal": lambda got, want: unittest.TestCase().assertTrue(torch.equal(got, want)),
     "torch.testing": torch.testing.assert_close,
@@ -131,6 +348,54 @@ class TestPasses:
         assert float((out - x).abs().max()) < 1e-3
         assert float(torch.cosine_similarity(out, x, 0)) > 0.99
         assert float((out - x).norm()) / float(out.norm()) < 1e-3
+
+    def test_guess_passed_straight_to_a_function(self, count):
+        def expect_five(n):
+            if n != 5:
+                raise ValueError("not five")
+
+        expect_five(int(count))
+
+    def test_plain_number_of_an_unknown_one(self, count):
+        for expected in (5, 7, 9):
+            assert int(count.item()) == expected
+        assert int(count.item()) == len(range(12345))
+        assert float(count.item()) == 5.0 and int(count > 0) == 1
+
+    def test_plain_numbers_in_a_loop(self):
+        values, expected = fives(), [5, 6, 7]
+        for i in range(3):
+            assert int(values[i]) == expected[i]
+
+    def test_plain_number_in_a_helper(self, out):
+        check_plain_number(out)
+
+    def test_size_that_only_some_guesses_suit(self, x, count):
+        rows = int(count)
+        x[:5].view(rows)
+
+    @pytest.mark.parametrize("method", ["record", "update", "assert_and_check"])
+    def test_number_kept_by_a_method(self, method):
+        meter = Meter()
+        getattr(meter, method)(fives())
+        assert meter.shows(85)
+
+    @pytest.mark.parametrize("expected", [85, 86])
+    def test_shared_fixture(self, shared_total, expected):
+        assert shared_total == expected
+
+    @pytest.mark.parametrize("expected", [85, 86])
+    def test_fixture_of_a_shared_fixture(self, shared_summary, expected):
+        assert shared_summary["total"] == expected
+
+    @pytest.mark.parametrize("expected", [85, 86])
+    def test_shared_unknown(self, shared_unknown, expected):
+        assert shared_unknown == expected
+
+    def test_clock_that_is_only_logged(self, x):
+        started = time.perf_counter()
+        through_kernel(x)
+        print(time.perf_counter() - started)
 
     def test_numbers_given_to_torch_testing(self, x, out):
         torch.testing.assert_close(out.tolist(), x.tolist())
@@ -249,6 +514,42 @@ class TestFails:
             x = x + 1
         fail_to_compile(x)
 
+    @pytest.mark.parametrize("distraction", DISTRACTIONS.values(), ids=DISTRACTIONS)
+    def test_wrong_shape_beside(self, distraction, out):
+        print(distraction())
+        assert out.shape == (4,)
+
+    @pytest.mark.parametrize("distraction", DISTRACTIONS.values(), ids=DISTRACTIONS)
+    def test_kernel_beside(self, distraction, x):
+        print(distraction())
+        fail_to_compile(x)
+
+    def test_wrong_shape_beside_a_shared_guess(self, shared_total, out):
+        assert shared_total > 0
+        assert out.shape == (4,)
+
+    def test_variable_that_held_a_guess(self, out):
+        size = total()
+        size = len(out)
+        assert size == 3
+
+    def test_kernel_after_a_check_of_a_plain_number(self, x):
+        number = total()
+        assert number == 85
+        fail_to_compile(x)
+
+    def test_kernel_of_a_guessed_size(self, x, count):
+        fail_to_compile(x[: int(count)])
+
+    def test_wrong_shape_on_both_sides_of_a_branch(self, x, out):
+        if out.sum() > 0:
+            x = x + 1
+        assert x.dim() == 2
+
+    @pytest.mark.parametrize("compare", COMPARISONS_OF_SHAPES.values(), ids=COMPARISONS_OF_SHAPES)
+    def test_unknown_values_of_different_shapes(self, x, out, compare):
+        assert compare(out[:5], x[:4])
+
     def test_known_integers(self, out):
         assert torch.arange(4, device="cuda").cumsum(0).tolist() == [0, 1, 3, 7]
 
@@ -287,23 +588,38 @@ class TestInconclusive:
         share = float(out[0])
         through_kernel(x, block=max(16, triton.next_power_of_2(round(share * 40))))
 
-    def test_exception_caused_by_a_guess(self, x, count):
-        rows = int(count)
-        x[:15].view(rows, 3)
+    def test_kernel_on_one_side_in_a_helper(self, x, out):
+        finish_on_the_side(out, x)
 
-    def test_guess_passed_straight_to_a_function(self, count):
-        def expect_five(n):
-            if n != 5:
-                raise ValueError("not five")
+    def test_kernel_behind_a_number_that_is_never_tried(self, x):
+        if not is_85(total()):
+            fail_to_compile(x)
 
-        expect_five(int(count))
+    def test_error_on_one_side_of_a_branch(self, x, out):
+        if out.sum() > 0:
+            return
+        x.view(4, 4)
 
-    def test_plain_number_that_no_guess_satisfies(self, out):
-        check_plain_number(out)
+    def test_exception_caused_by_a_guess(self, x):
+        rows = total()
+        x.repeat(5).view(rows)
 
-    @pytest.mark.parametrize("equal", [numpy.array_equal, numpy.array_equiv])
-    def test_unknown_arrays_of_different_shapes(self, x, out, equal):
-        assert equal(out[:5].cpu().numpy(), x[:4].cpu().numpy())
+    @pytest.mark.parametrize("keep", KEEPERS)
+    def test_guess_kept(self, keep):
+        fetch = keep()
+        if not fetch():
+            pytest.fail("it is not 85")
+
+    @pytest.mark.parametrize("user", ["first", "second"])
+    @pytest.mark.parametrize("fetch", CACHES, ids=lambda each: each.__name__)
+    def test_guess_that_outlives_a_test(self, fetch, user):
+        unittest.TestCase().assertTrue(is_85(fetch()))
+
+    def test_constexpr_from_a_guess_that_outlived_a_test(self, x):
+        through_kernel(x, block=max(16, triton.next_power_of_2(cached_total())))
+
+    def test_constexpr_from_a_shared_fixture(self, x, shared_total):
+        through_kernel(x, block=max(16, triton.next_power_of_2(shared_total)))
 
     def test_exception_expected_of_values(self, x, out):
         with pytest.raises(AssertionError):
@@ -330,6 +646,19 @@ class TestInconclusive:
         started = time.perf_counter()
         through_kernel(x)
         assert time.perf_counter() - started < 1e-6
+
+    def test_about_timeit(self, x):
+        seconds = timeit.timeit(lambda: through_kernel(x), number=1)
+        assert seconds < 1e-6
+
+    def test_about_the_profiler(self, x):
+        with torch.autograd.profiler.profile() as profile:
+            through_kernel(x)
+        assert any(event.name == "copy" for event in profile.function_events)
+
+    def test_about_running_out_of_memory(self, out):
+        with pytest.raises(torch.cuda.OutOfMemoryError):
+            torch.empty(1 << 36, device="cuda")
 
     def test_needs_the_driver(self, out):
         torch.cuda.current_blas_handle()

@@ -9,30 +9,58 @@ from typing import Any
 
 # The instruction that asks, and the type of answer that it wants.
 Site = tuple[CodeType, int, type]
-# The source lines that are running, from the test inwards.
-Path = tuple[Any, ...]
 
 
-@dataclass
+@dataclass(eq=False)
 class Guess:
-    options: int
-    helpers: Sequence[CodeType]  # the functions that were taken to do nothing but check
-    steers: bool = False  # it decides more than whether a check passes
-    paths: set[Path] = field(default_factory=set)
+    """The answers that one site got in one attempt. It outlives the attempt if a value that it tainted does."""
+
+    site: Site
+    location: str
+    reading: str = ""  # what was read, if the answer is no guess but would differ on a real GPU
+    answer: Any = None
+    options: Sequence[Any] = ()  # what could be answered
     rounds: int = 0
+    plain: bool = False  # a number that has lost its class, so that no comparison with it is heard of
+    steers: bool = False  # it decides more than whether a check passes
+    helpers: Sequence[CodeType] = ()  # the suite's functions that were taken to do nothing but check
+    optional: bool = False  # it decides an `if` that has no other side and assigns nothing
+    # What became of it.
+    escaped: bool = False  # it reached a launch, or something that outlives the function which asked
+    entered: bool = False  # a statement ran because of it
     launch_follows: bool = False
-    optional: bool = False  # it decides an `if` around nothing but checks
-    branched_on: bool = False  # a number that has lost its class, and that decides an `if`
+    bounds: list[float] = field(default_factory=list)  # what it was compared with, other than in a check
+    numbers: list[float] = field(default_factory=list)  # all that it met, the latest first
+
+    @property
+    def kind(self) -> type:
+        return self.site[2]
+
+    @property
+    def varies(self) -> bool:
+        return len(self.options) > 1
+
+
+Taint = frozenset[Guess]
+CLEAN: Taint = frozenset()
+
+
+@dataclass(frozen=True)
+class Doubt:
+    reason: str
+    location: str = ""  # the suite's line at which it arose
 
 
 @dataclass
 class GuessLog:
-    choices: dict[Site, int] = field(default_factory=dict)  # where not to take the first option
+    choices: dict[Site, Any] = field(default_factory=dict)  # where not to give the first option
     guesses: dict[Site, Guess] = field(default_factory=dict)
-    estimates: set[Path] = field(default_factory=set)  # what got the CPU's version of a GPU's values
+    readings: dict[Site, Guess] = field(default_factory=dict)
+    unfollowed: Taint = CLEAN  # made where they cannot be followed, so they may have reached anything
+    inherited: Guess | None = None  # of an earlier attempt, so it cannot be changed, and it steered this one
     launchers: set[CodeType] = field(default_factory=set)
     launching_lines: set[tuple[CodeType, int]] = field(default_factory=set)
     arguments: list[str] = field(default_factory=list)  # the constexprs of the launch being made
     constexprs: set[tuple[str, ...]] = field(default_factory=set)  # those of each launch since the first guess
-    undecidable: str = ""  # why the attempt proves nothing
-    unreliable: str = ""  # why a failure would prove nothing
+    undecidable: Doubt | None = None  # why the attempt proves nothing
+    unreliable: str = ""  # why a failed check would prove nothing

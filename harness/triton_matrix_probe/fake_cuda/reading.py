@@ -12,7 +12,7 @@ from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import internals, recipes, shapes
 from triton_matrix_probe.fake_cuda.internals import Plain
 from triton_matrix_probe.fake_cuda.marks import HOST, mark_of, state
-from triton_matrix_probe.unknowns import guesses, scalars
+from triton_matrix_probe.unknowns import guesses, instruments, scalars
 from triton_matrix_probe.unknowns.nested import replaced
 
 # Elements of work that may be spent on deferred values: a check can do without them, a launch may not.
@@ -38,7 +38,7 @@ def available(tensors: list[Any], sizes: bool = False) -> bool:
     if not all(recipes.materialise(each, STEERING_BUDGET if steers else CHECK_BUDGET) for each in tensors):
         return False
     if inexact:
-        attempt.current().guess_log.estimates.add(who.path)
+        guesses.note_reading("values that a GPU would compute differently", who)
     return True
 
 
@@ -64,7 +64,7 @@ def count_nonzero(tensor: Any) -> int:
     who, everything = guesses.asker(), tensor.numel()
     mismatches = not mark_of(tensor).hint and who.checking
     options = (0, everything) if mismatches else (everything, everything // 2, 0)
-    return int(guesses.choose(options, who))
+    return min(max(int(guesses.choose(options, who)), 0), everything)
 
 
 def stand_in(tensor: Any) -> Any:
@@ -122,10 +122,13 @@ def _tolist(self: Any) -> Any:
     if not self.numel() or available([self], sizes=not self.is_floating_point()):
         return Plain.tolist(self)
 
-    def nested(shape: Any, element: Any) -> Any:
-        return [nested(shape[1:], element) for _ in range(shape[0])] if shape else element
+    element = _unknown_element(self)
+    origins = list(attempt.current().guess_log.guesses.values())[-1:]
 
-    return nested(tuple(self.shape), _unknown_element(self))
+    def nested(shape: Any) -> Any:
+        return scalars.UnknownList((nested(shape[1:]) for _ in range(shape[0])), origins) if shape else element
+
+    return nested(tuple(self.shape))
 
 
 def _numpy(self: Any, *, force: bool = False) -> Any:
@@ -198,9 +201,13 @@ def _ignoring_unknown_numbers(assert_close: Callable[..., Any]) -> Callable[...,
         __tracebackhide__ = True
         found: list[Any] = []
         replaced((actual, expected), scalars.Unknown, found.append)
-        if found:
-            actual, expected = replaced((actual, expected), (int, float), lambda _: 0)
-        return assert_close(actual, expected, **options)
+        if not found:
+            return assert_close(actual, expected, **options)
+        try:
+            return assert_close(*replaced((actual, expected), (int, float), lambda _: 0), **options)
+        except AssertionError:
+            guesses.shapes_differ(*getattr(actual, "origins", ()), *getattr(expected, "origins", ()))
+            raise
 
     return function
 
@@ -208,6 +215,7 @@ def _ignoring_unknown_numbers(assert_close: Callable[..., Any]) -> Callable[...,
 def install() -> None:
     tensor = torch.Tensor
     tensor.numpy = _numpy
+    instruments.install()
     if attempt.current().tier.computes_values:
         return
     tensor.item, tensor.tolist, tensor.__bool__, tensor.__format__ = _item, _tolist, _bool, _format

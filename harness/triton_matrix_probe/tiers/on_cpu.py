@@ -15,6 +15,7 @@ from triton.backends import backends
 
 from triton_matrix_probe import attempt, fake_cuda
 from triton_matrix_probe.attempt import Attempt, FinishedAttempt, Observation
+from triton_matrix_probe.attempt.guess_log import Doubt
 from triton_matrix_probe.compiler import places
 from triton_matrix_probe.compiler.pending_kernel import PendingKernel
 from triton_matrix_probe.contract.failures import Failure, NeedsRealGpu, chain, describe, one_line, result_of
@@ -24,7 +25,7 @@ from triton_matrix_probe.fake_cuda import device, driver
 from triton_matrix_probe.tiers import autotune, canary, compiling
 from triton_matrix_probe.tiers.executor import BaseExecutor, RunOnce
 from triton_matrix_probe.unknowns.exploration import Exploration
-from triton_matrix_probe.unknowns.outcomes import needs_hardware
+from triton_matrix_probe.unknowns.outcomes import Outcome, needs_hardware
 
 # These name a driver or a vendor's tools, so they hold in any exception of a chain, even in an assertion.
 # Words that a suite's own assertion might use belong with `needs_hardware`.
@@ -34,8 +35,8 @@ _NEEDS_A_GPU = re.compile(
     r"|libcu(da|blas|dart|dnn)\w*\.so|libamdhip64|libnvidia-ml|NVMLError"
     r"|nvidia-smi|rocm-smi|amd-smi|rocminfo|CUDA_HOME|ProcessGroupNCCL"
 )
-# Other guesses would not change these.
-_FINAL_STATUSES = ("skip", "unsupported", "not-run")
+# Another attempt at the test gives the result.
+_SET_ASIDE = Doubt("a guess was wrong")
 
 
 class CpuExecutor(BaseExecutor):
@@ -70,21 +71,28 @@ class CpuExecutor(BaseExecutor):
     def run_test(self, test: str, run_once: RunOnce) -> list[FinishedAttempt]:
         """Where unknown values steer the host code, runs it down more than one way."""
         exploration = Exploration()
-        finished = []
-        while (guess_log := exploration.next_attempt()) is not None:
+        made: list[tuple[FinishedAttempt, Outcome]] = []
+        doubt = None
+        while not doubt and (guess_log := exploration.next_attempt()) is not None:
             this = self.new_attempt(guess_log=guess_log)
             fake_cuda.start_afresh(test)
             seen = run_once(this)
-            exploration.conclude(guess_log, seen.error)
-            result = seen.result
-            if result.status in ("pass", "fail") or seen.expected_to_fail:
-                doubt = _beyond_a_cpu(this, seen) or exploration.doubt(seen.error, seen.expected_to_fail)
-                if doubt:
-                    result = replace(result, status="inconclusive", kind=None, message=one_line(doubt))
-            finished.append(FinishedAttempt(result, this.trace))
-            if result.status in _FINAL_STATUSES:
-                break
-        return finished
+            finished, outcome = FinishedAttempt(seen.result, this.trace), exploration.conclude(guess_log, seen.error)
+            is_judged = seen.result.status in ("pass", "fail") or seen.expected_to_fail
+            # Other guesses would not change a skip that no guess led to, or a fault of the machine.
+            if seen.result.status == "not-run" or not (is_judged or outcome.culprits or made):
+                return [finished]
+            made.append((finished, outcome))
+            if reason := _beyond_a_cpu(this, seen):
+                doubt = Doubt(reason)
+        if doubt := doubt or exploration.doubt(seen.expected_to_fail):
+            doubt = replace(doubt, location=doubt.location or seen.result.location or self._first_launch(this))
+            return [_doubted(each, doubt) for each, _ in made]
+        return [_doubted(each, _SET_ASIDE) if exploration.is_set_aside(outcome) else each for each, outcome in made]
+
+    def _first_launch(self, this: Attempt) -> str:
+        step = next(iter(this.trace.steps.values()), None)
+        return places.location(*step.called_at, self.orders.root) if step else ""
 
     def begin_call(self) -> None:
         """Only a test's own launches may run ahead of the compiler. Other tests share what a fixture returns."""
@@ -124,6 +132,11 @@ def _launch_canary(kernel: Any) -> Any:
     return kernel[(1,)](source, target)
 
 
+def _doubted(finished: FinishedAttempt, doubt: Doubt) -> FinishedAttempt:
+    result = replace(finished.result, status="inconclusive", kind=None)
+    return replace(finished, result=replace(result, message=one_line(doubt.reason), location=doubt.location))
+
+
 def _beyond_a_cpu(this: Attempt, seen: Observation) -> str:
     """Why a machine without the GPU cannot know how this test ends, or ""."""
     error, launched = seen.error, this.trace.launches > 0
@@ -156,7 +169,7 @@ def _needs_a_gpu(error: BaseException) -> str:
 def _doubt_one_sided_failures(results: list[Result]) -> list[Result]:
     """A kernel that only some guesses at unknown values lead to may never be launched on a real GPU."""
     fatal = [result for result in results if result.kind in ("crash", "timeout")]
-    if not fatal or len(fatal) == len(results):
+    if not fatal or all(result in fatal or result.message == _SET_ASIDE.reason for result in results):
         return results
     message = f"unknown values decide whether it launches a kernel that fails: {fatal[0].message}"
     seconds = sum(result.seconds for result in results)

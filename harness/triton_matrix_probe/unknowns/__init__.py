@@ -1,7 +1,10 @@
 """Values that no kernel computed: the guesses that stand in for them, and what those mean for a verdict.
 
-scalars, arrays, nested               the unknown values that a suite is handed, and containers of them
-guesses                               answers when the suite asks about one
-checks_in_source, uses_in_source      what the suite's source says of the asking line, and of where the answer goes
-outcomes, exploration                 which guesses to try next, and whether the verdict rests on them
+The rule: a guess taints whatever is computed from it, for as long as that lives, and a failure that no taint
+reached stands.
+
+scalars, arrays, nested     the unknown values that a suite is handed, and containers of them
+guesses, instruments        answers when the suite asks about one, or reads a clock or the profiler
+flow, holders, statements   follow each answer as the suite runs, and after the test has ended
+outcomes, exploration       which guesses to try next, and whether the verdict rests on them
 """

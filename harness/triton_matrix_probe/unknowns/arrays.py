@@ -37,11 +37,17 @@ class UnknownArray(numpy.ndarray, Uncomputed):
 
     def _through(self, name: str, function: Any, args: Any, kwargs: Any) -> Any:
         args, kwargs = replaced((args, kwargs), UnknownArray, lambda each: each.view(numpy.ndarray))
-        with numpy.errstate(all="ignore"):
-            result = function(*args, **kwargs)
+        try:
+            with numpy.errstate(all="ignore"):
+                result = function(*args, **kwargs)
+        except ValueError as error:
+            if "could not be broadcast" in str(error):
+                guesses.shapes_differ()
+            raise
         if name in _ABOUT_LAYOUT:
             return result
         if name in _FALSE_FOR_OTHER_SHAPES and not _shapes_agree(function, args, kwargs):
+            guesses.shapes_differ()
             return False
         inherited = not self.hint if name in ("invert", "logical_not") else self.hint
         hint = _HINTS.get(name, inherited)
@@ -102,7 +108,7 @@ def _teach_numpy_testing() -> None:
         try:
             return compare(numpy.equal, x, y, *args, **kwargs)
         except AssertionError:
-            guesses.retract(UnknownArray)
+            guesses.shapes_differ()
             raise
 
     module.assert_array_compare = compare_shapes

@@ -2,120 +2,193 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from triton_matrix_probe.attempt.guess_log import GuessLog, Site
-from triton_matrix_probe.unknowns.outcomes import Outcome, doubt_about_check, lack, outcome_of
+from triton_matrix_probe.attempt.guess_log import Doubt, Guess, GuessLog, Site
+from triton_matrix_probe.unknowns import flow
+from triton_matrix_probe.unknowns.outcomes import Outcome, outcome_of
 
-MAX_ATTEMPTS = 8
+MAX_ATTEMPTS = 24
+_MOST_FAILURES_IN_ONE_PLACE = 8
+_UNKNOWN = "values that no kernel computed"
 
-Choices = dict[Site, int]
+Choices = dict[Site, Any]
+
+# The branches in checking helpers whose other side a test has taken, and found no kernel on.
+_harmless: set[Site] = set()
 
 
 class Exploration:
-    """The attempts at one test. Only the last can be free of doubt, since only then is enough known."""
+    """The attempts at one test."""
 
     def __init__(self) -> None:
         self._outcomes: list[Outcome] = []
         self._next: Choices | None = {}
-        self._confirming = False
 
     def next_attempt(self) -> GuessLog | None:
         """The log that the next attempt starts with, or None if there have been enough."""
+        flow.begin_attempt()
         return None if self._next is None else GuessLog(choices=self._next)
 
-    def conclude(self, log: GuessLog, error: BaseException | None) -> None:
+    def conclude(self, log: GuessLog, error: BaseException | None) -> Outcome:
         """Takes note of how an attempt ended, and plans the next."""
         outcome = outcome_of(log, error)
         self._outcomes.append(outcome)
-        self._next = None if self._confirming or lack(log, error) else self._plan(outcome)
+        for site in log.choices.keys() & log.guesses.keys():
+            if not _steers(log.guesses[site]) and not outcome.by_triton:
+                _harmless.add(site)
+        is_over = outcome.doubt or len(self._outcomes) == MAX_ATTEMPTS
+        self._next = None if is_over else self._untried()
+        return outcome
 
-    def doubt(self, error: BaseException | None, expected_to_fail: bool) -> str:
-        """Why the attempt that was concluded last gives no verdict, or ""."""
-        latest = self._outcomes[-1]
-        if reason := lack(latest.log, error):
-            return reason
-        if self._next is not None:
-            return _blame_guess(error) if error else "values that no kernel computed steer this test"
-        if any(each.awaited_exception for each in self._outcomes):
-            return "whether the expected exception is raised depends on values that no kernel computed"
-        if error is not None:
-            return self._doubt_about_failure(latest, error)
-        if expected_to_fail and (latest.log.guesses or latest.log.estimates):
-            return "it is expected to fail, and may do so on values that no kernel computed"
-        return self._doubt_about_pass()
+    def doubt(self, expected_to_fail: bool) -> Doubt | None:
+        """Why the attempts give no verdict. Without a doubt, a pass among them is the verdict, or else a failure."""
+        if doubt := self._outcomes[-1].doubt:
+            return doubt
+        telling = self._telling()
+        if not telling:
+            return self._doubt_about_wrong_guesses()
+        failed = [each for each in telling if each.failure]
+        if len(failed) == len(telling):
+            return self._doubt_about_failure(failed[0])
+        return self._doubt_about_pass(telling, expected_to_fail)
 
-    def _doubt_about_failure(self, latest: Outcome, error: BaseException) -> str:
-        if latest.culprits or not self._failure_is_certain():
-            return _blame_guess(error)
-        return doubt_about_check(latest.log, error)
+    def is_set_aside(self, outcome: Outcome) -> bool:
+        """Whether its failure gives way to what other attempts showed."""
+        passed = any(not each.failure for each in self._outcomes)
+        return bool(outcome.failure) and (passed or (outcome.wrong_guess and bool(self._telling())))
 
-    def _doubt_about_pass(self) -> str:
-        if any(each.by_triton for each in self._outcomes):
-            return "a kernel fails on one side of a branch on values that no kernel computed"
-        by_branches: dict[Any, set[Any]] = {}
-        for each in self._outcomes:
-            if each.failure is None:
-                branches = frozenset(site for site in each.log.choices if site[2] is bool)
-                these = each.log.constexprs
-                first = by_branches.setdefault(branches, these)
-                one_merely_launched_more = first <= these or these <= first
-                if not one_merely_launched_more:
-                    return "a kernel's constexpr depends on values that no kernel computed"
-        return ""
+    def _telling(self) -> list[Outcome]:
+        return [each for each in self._outcomes if not each.wrong_guess]
 
-    def _failure_is_certain(self) -> bool:
-        """Whether every attempt failed in the same way, and every guess that steers has been changed in one."""
-        changed = {site for each in self._outcomes for site in each.log.choices.keys() & each.log.guesses.keys()}
-        guessed = [pair for each in self._outcomes for pair in each.log.guesses.items()]
-        steering = {site for site, guess in guessed if guess.steers and guess.options > 1}
-        return len({each.failure for each in self._outcomes}) == 1 and steering <= changed
-
-    def _plan(self, latest: Outcome) -> Choices | None:
-        if latest.awaited_exception or (latest.failure and not latest.culprits and self._failure_is_certain()):
+    def _doubt_about_wrong_guesses(self) -> Doubt | None:
+        """Only where one question of yes or no reached the failure can every answer have been tried."""
+        first, *others = self._outcomes
+        culprit = first.culprits[0]
+        is_one_question = all(len(each.culprits) == 1 for each in self._outcomes) and culprit.rounds == 1
+        if is_one_question and culprit.kind is bool and self._fails_alike(others, first, [culprit]):
             return None
-        passed = [each for each in self._outcomes if each.failure is None]
-        tried = [each.log.choices for each in self._outcomes]
-        candidates = _other_paths(passed) if passed else _ways_out(self._outcomes)
-        untried = next((each for each in candidates if each not in tried), None)
-        if untried is not None and len(tried) < MAX_ATTEMPTS:
-            return untried
-        if passed and latest.failure:
-            self._confirming = True
-            return passed[0].log.choices
+        furthest = max(self._outcomes, key=lambda each: len(each.log.guesses))
+        return _blame(furthest, furthest.culprits[0])
+
+    def _doubt_about_failure(self, failed: Outcome) -> Doubt | None:
+        if failed.is_check and failed.log.unreliable:
+            return Doubt(failed.log.unreliable)
+        varied = [each for each in failed.culprits if each.varies]
+        inherited = [each for each in varied if each is not failed.log.guesses.get(each.site)]
+        # The number that leads elsewhere may be none of those that were tried.
+        if untestable := [*inherited, *(each for each in failed.led_by if each.kind is not bool)]:
+            return _blame(failed, untestable[0])
+        others = self._outcomes[self._outcomes.index(failed) :] if varied else self._telling()
+        if not self._fails_alike(others, failed, varied):
+            return _blame(failed, (varied or self._changed())[0])
         return None
 
+    def _fails_alike(self, outcomes: Sequence[Outcome], failed: Outcome, guesses: Sequence[Guess]) -> bool:
+        """Whether all these end in that failure, and each of the guesses was asked for and got another answer."""
+        answers = [(site, guess.answer) for each in outcomes for site, guess in each.log.guesses.items()]
+        changed = all(any(site == each.site and answer != each.answer for site, answer in answers) for each in guesses)
+        return changed and all(each.failure == failed.failure for each in outcomes)
 
-def _blame_guess(error: BaseException) -> str:
-    return f"{type(error).__name__} may be caused by a guess at values that no kernel computed"
+    def _changed(self) -> list[Guess]:
+        """The guesses that some attempt was to answer otherwise, the latest first."""
+        guesses = {site: guess for each in self._outcomes for site, guess in each.log.guesses.items()}
+        return [guesses[site] for each in reversed(self._outcomes) for site in reversed(each.log.choices)]
+
+    def _doubt_about_pass(self, telling: list[Outcome], expected_to_fail: bool) -> Doubt | None:
+        for each in telling:
+            if each.by_triton or (each.failure and not _only_upset_a_helper(each, telling[0])):
+                what = "a kernel fails" if each.by_triton else f"it raises {each.name}"
+                branch = (each.culprits or self._changed())[0]
+                return Doubt(f"{what} on one side of a branch on {_UNKNOWN}", branch.location)
+            if inherited := each.log.inherited:
+                return Doubt(f"a guess at {_UNKNOWN} was kept from an earlier run, and steers it", inherited.location)
+        log = telling[0].log
+        if expected_to_fail and (asked := [*log.guesses.values(), *log.readings.values()]):
+            return Doubt(f"it is expected to fail, and may do so on {_UNKNOWN}", asked[0].location)
+        if _constexprs_differ([each for each in telling if not each.failure]):
+            return Doubt(f"a kernel's constexpr depends on {_UNKNOWN}", self._changed()[0].location)
+        if self._untried() is not None:
+            return Doubt(f"it has too many branches on {_UNKNOWN} to try them all", self._changed()[0].location)
+        return None
+
+    def _untried(self) -> Choices | None:
+        telling, tried = self._telling(), [each.log.choices for each in self._outcomes]
+        places = [each.place for each in self._outcomes]
+        hopeful = [each for each in self._outcomes if places.count(each.place) < _MOST_FAILURES_IN_ONE_PLACE]
+        candidates = _other_paths(telling) if telling else _ways_out(hopeful if self._outcomes[-1] in hopeful else [])
+        return next((each for each in candidates if each not in tried), None)
 
 
-def _other_paths(passed: list[Outcome]) -> Iterator[Choices]:
-    """Choices that may reach other kernels, or other specialisations of them."""
+def _blame(failed: Outcome, culprit: Guess) -> Doubt:
+    if culprit.reading:
+        return Doubt(f"{failed.name} on {culprit.reading}", culprit.location)
+    return Doubt(f"{failed.name} may be caused by a guess at {_UNKNOWN}", culprit.location)
+
+
+def _steers(guess: Guess) -> bool:
+    if guess.optional and guess.entered and not guess.escaped:
+        return False  # a run that enters the `if` does all that the other would
+    return guess.steers or (guess.escaped and bool(guess.helpers))
+
+
+def _only_upset_a_helper(failed: Outcome, first: Outcome) -> bool:
+    """Whether it fails because a checking helper was told that the values are wrong."""
+    changed = failed.log.choices.items() - first.log.choices.items()
+    guesses = {**first.log.guesses, **failed.log.guesses}
+    return bool(changed) and not any(site in guesses and _steers(guesses[site]) for site, _ in changed)
+
+
+def _constexprs_differ(passed: list[Outcome]) -> bool:
+    by_branches: dict[Any, set[Any]] = {}
+    for each in passed:
+        these = each.log.constexprs
+        first = by_branches.setdefault(frozenset(site for site in each.log.choices if site[2] is bool), these)
+        one_merely_launched_more = first <= these or these <= first
+        if not one_merely_launched_more:
+            return True
+    return False
+
+
+def _near(guess: Guess, numbers: Sequence[float]) -> list[Any]:
+    """Answers that are equal to, just above or just below these numbers."""
+    steps = [(each, 1 if guess.kind is int else abs(each) / 100 or 0.01) for each in numbers]
+    return [guess.kind(each + side * step) for each, step in steps for side in (0, 1, -1)]
+
+
+def _other_answers(guess: Guess, numbers: Sequence[float]) -> list[Any]:
+    is_free = guess.varies and guess.kind in (int, float)
+    answers = [*(_near(guess, numbers) if is_free else ()), *(guess.options if guess.varies else ())]
+    return [each for each in answers if each != guess.answer]
+
+
+def _other_paths(telling: list[Outcome]) -> Iterator[Choices]:
+    """Choices that may reach other kernels or other specialisations of them, or that may avoid a failure."""
     seen: set[Site] = set()
-    for outcome in passed:
+    for outcome in telling:
         choices = outcome.log.choices
-        new = {site: guess for site, guess in outcome.log.guesses.items() if guess.steers and site not in seen}
-        seen |= new.keys()
-        numbers = [
-            site for site, guess in new.items() if guess.branched_on or (site[2] is int and guess.launch_follows)
+        new = [guess for site, guess in outcome.log.guesses.items() if guess.varies and site not in seen]
+        seen.update(each.site for each in new)
+        steering = [each for each in new if _steers(each) or each in outcome.culprits]
+        numbers = [each for each in steering if each.kind is not bool]
+        sizes = [
+            each for each in numbers if outcome.failure or each.escaped or (each.kind is int and each.launch_follows)
         ]
-        branches = [
-            site for site, guess in new.items() if site[2] is bool and (guess.launch_follows or not guess.optional)
-        ]
-        yield {**choices, **dict.fromkeys(numbers, 1)}
-        yield from ({**choices, site: 1} for site in branches)
+        yield {**choices, **{each.site: answer for each in sizes for answer in _other_answers(each, ())[:1]}}
+        for each in numbers:
+            answers = _near(each, each.bounds) if each.plain else []
+            yield from ({**choices, each.site: answer} for answer in answers if answer != each.answer)
+        for each in new:
+            in_a_new_helper = each.helpers and each.site not in _harmless and not outcome.failure
+            if each.kind is bool and (each in steering or in_a_new_helper):
+                yield {**choices, each.site: not each.answer}
 
 
 def _ways_out(failed: list[Outcome]) -> Iterator[Choices]:
     """Choices that may get past a failure, the likeliest first."""
     for outcome in reversed(failed):
-        log = outcome.log
-        steering = [site for site, guess in log.guesses.items() if guess.steers and guess.options > 1]
-        if not outcome.culprits:
-            yield {**log.choices, **dict.fromkeys(steering, 1)}
-        for site in reversed(outcome.culprits or steering):
-            following = log.choices.get(site, 0) + 1
-            if following < log.guesses[site].options:
-                yield {**log.choices, site: following}
+        own = [each for each in outcome.culprits if each is outcome.log.guesses.get(each.site)]
+        # An answer that was changed on the way here is not changed back.
+        for guess in [each for each in own if each.kind is not bool or not each.answer]:
+            yield from ({**outcome.log.choices, guess.site: each} for each in _other_answers(guess, guess.numbers))

@@ -5,13 +5,14 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from types import CodeType, FrameType
-from typing import NoReturn, TypeVar
+from types import FrameType
+from typing import Any, NoReturn, TypeVar
 
 import triton_matrix_probe
 from triton_matrix_probe import attempt
-from triton_matrix_probe.attempt.guess_log import Guess, Path
-from triton_matrix_probe.unknowns import checks_in_source, uses_in_source
+from triton_matrix_probe.attempt.guess_log import Doubt, Guess, Site
+from triton_matrix_probe.compiler import places
+from triton_matrix_probe.unknowns import flow, statements
 
 T = TypeVar("T")
 
@@ -33,32 +34,31 @@ class Asker:
     """The code that is asking."""
 
     frames: list[FrameType]  # innermost first, up to the test
-    lines: list[checks_in_source.Line]
     checking: bool = False  # the answer only decides whether a check passes
-    # The functions that were taken to be part of that check. If one of them launches a kernel, it was not.
-    helpers: Sequence[CodeType] = ()
+    # The frames that were taken to be part of that check. If one of them launches a kernel, it was not.
+    helpers: Sequence[FrameType] = ()
 
-    @property
-    def path(self) -> Path:
-        return tuple(line for frame, line in zip(self.frames, self.lines) if is_the_suites(frame))[::-1]
+    def site(self, kind: type) -> Site:
+        frame = self.frames[0] if self.frames else sys._getframe()
+        return frame.f_code, frame.f_lasti, kind
+
+
+def location() -> str:
+    """The suite's line that is running."""
+    frame = next(flow.suites_frames(sys._getframe()), None)
+    return places.location(frame.f_code.co_filename, frame.f_lineno, attempt.current().root) if frame else ""
 
 
 def give_up(reason: str) -> NoReturn:
     log = attempt.current().guess_log
     # Recorded too, since the test may catch the exception.
-    log.undecidable = log.undecidable or reason
+    log.undecidable = log.undecidable or Doubt(reason, location())
     raise UndecidableError(reason)
 
 
 def _is_plumbing(frame: FrameType) -> bool:
     module = frame.f_globals.get("__name__", "")
     return module.startswith(f"{triton_matrix_probe.__name__}.") or module in _FORWARDERS
-
-
-def is_the_suites(frame: FrameType) -> bool:
-    """Whether a frame belongs to the suite or its libraries, and not to what runs it."""
-    package = frame.f_globals.get("__name__", "").partition(".")[0]
-    return not _is_plumbing(frame) and package not in ("_pytest", "pluggy", "unittest")
 
 
 def _frames() -> Iterator[FrameType]:
@@ -70,63 +70,74 @@ def _frames() -> Iterator[FrameType]:
 
 
 def asker() -> Asker:
-    log = attempt.current().guess_log
+    launchers = attempt.current().guess_log.launchers
     frames = list(_frames())
-    lines = [checks_in_source.line_at(frame.f_code, frame.f_lineno or 0) for frame in frames]
-    for depth, (frame, line) in enumerate(zip(frames, lines)):
-        # The outermost function is the test, which returns nothing and asserts, but is no mere checker.
-        launches = frame.f_code in log.launchers or line.function is lines[-1].function
-        if line.checks or (line.in_checker and not launches):
-            # A function that does nothing but check is itself a helper. One that merely holds a check is not.
-            helpers = frames[:depth] if line.checks else frames[: depth + 1]
-            return Asker(frames, lines, checking=True, helpers=[each.f_code for each in helpers])
+    test = next((statements.running(each).function for each in reversed(frames) if flow.is_the_suites(each)), None)
+    for depth, frame in enumerate(frames):
+        statement = statements.running(frame)
+        if statement.passing_outcome(frame) is not None:
+            return Asker(frames, checking=True, helpers=frames[:depth])
+        # A test returns nothing and asserts, but is no mere checker.
+        launches = frame.f_code in launchers or statement.function is test
+        if statement.function.only_checks and not launches:
+            return Asker(frames, checking=True, helpers=frames[: depth + 1])
         if launches and not frame.f_code.co_name.startswith("<"):
             break
-    return Asker(frames, lines)
+    return Asker(frames)
 
 
-def _record(who: Asker, kind: type, options: int) -> tuple[Guess, int]:
-    log = attempt.current().guess_log
-    frame = who.frames[0] if who.frames else sys._getframe()
-    site = (frame.f_code, frame.f_lasti, kind)
+def note_reading(what: str, who: Asker) -> None:
+    """The asker gets a true value of this machine, which is not that of one with the GPU."""
+    readings, site = attempt.current().guess_log.readings, who.site(str)
+    flow.introduce(readings.setdefault(site, Guess(site, location(), reading=what)))
+
+
+def guess_among(options: Sequence[Any], who: Asker, plain: bool = False) -> Guess:
+    """Its answer is the first option, unless an earlier attempt showed that another should be tried."""
+    log, site = attempt.current().guess_log, who.site(type(options[0]))
     # Most recent last: after a failure it is the first to be changed.
-    guess = log.guesses.pop(site, Guess(options, who.helpers))
+    guess = log.guesses.pop(site) if site in log.guesses else Guess(site, location())
     log.guesses[site] = guess
+    guess.options, guess.answer, guess.plain = options, log.choices.get(site, options[0]), plain
+    guess.helpers = [each.f_code for each in who.helpers if flow.is_the_suites(each)]
     guess.steers |= not who.checking
-    guess.paths.add(who.path)
     guess.rounds += 1
-    return guess, log.choices.get(site, 0)
+    flow.introduce(guess)
+    return guess
 
 
-def choose(options: Sequence[T], who: Asker, plain: bool = False) -> T:
-    """One of some numbers, the first unless an earlier attempt showed that another should be tried."""
-    guess, choice = _record(who, type(options[0]), len(options))
-    guess.branched_on |= plain and not who.checking and any(map(uses_in_source.feeds_a_branch, who.lines))
-    return options[choice % len(options)]
+def choose(options: Sequence[T], who: Asker) -> T:
+    answer: T = guess_among(options, who).answer
+    return answer
 
 
-def number(kind: type, plain: bool) -> float:
+def number(kind: type, plain: bool, likely: Sequence[float] = ()) -> Any:
     """An int or a float. If it is `plain`, nothing more will be heard of it, so it has to suit what comes next."""
     who = asker()
-    bounds = list(uses_in_source.bounds(who.lines[0], who.frames[0])) if plain and who.frames else []
-    within = [sum(bounds) / len(bounds)] if bounds else []
-    above = [2 * max(bounds) + 1] if bounds else []
     if kind is float:
-        options = [0.0, *above, *within, 1.0]
+        options: list[float] = [0.0, 1.0] if plain else [0.0]
     else:
-        options = [*within, *above, 0, 1] if who.checking else [_SIZES[0], *above, *within, *_SIZES[1:]]
-    return choose([kind(each) for each in options], who, plain)  # type: ignore[no-any-return]
+        options = [0, 1] if who.checking else [*_SIZES]
+    if plain and who.checking and not (statement := statements.running(who.frames[0])).orders:
+        likely = statement.bounds(who.frames[0])[:1] or likely
+    return guess_among([kind(each) for each in [*likely, *options]], who, plain).answer
 
 
 def decide(hint: bool, who: Asker) -> bool:
     """The outcome of a truth test: what lets a check pass, or else the hint."""
-    guess, choice = _record(who, bool, 2)
-    line = who.lines[0] if who.lines else checks_in_source.Line()
-    guess.optional = line.optional
-    likely = hint if line.wanted is None else line.wanted
-    answer = likely if choice == 0 else not likely
-    lines_that_may_loop = who.lines[: len(who.helpers)] if who.helpers else who.lines
-    if line.checks or not any(each.in_while for each in lines_that_may_loop):
+    guess = guess_among((False, True), who)  # whether to give the less likely answer
+    if not who.frames:
+        return bool(hint != guess.answer)
+    statement = statements.running(who.frames[0])
+    passing = statement.passing_outcome(who.frames[0])
+    guess.optional = passing is None and statement.is_optional
+    outcome = guess.optional or passing
+    wanted = None if outcome is None else statement.wanted(outcome)
+    answer = bool((hint if wanted is None else wanted) != guess.answer)
+    if passing is not None:
+        guess.helpers = ()  # its other side only raises
+        return answer
+    if not any(statements.running(each).in_while for each in who.helpers or who.frames):
         return answer
     if guess.rounds > _ROUNDS_BEFORE_GIVING_UP:
         give_up("a loop waits for values that no kernel computed")
@@ -145,10 +156,11 @@ def note_launch() -> None:
     for guess in log.guesses.values():
         guess.launch_follows = True
         guess.steers |= not running.isdisjoint(guess.helpers)
+    flow.note_launch()
 
 
-def retract(kind: type) -> None:
-    """A check has failed whatever the values are, so neither estimates nor guesses of this kind are to blame."""
+def shapes_differ(*elements: Guess) -> None:
+    """A comparison has failed whatever the values are: these, those of unknown arrays, or the CPU's estimates."""
     log = attempt.current().guess_log
-    log.estimates.clear()
-    log.guesses = {site: guess for site, guess in log.guesses.items() if site[2] is not kind}
+    of_arrays = [guess for guess in log.guesses.values() if hasattr(guess.kind, "shape")]
+    flow.withdraw(frozenset([*elements, *of_arrays, *log.readings.values()]))

@@ -5,14 +5,15 @@ from __future__ import annotations
 import re
 import traceback
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
 import triton
 
 from triton_matrix_probe import attempt
-from triton_matrix_probe.attempt.guess_log import GuessLog, Path, Site
+from triton_matrix_probe.attempt.guess_log import Doubt, Guess, GuessLog
 from triton_matrix_probe.contract.failures import DeviceFault, NeedsRealGpu, tagged_failure
-from triton_matrix_probe.unknowns import checks_in_source, guesses, uses_in_source
+from triton_matrix_probe.unknowns import flow, statements
 
 # What torch, and extensions built for it, say when they find out that the GPU is not there.
 # Unlike those in `verdicts`, they do not excuse a failed assertion: "must be a CUDA tensor" may be the suite's own.
@@ -21,11 +22,6 @@ _NEEDS_HARDWARE = re.compile(
     r"|attribute '_cuda_\w+|dummy base class|Unsupported dtype Half"
     r"|must be (on CUDA|a CUDA tensor)|\.is_cuda\(\) to be true"
 )
-# How a test can watch the compiler or the device at work.
-_OBSERVERS = re.compile(
-    r"torch\.(_dynamo|_inductor|profiler|utils\.benchmark)|set_sync_debug_mode|OutOfMemoryError"
-    r"|perf_counter|time\.(time|monotonic)\b|timeit"
-)
 # Modules that trace or transform a program. They see through the virtual GPU, so their errors prove nothing.
 _TRACERS = re.compile(
     r"torch\.(_dynamo\.(?!eval_frame|external_utils)|_inductor|_subclasses|_?export|fx|_higher_order_ops|profiler"
@@ -33,37 +29,67 @@ _TRACERS = re.compile(
 )
 _MISSING_EXCEPTION = re.compile(r"^DID NOT (RAISE|WARN)|^\w+ not (raised|triggered)")
 _DEVICE_ERRORS = re.compile(r"\b(RuntimeError|AcceleratorError|(Base)?Exception)\b")
+_OUT_OF_MEMORY = "OutOfMemoryError"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Outcome:
     log: GuessLog
-    failure: Any  # what tells one failure from another; None for a pass
+    failure: Any = None  # what tells one failure from another; None for a pass
+    name: str = ""  # of the exception's class
+    place: Any = None  # the suite's lines that it came through
     by_triton: bool = False
-    culprits: tuple[Site, ...] = ()  # guesses whose answers the failing line used
-    awaited_exception: bool = False
+    is_check: bool = False
+    culprits: tuple[Guess, ...] = ()  # the guesses that reached the failure, the latest first
+    led_by: tuple[Guess, ...] = ()  # those of them that chose the way to it
+    wrong_guess: bool = False  # the failure says only that the culprits should have been answered otherwise
+    doubt: Doubt | None = None  # that no other guess can lift
 
 
 def outcome_of(log: GuessLog, error: BaseException | None) -> Outcome:
     if error is None:
-        return Outcome(log, None)
-    by_triton = _is_about_a_kernel(error)
+        return Outcome(log, doubt=log.undecidable)
+    frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if flow.is_the_suites(frame)]
+    place = tuple((frame.f_code, line) for frame, line in frames)
     message = re.sub(r"0x[0-9a-f]+", "", str(error))
-    failure = (type(error), message.partition("\n")[0] if by_triton else message, _path(error))
-    if by_triton:
-        return Outcome(log, failure, by_triton=True)
-    culprits = tuple(site for site, guess in log.guesses.items() if _rests_on(error, guess.paths))
-    missing = _MISSING_EXCEPTION.search(str(error))
-    if not missing or not _path(error):
-        return Outcome(log, failure, culprits=culprits)
-    if any(name in str(error) for name in _names_under(triton.TritonError)):
-        return Outcome(log, failure)  # the compiler's verdict, which values do not change
-    launching = [checks_in_source.line_at(*each) for each in log.launching_lines]
-    # A kernel that runs can raise too: it may fail a device assertion, or touch memory that is not its own.
-    by_kernel = _DEVICE_ERRORS.search(str(error)) and uses_in_source.asks_itself(_path(error)[-1], launching)
+    by_triton = _is_about_a_kernel(error)
+    # pytest.fail raises no Exception.
+    is_check = not by_triton and (isinstance(error, AssertionError) or not isinstance(error, Exception))
+    is_missing = bool(frames and _MISSING_EXCEPTION.search(message))
+    # Values do not change the compiler's verdict.
+    awaits_values = is_missing and not any(name in message for name in _names_under(triton.TritonError))
+    reach = flow.reach_of(error.__traceback__, awaits_values)
+    # An estimate or a time is near enough to the real one for all but a check of it.
+    near_enough = reach.all if by_triton else frozenset() if is_check else reach.all - reach.control
+    guilty = {each for each in reach.all | log.unfollowed if not (each.reading and each in near_enough)}
+    order = list(log.guesses.values())
+    culprits = tuple(sorted(guilty, key=lambda each: (-order.index(each) if each in order else 1, each.location)))
+    only_raises = bool(frames) and statements.raises([statements.running(*frames[-1]).node], frames[-1][0])
+    doubt = log.undecidable or _lack(error)
+    if awaits_values and not doubt and (culprits or _gpu_might_raise(log, message, *frames[-1])):
+        doubt = Doubt("whether the expected exception is raised depends on values that no kernel computed")
     return Outcome(
-        log, failure, awaited_exception=bool(culprits or (by_kernel and not attempt.current().tier.computes_values))
+        log,
+        failure=(type(error), message.partition("\n")[0], *log.arguments)
+        if by_triton
+        else (type(error), message, place),
+        name=type(error).__name__,
+        place=place,
+        by_triton=by_triton,
+        is_check=is_check,
+        culprits=culprits,
+        led_by=tuple(each for each in culprits if each in reach.control),
+        wrong_guess=bool(culprits) and not by_triton and (only_raises or not guilty <= reach.control - reach.values),
+        doubt=doubt,
     )
+
+
+def _gpu_might_raise(log: GuessLog, message: str, frame: FrameType, line: int) -> bool:
+    """A real one can run out of memory, and a kernel that runs can fail an assertion or touch what is not its own."""
+    block = statements.running(frame, line).context.lines
+    launched = any(code is frame.f_code and number in block for code, number in log.launching_lines)
+    by_kernel = launched and _DEVICE_ERRORS.search(message) and not attempt.current().tier.computes_values
+    return bool(by_kernel) or _OUT_OF_MEMORY in message
 
 
 def _is_about_a_kernel(error: BaseException) -> bool:
@@ -82,58 +108,16 @@ def _modules(error: BaseException) -> list[str]:
     return [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
 
 
-def _path(error: BaseException) -> Path:
-    frames = traceback.walk_tb(error.__traceback__)
-    return tuple(
-        checks_in_source.line_at(frame.f_code, number) for frame, number in frames if guesses.is_the_suites(frame)
-    )
-
-
-def _rests_on(error: BaseException, asked: set[Path]) -> bool:
-    """Whether the calls that ended in this error used what was asked for during those same calls."""
-    failing = _path(error)
-    for depth, line in enumerate(failing):
-        paths = [path for path in asked if len(path) > depth and path[:depth] == failing[:depth]]
-        asking = {path[depth] for path in paths}
-        if depth + 1 == len(failing):
-            directly = uses_in_source.asks_itself(line, asking)
-        else:  # for the arguments of the call that failed
-            callee = failing[depth + 1].function
-            directly = any(
-                path[depth] is line and callee not in [each.function for each in path[depth + 1 :]] for path in paths
-            )
-        if asking and (directly or uses_in_source.uses_answers(line, asking)):
-            return True
-    return False
-
-
-def lack(log: GuessLog, error: BaseException | None) -> str:
-    """What a virtual GPU lacks to judge this attempt, whatever is guessed."""
-    if log.undecidable or error is None:
-        return log.undecidable
+def _lack(error: BaseException) -> Doubt | None:
+    """What a virtual GPU lacks to judge this error, whatever is guessed."""
     if reason := needs_hardware(error):
-        return reason
+        return Doubt(reason)
     if any(map(_TRACERS.match, _modules(error))):
-        return f"{type(error).__name__} while torch traced the program, which a virtual GPU does not support"
-    return ""
+        return Doubt(f"{type(error).__name__} while torch traced the program, which a virtual GPU does not support")
+    return None
 
 
 def needs_hardware(error: BaseException) -> str:
     if not isinstance(error, AssertionError) and _NEEDS_HARDWARE.search(str(error)):
         return f"it needs a real GPU: {str(error).strip().splitlines()[0]}"
-    return ""
-
-
-def doubt_about_check(log: GuessLog, error: BaseException) -> str:
-    """Why a check that failed without any guess may yet pass on a real GPU."""
-    if isinstance(error, Exception) and not isinstance(error, AssertionError):  # pytest.fail raises no Exception
-        return ""
-    if log.unreliable:
-        return log.unreliable
-    if _rests_on(error, log.estimates):
-        return f"{type(error).__name__} on values that a GPU would compute differently"
-    for (frame, number), module in zip(traceback.walk_tb(error.__traceback__), _modules(error)):
-        own = guesses.is_the_suites(frame) and not module.startswith(("torch.", "numpy.", "triton."))
-        if own and (found := _OBSERVERS.search(checks_in_source.text_around(frame.f_code, number))):
-            return f"a check failed in code that uses {found[0]}, which sees nothing of a virtual GPU"
     return ""

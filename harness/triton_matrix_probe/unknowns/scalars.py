@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import numbers
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from triton_matrix_probe.unknowns import guesses
+from triton_matrix_probe.attempt.guess_log import Guess
+from triton_matrix_probe.unknowns import guesses, statements
 
 # What a comparison likely gives if the kernels are right: results are equal, and errors are small.
 COMPARISON_HINTS = {"eq": True, "le": True, "lt": True, "ne": False, "ge": False, "gt": False}
@@ -41,7 +42,7 @@ class UnknownFloat(Unknown, float):
     __hash__ = float.__hash__
 
     def __float__(self) -> float:
-        return guesses.number(float, plain=True)
+        return float(guesses.number(float, plain=True))
 
     def __int__(self) -> int:
         return int(guesses.number(int, plain=True))
@@ -49,6 +50,12 @@ class UnknownFloat(Unknown, float):
 
 class UnknownInt(Unknown, int):
     __hash__ = int.__hash__
+
+    def __int__(self) -> int:
+        return int(guesses.number(int, plain=True, likely=[guessed(self)]))
+
+    def __float__(self) -> float:
+        return float(guesses.number(float, plain=True, likely=[guessed(self)]))
 
 
 class UnknownBool(UnknownInt):
@@ -61,10 +68,32 @@ class UnknownBool(UnknownInt):
 
     any = all
 
+    def __int__(self) -> int:
+        return int(bool(self))
+
+    def __float__(self) -> float:
+        return float(bool(self))
+
+
+class UnknownList(list[Any]):
+    """The elements of a tensor. They all come of one guess, which has no say in how many they are."""
+
+    def __init__(self, items: Iterable[Any] = (), origins: Sequence[Guess] = ()) -> None:
+        super().__init__(items)
+        self.origins = origins
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, list) and len(self) != len(other):
+            guesses.shapes_differ(*self.origins, *getattr(other, "origins", ()))
+        return super().__eq__(other)
+
+    def __reduce__(self) -> Any:
+        return list, (list(self),)
+
 
 def unknown_truth(hint: bool) -> Any:
     who = guesses.asker()
-    if any(line.needs_real_bools for line in who.lines[:2]):
+    if any(statements.running(each).function.needs_real_bools for each in who.frames[:2]):
         return guesses.decide(hint, who)
     return guesses.choose([UnknownBool(hint)], who)
 

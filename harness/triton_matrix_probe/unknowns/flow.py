@@ -1,0 +1,318 @@
+"""Follows guesses through the suite's code as it runs, a statement at a time.
+
+Python strips an unknown number of its class in `int()`, `range()` or an index, so a number cannot carry its own taint.
+Instead, a statement that asks for a guess or reads something tainted taints what it assigns, changes, passes and
+returns, and the statements that it decides on. Python's trace function watches, and is set only while a taint lives.
+"""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import FrameType, TracebackType
+from typing import Any
+
+from triton_matrix_probe import attempt
+from triton_matrix_probe.attempt.guess_log import CLEAN, Guess, Taint
+from triton_matrix_probe.unknowns import holders, statements
+from triton_matrix_probe.unknowns.statements import Statement, value_of
+
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_MOST_NUMBERS = 6
+
+
+@dataclass
+class Reach:
+    """The guesses that reached a statement."""
+
+    values: Taint = CLEAN  # in what it computes with
+    control: Taint = CLEAN  # in the decision to run it
+
+    @property
+    def all(self) -> Taint:
+        return self.values | self.control
+
+
+class _Follower:
+    """The trace function of one of the suite's frames."""
+
+    def __init__(self, frame: FrameType, control: Taint = CLEAN) -> None:
+        self.variables: dict[str, Taint] = {}
+        self.governed: dict[range, Taint] = {range(sys.maxsize): control} if control else {}
+        self.reached: dict[Statement, Reach] = {}  # when each last ran
+        self.during: dict[Statement, Taint] = {}  # all that was asked or read in a `with`, in calls too
+        self.statement: Statement | None = None
+        self.reach = Reach()
+        self.before: list[tuple[Any, Any]] = []  # what the statement can get at, each with its state
+        frame.f_trace = self
+
+    def __call__(self, frame: FrameType, event: str, argument: Any) -> _Follower:
+        if event == "line" and (statement := statements.running(frame)) is not self.statement:
+            self.finish(frame)
+            self.start(frame, statement)
+        elif event == "exception" and self.reach.values:
+            # pytest keeps the parts of a failed assertion in variables that no source could name.
+            parts = [value for name, value in frame.f_locals.items() if not name.isidentifier()]
+            _note_numbers(self.reach.values, list(filter(statements.is_number, parts)))
+        elif event == "return":
+            self.leave(frame, argument)
+        return self
+
+    def start(self, frame: FrameType, statement: Statement) -> None:
+        self.statement = statement
+        self.reach = self.reached[statement] = Reach()
+        control = CLEAN.union(*(taint for lines, taint in self.governed.items() if statement.lines.start in lines))
+        for guess in control:
+            guess.entered = True
+        values = CLEAN.union(*(self.taint_of(frame, path) for path in statement.reads))
+        self.add(frame, values, control)
+        if not (values or control or _watch.busy or holders.any_alive()):
+            _watch.stop()
+
+    def taint_of(self, frame: FrameType, path: statements.Path) -> Taint:
+        taint = self.variables.get(path[0], CLEAN)
+        if holders.any_alive():
+            value = value_of(frame, path[:1])
+            taint |= holders.of_variable(path[0], value) | holders.of_path(value, path[1:])
+        return taint
+
+    def add(self, frame: FrameType, values: Taint, control: Taint = CLEAN) -> None:
+        if not self.statement or not (values or control):
+            return
+        if not self.reach.all:
+            names = {path[0] for path in self.statement.reads}
+            found = [part for name in names for part in holders.parts(value_of(frame, (name,)))]
+            self.before = [(part, holders.state_of(part)) for part in found]
+        self.reach.values |= values
+        self.reach.control |= control
+        self.may_raise(values)
+        if threading.current_thread() is not threading.main_thread():  # it may come back by any queue or future
+            attempt.current().guess_log.unfollowed |= values
+        if any(guess.varies for guess in values):
+            self.note_comparisons(frame, self.statement, values)
+
+    def may_raise(self, taint: Taint) -> None:
+        if self.statement and taint:
+            context = self.statement.context
+            self.during[context] = self.during.get(context, CLEAN) | taint
+            for lines in self.statement.caught_by:
+                self.govern(lines, taint)
+
+    def govern(self, lines: range, taint: Taint) -> None:
+        self.governed[lines] = self.governed.get(lines, CLEAN) | taint
+        _watch.busy.add(self)
+
+    def note_comparisons(self, frame: FrameType, statement: Statement, taint: Taint) -> None:
+        bounds = statement.bounds(frame)
+        variables = [value_of(frame, path) for path in sorted(statement.reads) if len(path) == 1]
+        _note_numbers(taint, [*bounds, *statement.constants, *filter(statements.is_number, variables)])
+        if statement.passing_outcome(frame) is None:
+            if statement.governs:
+                bounds.append(0)  # for a number that is itself the condition
+                _note_steering(taint)
+            for guess in taint:
+                guess.bounds = _newest([each for each in bounds if each != guess.answer], guess.bounds)
+
+    def finish(self, frame: FrameType) -> None:
+        statement, taint = self.statement, self.reach.all
+        if not statement:
+            return
+        for name in statement.replaces:
+            self.variables.pop(name, None)
+        if not taint:
+            return
+        self.taint_effects(frame, statement, taint)
+        for part, state in self.before:
+            if holders.state_of(part) != state:
+                holders.taint_object(part, _escaping(taint))
+        self.before = []
+        if statement.governs and self.reach.values:
+            self.branch(frame, statement, self.reach.values)
+
+    def branch(self, frame: FrameType, statement: Statement, taint: Taint) -> None:
+        """What a side that is not taken would have changed depends on the guess as well."""
+        is_new = not taint <= self.governed.get(statement.governs, CLEAN)
+        self.govern(statement.governs, taint)
+        if is_new and statement.passing_outcome(frame) is None:
+            for each in statement.function.within():
+                if each.lines.start in statement.governs:
+                    self.taint_effects(frame, each, taint)
+
+    def taint_effects(self, frame: FrameType, statement: Statement, taint: Taint) -> None:
+        for name in statement.writes:
+            self.taint_variable(frame, name, taint)
+        receivers = [value_of(frame, path) for path in statement.receivers]
+        changed = [each for each in receivers if issubclass(type(each), holders.CONTAINERS)]
+        for each in [*changed, *(value_of(frame, path) for path in statement.stores_into)]:
+            holders.taint_object(each, _escaping(taint))
+
+    def taint_variable(self, frame: FrameType, name: str, taint: Taint) -> None:
+        self.variables[name] = self.variables.get(name, CLEAN) | taint
+        _watch.busy.add(self)
+        code, namespace, value = frame.f_code, frame.f_globals, value_of(frame, (name,))
+        if name in code.co_freevars:
+            # A closure cannot be had from its frame, so there is no telling when it dies.
+            holders.taint_variable(name, value, _escaping(taint), lambda: True)
+        elif name in code.co_cellvars:
+            holders.taint_variable(name, value, taint)
+        elif name in code.co_names and name in namespace and name not in code.co_varnames:
+            holders.taint_variable(name, value, _escaping(taint), lambda: namespace.get(name) is value)
+
+    def leave(self, frame: FrameType, result: Any) -> None:
+        self.finish(frame)
+        if not frame.f_code.co_flags & _RESUMABLE:
+            _watch.busy.discard(self)
+        is_expression = frame.f_code.co_name.startswith("<")  # a lambda or a comprehension
+        if self.statement and self.reach.all and (is_expression or self.statement.function.gives_values):
+            _give_to_fixture(frame, result, self.reach.all)
+            if caller := next(suites_frames(frame.f_back), None):
+                _follower_of(caller).add(caller, self.reach.all)
+
+
+class _Watch(threading.local):
+    """Sets and unsets a thread's trace function, and gives back the one that a debugger or a coverage tool had set."""
+
+    def __init__(self) -> None:
+        self.busy: set[_Follower] = set()  # those with taints of their own
+        self._displaced: Any = None
+
+    def start(self) -> None:
+        if sys.gettrace() is not _on_call:
+            self._displaced = sys.gettrace()
+            sys.settrace(_on_call)
+            threading.settrace(_on_call)  # a thread that finds no taint stops at its first statement
+
+    def stop(self) -> None:
+        waiting = (each.f_trace for each in suites_frames(sys._getframe()))
+        if sys.gettrace() is _on_call and not any(isinstance(each, _Follower) and each.reach.all for each in waiting):
+            sys.settrace(self._displaced)
+
+
+_watch = _Watch()
+
+
+def _on_call(frame: FrameType, event: str, argument: Any) -> _Follower | None:
+    if not is_the_suites(frame):
+        return None
+    if isinstance(frame.f_trace, _Follower):  # a generator goes on
+        return frame.f_trace
+    caller = next(suites_frames(frame.f_back), None)
+    reach = _follower_of(caller).reach if caller else Reach()
+    follower = _Follower(frame, reach.control)
+    if caller and reach.values:
+        calling = _follower_of(caller)
+        paths = [path[:1] for path in statements.running(caller).reads]
+        clean = [value_of(caller, path) for path in paths if not calling.taint_of(caller, path)]
+        for name, value in frame.f_locals.items():
+            # Equal numbers may be one object, so only other arguments can be told to be the caller's clean ones.
+            if isinstance(value, (int, float)) or not any(value is each for each in clean):
+                follower.variables[name] = reach.values
+    return follower
+
+
+def is_the_suites(frame: FrameType) -> bool:
+    """Code that was generated has no statements to read, so it counts as part of its caller's."""
+    module = frame.f_globals.get("__name__")
+    return isinstance(module, str) and holders.is_the_suites(module) and not frame.f_code.co_filename.startswith("<")
+
+
+def suites_frames(frame: FrameType | None) -> Iterator[FrameType]:
+    """From this one outwards, as far as the test, fixture or import that pytest began."""
+    while frame and frame.f_globals.get("__name__") != "_pytest.runner":
+        if is_the_suites(frame):
+            yield frame
+        frame = frame.f_back
+
+
+def _follower_of(frame: FrameType) -> _Follower:
+    follower = frame.f_trace if isinstance(frame.f_trace, _Follower) else _Follower(frame)
+    statement = statements.running(frame)
+    if follower.statement is not statement:  # it got here while nothing was watched
+        follower.statement = statement
+        follower.reach = follower.reached[statement] = Reach()
+    return follower
+
+
+def _give_to_fixture(frame: FrameType, value: Any, taint: Taint) -> None:
+    """pytest hands a fixture's value to later tests, out of our sight."""
+    outer = frame.f_back
+    while outer and not is_the_suites(outer) and outer.f_code.co_name != "pytest_fixture_setup":
+        outer = outer.f_back
+    if not outer or is_the_suites(outer):
+        return
+    fixture, request = outer.f_locals["fixturedef"], outer.f_locals["request"]
+    holders.taint_variable(fixture.argname, value, taint, lambda: fixture.cached_result is not None)
+    if request.scope != "function" and any(guess.varies for guess in taint):
+        # It is not shared, so that each attempt at each test can make its own guess.
+        request._pyfuncitem.addfinalizer(lambda: fixture.finish(request))
+
+
+def _newest(numbers: list[float], earlier: list[float]) -> list[float]:
+    return list(dict.fromkeys([*numbers, *earlier]))[:_MOST_NUMBERS]
+
+
+def _note_numbers(taint: Taint, numbers: list[float]) -> None:
+    for guess in taint:
+        guess.numbers = _newest([each for each in numbers if each != guess.answer], guess.numbers)
+
+
+def _escaping(taint: Taint) -> Taint:
+    for guess in taint:
+        guess.escaped = True
+    return taint
+
+
+def _note_steering(taint: Taint) -> None:
+    log = attempt.current().guess_log
+    for guess in taint:
+        if guess.varies and log.guesses.get(guess.site) is not guess:
+            log.inherited = log.inherited or guess
+
+
+def begin_attempt() -> None:
+    _watch.busy.clear()
+    holders.forget_the_dead()
+    if holders.any_alive():
+        _watch.start()
+    else:
+        _watch.stop()
+
+
+def introduce(guess: Guess) -> None:
+    """Taints the statement that is asking."""
+    frames, taint = list(suites_frames(sys._getframe())), frozenset([guess])
+    if not frames:  # a doctest, say
+        attempt.current().guess_log.unfollowed |= taint
+        return
+    for frame in frames:
+        _follower_of(frame).may_raise(taint)
+    _follower_of(frames[0]).add(frames[0], taint)
+    _watch.start()
+
+
+def withdraw(innocent: Taint) -> None:
+    """The running statements have an outcome in which these played no part."""
+    for frame in suites_frames(sys._getframe()):
+        _follower_of(frame).reach.values -= innocent
+
+
+def note_launch() -> None:
+    if sys.gettrace() is _on_call and (frame := next(suites_frames(sys._getframe()), None)):
+        _note_steering(_escaping(_follower_of(frame).reach.all))
+
+
+def reach_of(traceback: TracebackType | None, awaiting: bool) -> Reach:
+    """What reached the statements that an exception came through. With `awaiting`, also those of their `with` block."""
+    reach = Reach()
+    while traceback:
+        follower = traceback.tb_frame.f_trace
+        if isinstance(follower, _Follower):
+            statement = statements.running(traceback.tb_frame, traceback.tb_lineno)
+            own = follower.reached.get(statement, Reach())
+            reach.values |= own.values | (follower.during.get(statement.context, CLEAN) if awaiting else CLEAN)
+            reach.control |= own.control
+        traceback = traceback.tb_next
+    return reach

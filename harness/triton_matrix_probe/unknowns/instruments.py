@@ -1,0 +1,65 @@
+"""Clocks and the profiler work, but they see nothing of a GPU, so what they tell a test is tainted."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import time
+import timeit
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+
+from triton_matrix_probe import attempt
+from triton_matrix_probe.unknowns import flow, guesses
+
+_CLOCKS = ("time", "perf_counter", "monotonic", "process_time")
+_CALL_TESTS = ("_pytest.python", "_pytest.fixtures", "_pytest.unittest")
+_TIME = "a clock, which sees nothing of a virtual GPU"
+
+
+def _is_in_a_test(frame: FrameType | None) -> bool:
+    """Libraries note the time as they are imported, and plugins between tests. No test checks those."""
+    while frame:
+        module = frame.f_globals.get("__name__", "")
+        if module in _CALL_TESTS or module.startswith(("importlib.", "pluggy.")):
+            return module in _CALL_TESTS
+        frame = frame.f_back
+    return False
+
+
+def _read_clock(clock: Callable[[], Any], for_any_caller: bool) -> Any:
+    caller = sys._getframe(1)
+    if (for_any_caller or flow.is_the_suites(caller)) and _is_in_a_test(caller):
+        guesses.note_reading(_TIME, guesses.Asker([caller]))
+    return clock()
+
+
+def _watched(clock: Callable[[], Any], for_any_caller: bool = False) -> Any:
+    # Like the clock, and unlike a function, it does not become a method when a class holds it.
+    return functools.update_wrapper(functools.partial(_read_clock, clock, for_any_caller), clock)
+
+
+def _tainting(function: Callable[..., Any], what: str) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        guesses.note_reading(what, guesses.Asker([sys._getframe(1)]))
+        return function(*args, **kwargs)
+
+    return replacement
+
+
+def _set_sync_debug_mode(debug_mode: Any) -> None:
+    attempt.current().guess_log.unreliable = "it watches for waits on the GPU, and a virtual one makes nobody wait"
+
+
+def install() -> None:
+    for name in [*_CLOCKS, *(f"{each}_ns" for each in _CLOCKS)]:
+        setattr(time, name, _watched(getattr(time, name)))
+    timeit.default_timer = _watched(timeit.default_timer, for_any_caller=True)
+    timeit.Timer.timeit = _tainting(timeit.Timer.timeit, _TIME)  # type: ignore[method-assign]
+    for profiler in (torch.profiler.profile, torch.autograd.profiler.profile):
+        profiler.__init__ = _tainting(profiler.__init__, "the profiler, which sees nothing of a virtual GPU")
+    torch.cuda.set_sync_debug_mode = _set_sync_debug_mode
