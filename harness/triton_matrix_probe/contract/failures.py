@@ -63,6 +63,10 @@ class DeviceFault(Exception):
     """A kernel that was executed on the CPU did something that is an error on a GPU."""
 
 
+class Race(DeviceFault):
+    """Its warps touched the same shared memory with no barrier between, so a GPU is right only by luck."""
+
+
 @dataclass(frozen=True)
 class Failure:
     """Why a kernel did not compile or load. `host` is no verdict: the machine failed."""

@@ -1,0 +1,166 @@
+"""The memory that a launch may touch. Every access is checked, so a wrong kernel cannot harm the process."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Protocol
+
+import numpy as np
+
+from triton_matrix_probe.emulator.errors import CannotEmulate, DeviceFault
+from triton_matrix_probe.emulator.lanes import ALL, UNITS, Array, garbage, spread
+
+# torch takes GPU memory in segments of at least 2 MiB, so loads this near to a tensor seldom fault.
+NEAR_BYTES = 2 << 20
+# It hands them out in multiples of this, so a load within a tensor's last block never does.
+_BLOCK_BYTES = 512
+
+
+class GlobalMemory(Protocol):
+    """Addresses are uint64, and an element is one of `lanes.UNITS`. Lanes that are not `on` must do nothing."""
+
+    def load(self, addresses: Array, size: int, on: Array) -> Array: ...
+
+    def store(self, addresses: Array, values: Array, on: Array) -> None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    address: int  # at which the kernel sees it
+    bytes: Array
+    name: str
+
+    @classmethod
+    def of_host(cls, address: int, size: int, name: str) -> Region:
+        """This process's own memory. The caller keeps it alive."""
+        interface = {"data": (address, False), "shape": (size,), "typestr": "|u1", "version": 3}
+        return cls(address, np.asarray(SimpleNamespace(__array_interface__=interface)), name)
+
+    def elements(self, size: int) -> tuple[int, Array]:
+        """Those that are aligned, after the address of the first."""
+        skipped = -self.address % size
+        count = max(len(self.bytes) - skipped, 0) // size
+        return self.address + skipped, self.bytes[skipped : skipped + count * size].view(UNITS[size])
+
+    def distance(self, address: int) -> int:
+        return max(self.address - address, address + 1 - self.address - len(self.bytes), 0)
+
+
+@dataclass(frozen=True)
+class StrayLoad:
+    description: str
+    may_fault: bool  # on a GPU, depending on where its allocator put the tensor
+
+
+class Regions:
+    """Global memory that consists of regions. It can undo what was stored.
+
+    `find_more` is asked once, at the first access outside them all: a table of pointers leads to other tensors.
+    """
+
+    def __init__(self, regions: Iterable[Region], find_more: Callable[[], Iterable[Region]] = tuple) -> None:
+        self.stray_load: StrayLoad | None = None  # A load near a region is let pass, and noted here.
+        self.stray_byte = 0  # What it finds.
+        self._find_more = find_more
+        self._regions: list[Region] = []
+        self._starts: list[int] = []
+        self._before: dict[Region, Array] = {}
+        self._admit(regions)
+
+    def load(self, addresses: Array, size: int, on: Array) -> Array:
+        if found := self._within_one(addresses, size, on):
+            return found[1].take(found[2])
+        addresses, on = np.broadcast_arrays(addresses, on)
+        loaded = np.repeat(garbage(UNITS[size], self.stray_byte), np.count_nonzero(on))
+        for _, elements, lanes, indices in self._scattered(addresses[on], size, "load"):
+            loaded[lanes] = elements[indices]
+        values = np.zeros(addresses.shape, UNITS[size])
+        values[on] = loaded
+        return values
+
+    def store(self, addresses: Array, values: Array, on: Array) -> None:
+        shape = np.broadcast_shapes(addresses.shape, values.shape, on.shape)
+        chosen = slice(None) if on is ALL else spread(on, shape)
+        addresses, values = spread(addresses, shape)[chosen].ravel(), spread(values, shape)[chosen].ravel()
+        if found := self._within_one(addresses, values.itemsize, ALL):
+            parts = [(found[0], found[1], slice(None), found[2])]
+        else:
+            parts = list(self._scattered(addresses, values.itemsize, "store"))
+        for region, elements, lanes, indices in parts:
+            if region not in self._before:
+                self._before[region] = region.bytes.copy()
+            elements[indices] = values[lanes]
+
+    def roll_back(self) -> dict[Region, Array]:
+        """Undoes every store, and returns what they had left in each region that they touched."""
+        written = {region: region.bytes.copy() for region in self._before}
+        for region, before in self._before.items():
+            region.bytes[:] = before
+        return written
+
+    def holds(self, written: dict[Region, Array]) -> bool:
+        """Whether memory is now as it was when `roll_back` returned this."""
+        return all(np.array_equal(region.bytes, written.get(region, old)) for region, old in self._before.items())
+
+    def _admit(self, regions: Iterable[Region]) -> None:
+        by_address = {region.address: region for region in (*regions, *self._regions) if len(region.bytes)}
+        self._starts = sorted(by_address)
+        self._regions = [by_address[start] for start in self._starts]
+
+    def _within_one(self, addresses: Array, size: int, on: Array) -> tuple[Region, Array, Array] | None:
+        """The usual case, in few passes over the addresses: they are aligned and all inside one region."""
+        if not (addresses.size and self._regions):
+            return None
+        if on is ALL:
+            first = addresses.item(0)
+        else:
+            addresses, on = np.broadcast_arrays(addresses, on)
+            first = addresses.item(on.argmax())
+        region = self._regions[bisect.bisect(self._starts, first) - 1]
+        start, elements = region.elements(size)
+        offsets = addresses - np.uint64(start)  # An address before the region wraps around to far beyond it.
+        if on is not ALL:
+            offsets *= on
+        if int(offsets.max()) >= len(elements) * size or int(np.bitwise_or.reduce(offsets, None)) % size:
+            return None
+        offsets >>= size.bit_length() - 1
+        return region, elements, offsets.view(np.int64)
+
+    def _scattered(self, addresses: Array, size: int, access: str) -> Iterator[tuple[Region, Array, Array, Array]]:
+        """For flat addresses: each region and its elements, the lanes in it, and their indices."""
+        if (addresses % size).any():
+            raise DeviceFault(f"misaligned address: a {access} of {size} bytes")
+        places = self._places(addresses, size)
+        if (places < 0).any():
+            self._admit(self._find_more())
+            self._find_more = tuple
+            places = self._places(addresses, size)
+        stray = addresses[places < 0]
+        for address in (stray.max(), stray.min()) if len(stray) else ():
+            self._judge_stray(int(address), size, access)
+        for place in np.unique(places[places >= 0]):
+            start, elements = self._regions[place].elements(size)
+            lanes = np.flatnonzero(places == place)
+            yield self._regions[place], elements, lanes, ((addresses[lanes] - np.uint64(start)) // size).view(np.int64)
+
+    def _places(self, addresses: Array, size: int) -> Array:
+        """The index of the region that holds each access, or -1."""
+        ends = np.array([*(region.address + len(region.bytes) for region in self._regions), 0], np.uint64)
+        places = np.searchsorted(np.array(self._starts, np.uint64), addresses, "right") - 1
+        return np.where((addresses < ends[places]) & (addresses + np.uint64(size) <= ends[places]), places, -1)
+
+    def _judge_stray(self, address: int, size: int, access: str) -> None:
+        if address < NEAR_BYTES or not self._regions:
+            raise DeviceFault(f"illegal memory access: a {access} through a null pointer")
+        region = min(self._regions, key=lambda region: region.distance(address))
+        offset, length = address - region.address, len(region.bytes)
+        where = f"a {access} at byte {offset} of {region.name}, which has {length} bytes"
+        if access != "load" or region.distance(address) > NEAR_BYTES:
+            raise DeviceFault(f"illegal memory access: {where}")
+        if 0 <= offset < length:
+            raise CannotEmulate(f"{size} bytes that straddle the end of a tensor are loaded: {where}")
+        if self.stray_load is None or not self.stray_load.may_fault:
+            self.stray_load = StrayLoad(where, may_fault=not 0 <= offset < length + -length % _BLOCK_BYTES)

@@ -1,0 +1,94 @@
+"""The memory that a batch of programs has to itself: each program's shared memory, and each thread's local memory."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from triton_matrix_probe.emulator.errors import DeviceFault
+from triton_matrix_probe.emulator.lanes import ALL, GARBAGE, UNITS, Array, spread
+from triton_matrix_probe.emulator.races import Access, Races
+
+# As on a GPU, the first kilobyte is not the kernel's.
+SHARED_START = 1024
+# A GPU gives shared memory out in pieces of this size, and lets loads reach the end of the last.
+_GRANULE = 256
+# An address from `mapa` has one more than the rank of its program from this bit up.
+RANK_SHIFT = 24
+
+
+class SharedMemory:
+    def __init__(self, programs: int, threads: int, size: int) -> None:
+        self.races = Races(programs, threads)
+        self._size = size
+        self._bytes = np.full((programs, max(size + -size % _GRANULE, _GRANULE)), GARBAGE, np.uint8)
+        self._programs = np.arange(programs)[:, None]
+
+    def load(self, addresses: Array, size: int, on: Array) -> Array:
+        offsets = self.offsets(addresses, size, on, "load")
+        self.races.note(Access(offsets, size, on))
+        return self.peek(offsets, size)
+
+    def store(self, addresses: Array, values: Array, on: Array) -> None:
+        offsets = self.announce_store(addresses, values, on)
+        self.poke(offsets, values, on)
+
+    def announce_store(self, addresses: Array, values: Array, on: Array) -> Array:
+        """Checks a store and counts it toward races, but does not make it. Returns its offsets."""
+        offsets = self.offsets(addresses, values.itemsize, on, "store")
+        self.races.note(Access(offsets, values.itemsize, on, self.peek(offsets, values.itemsize), values))
+        return offsets
+
+    def offsets(self, addresses: Array, size: int, on: Array, access: str) -> Array:
+        """Checks the lanes that are on. The others get offsets that are safe to load."""
+        offsets = (addresses.astype(np.uint32, copy=False) - np.uint32(SHARED_START)).astype(np.int64)
+        limit = self._size + (-self._size % _GRANULE if access == "load" else 0)
+        if offsets.max() + size <= limit and not np.bitwise_or.reduce(offsets, None) % size:
+            return offsets
+        offsets = offsets * on
+        if offsets.max() + size > limit:
+            byte = int(offsets.max().astype(np.int32))
+            raise DeviceFault(f"illegal memory access: a {access} at byte {byte} of {self._size} of shared memory")
+        if (offsets % size).any():
+            raise DeviceFault(f"misaligned address: a {access} of {size} bytes in shared memory")
+        return offsets
+
+    def peek(self, offsets: Array, size: int, programs: Array | None = None) -> Array:
+        """A load with no checks, from each lane's own program unless `programs` says otherwise."""
+        elements, indices = self._bytes.view(UNITS[size]), offsets >> (size.bit_length() - 1)
+        if programs is None and len(indices) == 1:
+            return elements.take(indices[0], axis=1)
+        return elements.take((self._programs if programs is None else programs) * elements.shape[1] + indices)
+
+    def poke(self, offsets: Array, values: Array, on: Array, programs: Array | None = None) -> None:
+        elements, indices = self._bytes.view(values.dtype), offsets >> (values.itemsize.bit_length() - 1)
+        indices = (self._programs if programs is None else programs) * elements.shape[1] + indices
+        _scatter(elements.reshape(-1), indices, values, on)
+
+
+class LocalMemory:
+    def __init__(self, programs: int, threads: int, size: int) -> None:
+        self._size = size + -size % max(UNITS)
+        self._bytes = np.full(programs * threads * self._size, GARBAGE, np.uint8)
+        self._threads = np.arange(programs * threads).reshape(programs, threads)
+
+    def load(self, addresses: Array, size: int, on: Array) -> Array:
+        return self._bytes.view(UNITS[size]).take(self._indices(addresses, size, on))
+
+    def store(self, addresses: Array, values: Array, on: Array) -> None:
+        _scatter(self._bytes.view(values.dtype), self._indices(addresses, values.itemsize, on), values, on)
+
+    def _indices(self, addresses: Array, size: int, on: Array) -> Array:
+        offsets = addresses.astype(np.uint32).astype(np.int64) * on
+        if offsets.max() + size > self._size or (offsets % size).any():
+            raise DeviceFault(f"illegal memory access: {size} bytes at byte {offsets.max()} of local memory")
+        return self._threads * (self._size // size) + offsets // size
+
+
+def _scatter(elements: Array, indices: Array, values: Array, on: Array) -> None:
+    shape = np.broadcast_shapes(indices.shape, values.shape, on.shape)
+    indices, values = spread(indices, shape), spread(values, shape)
+    if on is ALL:
+        elements[indices] = values
+    else:
+        on = spread(on, shape)
+        elements[indices[on]] = values[on]

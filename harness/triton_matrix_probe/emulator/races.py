@@ -1,0 +1,105 @@
+"""Finds warps that touch the same bytes of shared memory with no synchronisation between.
+
+A warp's accesses are kept until it next takes part in any synchronisation. Nothing can have ordered them before
+another warp's until then, so a conflict among those that are kept is a race. It counts only if the order could show.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from triton_matrix_probe.emulator.errors import Race
+from triton_matrix_probe.emulator.lanes import ALL, NONE, UNITS, WARP, Array, both, split, spread, without
+
+_MOST_KEPT = 2048
+
+
+class Access(NamedTuple):
+    offsets: Array  # (programs, threads), or (programs, threads, several)
+    size: int
+    on: Array
+    old: Array | None = None  # Only a store has these two.
+    new: Array | None = None
+
+
+class Races:
+    def __init__(self, programs: int, threads: int) -> None:
+        self._shape = programs, threads
+        self._warps = (np.arange(threads) // WARP).astype(np.int8)
+        self._kept: list[Access] = []
+        self._unchecked = False
+
+    def note(self, access: Access) -> None:
+        self._kept.append(access)
+        self._unchecked = True
+        if len(self._kept) > _MOST_KEPT:
+            self.synchronise(ALL)
+
+    def synchronise(self, on: Array) -> None:
+        """The warps of these threads take part in a synchronisation."""
+        if self._unchecked:
+            self._unchecked = False
+            # Programs that take one path touch the same bytes, so the first to make each store stands for the rest.
+            stores = (access for access in self._kept if access.new is not None)
+            for program in {int(access.on.any(axis=1).argmax()) for access in stores}:
+                self._check(program)
+        if on is ALL:
+            self._kept.clear()
+        elif self._kept:
+            rows = len(on)
+            warps = spread(on, (rows, self._shape[1])).reshape(rows, -1, WARP).any(axis=2)
+            gone = both(ALL, warps.repeat(WARP, axis=1))
+            rest = (access._replace(on=without(access.on, gone)) for access in self._kept)
+            self._kept = [access for access in rest if access.on is not NONE]
+
+    def _check(self, program: int) -> None:
+        unit = min(8, *(access.size for access in self._kept))
+        stores = [access for access in self._kept if access.new is not None]
+        loads = [access for access in self._kept if access.new is None]
+        cells, warps = self._touched(stores, program, unit)
+        loaded_cells, loaders = self._touched(loads, program, unit)
+        last_writer = np.full(max(cells.max(), loaded_cells.max(initial=0)) + 1, -1, np.int8)
+        last_writer[cells] = warps
+        writers = last_writer[loaded_cells]
+        if (last_writer[cells] == warps).all() and ((writers < 0) | (writers == loaders)).all():
+            return
+
+        old = self._values([(access.old, access.on) for access in stores], program, unit)
+        new = self._values([(access.new, access.on) for access in stores], program, unit)
+        shape = self._shape[1] // WARP, len(last_writer)
+        wrote, left, changed = np.zeros(shape, bool), np.zeros(shape, new.dtype), np.zeros(shape[1], bool)
+        wrote[warps, cells], left[warps, cells], changed[cells[old != new]] = True, new, True
+        # Warps that hold copies of one value all store it, and each may then load it.
+        disagree = left[warps, cells] != left[last_writer[cells], cells]
+        exposed = changed[loaded_cells] & ~wrote[loaders, loaded_cells]
+        for racing, touched, by, verb in (
+            (disagree, cells, warps, "writes"),
+            (exposed, loaded_cells, loaders, "reads"),
+        ):
+            if racing.any():
+                cell, warp = touched[racing][0], by[racing][0]
+                raise Race(
+                    f"race in shared memory: warp {warp} {verb} byte {cell * unit}, which warp {last_writer[cell]} "
+                    "writes, with no barrier between"
+                )
+
+    def _touched(self, accesses: list[Access], program: int, unit: int) -> tuple[Array, Array]:
+        """Each cell of `unit` bytes that they touch, and the warp that does."""
+        cells, warps = [np.empty(0, np.int64)], [np.empty(0, np.int8)]
+        for access in accesses:
+            first = self._row(access.offsets, access.on, program) // unit
+            touched = (first[..., None] + np.arange(access.size // unit)).ravel()
+            by = self._row(self._warps[None], access.on, program)
+            cells.append(touched)
+            warps.append(by.repeat(len(touched) // max(len(by), 1)))
+        return np.concatenate(cells), np.concatenate(warps)
+
+    def _values(self, stored: list[tuple[Array, Array]], program: int, unit: int) -> Array:
+        return np.concatenate([split(self._row(values, on, program), UNITS[unit]).ravel() for values, on in stored])
+
+    def _row(self, values: Array, on: Array, program: int) -> Array:
+        threads = self._shape[1]
+        row = spread(values[program % len(values)], (threads, *values.shape[2:]))
+        return row if on is ALL else row[spread(on[program % len(on)], (threads,))]
