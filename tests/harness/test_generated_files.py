@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+REAL_KERNELS = ["results/virtual", "--leave-out", "tests/kernels/test_canaries.py"]
 
 
 def triton_matrix(*arguments):
@@ -21,14 +22,14 @@ def test_every_stored_failure_has_its_reason(results):
 
 
 def test_the_readmes_table():
-    table = triton_matrix("report", "results/virtual", "--format", "markdown").stdout.split("\n\n")[0]
+    table = triton_matrix("report", *REAL_KERNELS, "--format", "markdown").stdout.split("\n\n")[0]
     assert "| 3.9.0 |" in table
     assert table in (ROOT / "README.md").read_text()
 
 
-@pytest.mark.parametrize("how", [["FAQ.md"], ["constraints/pins.txt", "--format", "constraints", "--least-bad"]])
+@pytest.mark.parametrize("how", [["FAQ.md"], ["constraints/pins.txt", "--format", "constraints"]])
 def test_the_faq_and_the_pins(how):
-    done = triton_matrix("advise", "results/virtual", "--check", "--write", *how)
+    done = triton_matrix("advise", *REAL_KERNELS, "--check", "--write", *how)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -9,10 +9,11 @@ from typing import TypeVar
 
 from triton_matrix.analysis import config_conditions, signatures
 from triton_matrix.analysis.config_conditions import Condition
-from triton_matrix.analysis.message_shapes import headline, portable, shape
+from triton_matrix.analysis.message_shapes import headline, portable, shape, what_is_wrong
 from triton_matrix.analysis.signatures import Signature
 from triton_matrix.config import suggest
 from triton_matrix.results.kernel_configs import Config, config_text
+from triton_matrix.results.loading import Run
 from triton_matrix.results.merging import MergedCell
 from triton_matrix_probe.contract.digests import digest_of_bytes
 from triton_matrix_probe.contract.records import Kernel, Result
@@ -47,6 +48,14 @@ class TestFailure:
         """Whether a kernel failed to compile or to load."""
         return self.kind in ("compile", "resources") or (bool(self.kernels) and self.kind in COMPILER_KINDS)
 
+    @property
+    def python(self) -> str:
+        return python_of(self.cell.origins[self.result.test])
+
+    @property
+    def headline(self) -> str:
+        return portable(what_is_wrong(self.message, self.result.log)) or f"{self.kind} without a message"
+
 
 @dataclass(frozen=True)
 class KernelFault:
@@ -78,9 +87,9 @@ class Cause:
     def message(self) -> str:
         return _commonest(failure.message for failure in self.failures)
 
-    @property
+    @cached_property
     def headline(self) -> str:
-        return portable(headline(self.message)) or f"{self.kind} without a message"
+        return _commonest(failure.headline for failure in self.failures if failure.message == self.message)
 
     @cached_property
     def tests(self) -> list[str]:
@@ -161,6 +170,11 @@ class Causes:
         if len(found) != 1:
             raise suggest.unknown("cause", text, [cause.id for cause in found or self.ranked])
         return found[0]
+
+
+def python_of(run: Run) -> str:
+    """Such as "3.12", or "" if it is not known."""
+    return ".".join(run.cell.python.split(".")[:2])
 
 
 def kernel_cause(kernel: Kernel) -> str:

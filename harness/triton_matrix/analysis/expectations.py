@@ -1,20 +1,19 @@
 """Reads the list of known failures, and judges results against it."""
 
-import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from triton_matrix.analysis.causes import Causes, TestFailure
 from triton_matrix.analysis.message_shapes import shape
+from triton_matrix.analysis.node_patterns import ByTest
 from triton_matrix.config import selectors, suggest
 from triton_matrix.config import setting_values as values
 from triton_matrix.config.errors import UsageError
 from triton_matrix.config.selectors import CellSelector
 from triton_matrix.config.user_text import read_toml
-from triton_matrix.results.merging import MergedCell, enclosing
-from triton_matrix_probe.contract.records import WHOLE_SUITE, Cell, Gpu
+from triton_matrix.results.merging import MergedCell
+from triton_matrix_probe.contract.records import Cell, Gpu
 from triton_matrix_probe.contract.tiers import Tier
 
 DEFAULT_FILE = "expectations.toml"
@@ -75,33 +74,6 @@ class Judgement:
         return not self.unexpected and not self.surprises
 
 
-class _ByTest:
-    """Finds the entries that list a test, without trying each entry on each result."""
-
-    def __init__(self, entries: Iterable[Expectation]) -> None:
-        self._nodes: defaultdict[str, list[Expectation]] = defaultdict(list)
-        self._patterns: list[tuple[re.Pattern[str], Expectation]] = []
-        self._found: dict[str, list[Expectation]] = {}
-        for entry in entries:
-            for pattern in entry.tests:
-                # A star matches any text, unless a backslash comes before it.
-                pieces = [piece.replace(r"\*", "*") for piece in re.split(r"(?<!\\)\*", pattern.rstrip("/"))]
-                if len(pieces) == 1:
-                    self._nodes[pieces[0]].append(entry)
-                else:
-                    self._patterns.append((re.compile(".*".join(map(re.escape, pieces)), re.DOTALL), entry))
-
-    def __getitem__(self, test: str) -> list[Expectation]:
-        if not self._nodes and not self._patterns:
-            return []
-        if test not in self._found:
-            nodes = [test, *(node for node in enclosing(test) if node != WHOLE_SUITE)]
-            found = [entry for node in nodes for entry in self._nodes.get(node, ())]
-            found += [entry for pattern, entry in self._patterns if any(map(pattern.fullmatch, nodes))]
-            self._found[test] = list(dict.fromkeys(found))
-        return self._found[test]
-
-
 def read(path: Path, extra_gpus: Sequence[Gpu] = (), seen_gpus: Sequence[str] = ()) -> list[Expectation]:
     readers: dict[str, values.Reader] = {
         **selectors.readers(extra_gpus, seen_gpus),
@@ -127,7 +99,7 @@ def read(path: Path, extra_gpus: Sequence[Gpu] = (), seen_gpus: Sequence[str] = 
 
 def judge(cells: Iterable[MergedCell], causes: Causes, entries: Sequence[Expectation]) -> Judgement:
     judgement = Judgement()
-    by_test = _ByTest(entries)
+    by_test = ByTest((pattern, entry) for entry in entries for pattern in entry.tests)
     for cell in cells:
         here = {entry for entry in entries if entry.applies_to(cell.about)}
         excuses = {entry for entry in entries if entry.excuses_in(cell.about)}

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from triton_matrix.analysis import expectations, signatures, table_entries
+from triton_matrix.analysis import coverage, expectations, leaving_out, signatures, table_entries
 from triton_matrix.analysis.causes import Causes
+from triton_matrix.analysis.coverage import Coverage
 from triton_matrix.analysis.expectations import Expectation, Judgement
 from triton_matrix.analysis.table_entries import TableEntry
 from triton_matrix.config.errors import Exit
@@ -20,6 +21,8 @@ class Findings:
     matrix: Matrix
     causes: Causes
     expected: Sequence[Expectation] = ()
+    fail_under: float = 0  # the least percentage of the project's kernels that must compile
+    left_out: Sequence[str] = ()  # the patterns of the tests that `matrix` no longer holds
 
     @cached_property
     def judgement(self) -> Judgement:
@@ -34,6 +37,24 @@ class Findings:
         """The cell and test of each result that is not as expected."""
         failures = {(failure.cell, failure.result.test) for failure in self.judgement.unexpected}
         return failures | {(surprise.cell, surprise.test) for surprise in self.judgement.surprises}
+
+    @cached_property
+    def coverage(self) -> Coverage | None:
+        return coverage.of(self.matrix.cells)
+
+    @cached_property
+    def idle_tests(self) -> set[str]:
+        return coverage.idle_tests(self.matrix.cells)
+
+    @property
+    def too_little_coverage(self) -> bool:
+        """Only a whole suite that was run to its end can show this."""
+        seen = self.coverage if self.fail_under and not self.matrix.incomplete else None
+        return seen is not None and not seen.partial and seen.percent < self.fail_under
+
+    @property
+    def coverage_unknown(self) -> bool:
+        return bool(self.fail_under) and self.coverage is None and not self.nothing_to_run
 
     def only_known_failures(self, entry: TableEntry) -> bool:
         failures = [(cell, result.test) for cell in entry.cells for result in cell.failures]
@@ -51,15 +72,19 @@ class Findings:
 
     @property
     def exit(self) -> Exit:
-        if not self.judgement.as_expected:
+        if not self.judgement.as_expected or self.too_little_coverage:
             return Exit.UNEXPECTED
-        return Exit.INCOMPLETE if self.matrix.incomplete or self.lacks_verdict else Exit.AS_EXPECTED
+        incomplete = self.matrix.incomplete or self.lacks_verdict or self.coverage_unknown
+        return Exit.INCOMPLETE if incomplete else Exit.AS_EXPECTED
 
 
-def examine(matrix: Matrix, settings: Settings, expectations_file: Path | None = None) -> Findings:
+def examine(
+    matrix: Matrix, settings: Settings, expectations_file: Path | None = None, leave_out: Sequence[str] = ()
+) -> Findings:
+    matrix = leaving_out.without(matrix, leave_out)
     causes = Causes(matrix.cells, signatures.read(settings.signatures, settings.gpus))
     expected = expectations.read(expectations_file, settings.gpus, matrix.gpus) if expectations_file else ()
-    return Findings(matrix, causes, expected)
+    return Findings(matrix, causes, expected, settings.fail_under, leave_out)
 
 
 def expectations_in(settings: Settings) -> Path | None:

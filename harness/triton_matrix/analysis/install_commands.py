@@ -2,10 +2,13 @@
 
 import re
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 from triton_matrix.config.releases import TRITON_DISTRIBUTIONS, Releases
-from triton_matrix.config.versions import public
+from triton_matrix.config.versions import public, selects
 from triton_matrix_probe.contract.records import Cell
 
 _RELEASE = re.compile(r"\d+(\.\d+)*")
@@ -46,31 +49,46 @@ def triton_requirement(cell: Cell) -> str:
     return f"{cell.triton_distribution}=={cell.triton}"
 
 
+def triton_index(cell: Cell) -> str:
+    return "" if is_wheel(cell) else cell.triton_source
+
+
 def indexes(cell: Cell) -> list[str]:
-    triton_index = "" if is_wheel(cell) else cell.triton_source
-    return [index for index in dict.fromkeys([torch_index(cell), triton_index]) if index]
+    return [index for index in dict.fromkeys([torch_index(cell), triton_index(cell)]) if index]
 
 
-def index_flags(cell: Cell) -> list[str]:
-    return [word for index in indexes(cell) for word in ("--extra-index-url", index)]
-
-
-def commands(cell: Cell) -> list[str]:
-    """Empty where the results show no pair that can be installed for this GPU."""
+def commands(cell: Cell, known: Releases) -> list[str]:
+    """For pip, or for uv with `uv` before each. Empty where the results show no pair that can be installed."""
     if not is_obtainable(cell) or needs_vendor_torch(cell):
         return []
-    torch, triton = torch_requirement(cell), triton_requirement(cell)
-    where = index_flags(cell)
-    if not cell.off_pin:
-        return [shlex.join(["pip", "install", torch, triton, *where])]
+    torch, own = torch_requirement(cell), _own_distributions(cell)
+    another_distribution = cell.triton_distribution not in own
+    if not cell.off_pin and not another_distribution:
+        return [_install([torch, triton_requirement(cell), *_undeclared(cell, known)], indexes(cell))]
     # pip has no override, so torch comes with its own Triton, which is then replaced.
-    steps = [["pip", "install", torch, *where]]
-    own = _own_distributions(cell)
-    if own != [cell.triton_distribution]:
-        steps.append(["pip", "uninstall", "--yes", *own])
-    flags = ["--no-deps", "--force-reinstall"] if is_wheel(cell) else ["--no-deps"]
-    steps.append(["pip", "install", *flags, triton, *where])
-    return [shlex.join(step) for step in steps]
+    steps = [_install([torch], [torch_index(cell)])]
+    if own != [cell.triton_distribution] or is_wheel(cell):
+        steps.append(shlex.join(["pip", "uninstall", "--yes", *own]))
+    return [*steps, triton_command(cell, known)]
+
+
+def triton_command(cell: Cell, known: Releases) -> str:
+    # Not with torch's index, in which uv would find other Tritons and look no further.
+    return _install([triton_requirement(cell), *_undeclared(cell, known)], [triton_index(cell)])
+
+
+def _install(requirements: Sequence[str], indexes: Sequence[str]) -> str:
+    flags = [word for index in indexes if index for word in ("--extra-index-url", index)]
+    return shlex.join(["pip", "install", *requirements, *flags])
+
+
+def _undeclared(cell: Cell, known: Releases) -> list[str]:
+    """The packages that this Triton imports without requiring them. A need with a bound only limits a version."""
+    releases = (
+        release for version, release in known.triton.items() if selects(f"{version.major}.{version.minor}", cell.triton)
+    )
+    needs = {need for release in releases for need in release.needs.split()}
+    return sorted(need for need in needs if not Requirement(need).specifier)
 
 
 def needs_vendor_torch(cell: Cell) -> bool:
@@ -89,11 +107,6 @@ def vendor_torch(cell: Cell, known: Releases) -> str:
     same_release = [build for build in builds if public(build) == public(cell.torch)]
     candidates = same_release or builds
     return candidates[-1] if candidates else ""
-
-
-def vendor_command(torch: str) -> str:
-    index = _official_index(torch.partition("+")[2])
-    return shlex.join(["pip", "install", f"torch=={torch}", "--extra-index-url", index])
 
 
 def _own_distributions(cell: Cell) -> list[str]:

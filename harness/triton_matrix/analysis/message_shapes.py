@@ -9,6 +9,12 @@ _SOURCE_PREFIX = re.compile(r"^(loc\(.*?\)+|\S+:\d+:\d+): (?=error: )")
 _PATH = re.compile(r"(?<![\w.>:/])(?:~|\.{0,2})(?:/[\w.+@~-]+){2,}/?")
 _ADDRESS = re.compile(r"\b0x[0-9a-f]{8,}\b")
 
+# An exception that only carries another, whose type follows it.
+_CARRIER = re.compile(r"^(?:[\w.]+: )*?(?:backend='\w+' raised: |[\w.]+: )(?=[\w.]*(?:Error|Exception): \S)")
+_REPR = re.compile(r"""^(?:\w+: )?(\w*(?:Error|Exception))\((["'])(.*?)(?:\2\))?$""")
+_PYTEST_MARGIN = re.compile(r"^E\s+", re.MULTILINE)
+_EXCEPTION_LINE = re.compile(r"^[\w.]*(?:Error|Exception)(?:: |\().+", re.MULTILINE)
+
 _VARYING = [
     (re.compile(r"\b0x[0-9a-fA-F]+\b|\b(?=[a-f]*\d)[0-9a-f]{12,}\b"), "N"),
     (_PATH, "PATH"),
@@ -32,6 +38,36 @@ def headline(message: str) -> str:
         text = _ASSERTION_TEXT.search(assertion["condition"])
         return text["text"] if text else assertion[0]
     return _SOURCE_PREFIX.sub("", " ".join(message.split()))
+
+
+@cache
+def what_is_wrong(message: str, log: str) -> str:
+    """The headline to show. A message that only announces another error gives way to that error.
+
+    >>> log = "E   BackendCompilerFailed: backend='inductor' raised:\\nE   ImportError: no triton_key\\n"
+    >>> what_is_wrong("BackendCompilerFailed: backend='inductor' raised:", log)
+    'ImportError: no triton_key'
+    >>> what_is_wrong("InductorError: LoweringException: KeyError: 'x'", "")
+    "KeyError: 'x'"
+    >>> what_is_wrong("NameError('N is not defined')", "")
+    'NameError: N is not defined'
+    """
+    text = headline(message)
+    if text.endswith(":"):
+        text = headline(_announced(text, _PYTEST_MARGIN.sub("", log))) or text
+    while carrier := _CARRIER.match(text):
+        text = text[carrier.end() :]
+    return _REPR.sub(r"\1: \3", text)
+
+
+def _announced(opening: str, log: str) -> str:
+    """The first exception that `log` names after `opening`, or failing that the next line."""
+    # The log has the exception's type with its module, and the message without.
+    _, found, rest = log.rpartition(opening.partition(": ")[2] or opening)
+    lines = [line for line in map(str.strip, rest.splitlines()) if line and not line.endswith(":")] if found else []
+    if exception := _EXCEPTION_LINE.search("\n".join(lines)):
+        return exception[0]
+    return f"{opening} {lines[0]}" if lines else ""
 
 
 def portable(text: str) -> str:

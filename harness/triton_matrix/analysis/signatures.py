@@ -34,6 +34,11 @@ class Signature:
         )
 
     @property
+    def is_guess(self) -> bool:
+        """Whether it is another project's report, which shares only a common message, a GPU and a version."""
+        return self.generic and bool(self.threads) and self in built_in()
+
+    @property
     def links(self) -> list[str]:
         """Each thread's address. `owner/name#1` is on GitHub."""
         return [

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from triton_matrix.analysis.causes import RUN_KINDS
+from triton_matrix.analysis.causes import RUN_KINDS, python_of
 from triton_matrix.results.merging import Matrix, MergedCell
 from triton_matrix.results.toolchains import Toolchain
 from triton_matrix_probe.contract.records import Result
@@ -29,6 +29,16 @@ class TableEntry:
     def failed(self) -> set[str]:
         """A failure in any tier stands."""
         return {result.test for cell in self.cells for result in cell.failures}
+
+    @cached_property
+    def flaky(self) -> set[str]:
+        """A test of a kernel that needed a second try in any tier, and failed in none."""
+        tests = {test for cell in self.cells for test in cell.verdicts if cell.results[test].flaky}
+        return tests - self.failed
+
+    @cached_property
+    def pythons(self) -> set[str]:
+        return {python_of(run) for cell in self.cells for run in cell.runs}
 
     @cached_property
     def tests_by_tier(self) -> dict[Tier, int]:

@@ -18,16 +18,17 @@ from triton_matrix.reports import advice_text, markdown, pins, user_files
 def main(arguments: Namespace, settings: Settings) -> Exit:
     if arguments.check and not arguments.write:
         raise UsageError("--check needs --write FILE, the file to check")
-    findings = examine(answering.load(arguments), settings)
+    findings = examine(answering.load(arguments), settings, leave_out=arguments.leave_out)
     given = advice.advise(findings, answering.chosen_gpus(arguments.gpu, findings.matrix, settings))
     if not given.gpus:
         raise UsageError("these results are of no GPU, so there is nothing to advise; run with --on virtual")
+    known = answering.known_releases(settings)
     if arguments.format == "constraints":
-        text = user_files.signed(pins.constraints(given, findings, arguments.least_bad))
+        text = user_files.signed(pins.constraints(given, findings, known, arguments.least_bad))
     elif arguments.format == "json":
-        text = json.dumps(pins.fields(given, findings), indent=2) + "\n"
+        text = json.dumps(pins.fields(given, findings, known), indent=2) + "\n"
     else:
-        text = markdown.render(advice_text.blocks(given, findings, answering.known_releases(settings)))
+        text = markdown.render(advice_text.blocks(given, findings, known))
     if not arguments.write:
         sys.stdout.write(text)
     elif not _bring_up_to_date(arguments.write, text, arguments.format, arguments.check):

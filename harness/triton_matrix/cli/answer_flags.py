@@ -14,6 +14,7 @@ def add_commands(subparsers: "argparse._SubParsersAction[Any]") -> None:
     _add_format(report, "table", "markdown", "html", "csv", "json", "junit", "github")
     report.add_argument("--cause", metavar="ID", help="show one cause whole: every config and test, and a log")
     report.add_argument("--expectations", type=Path, metavar="FILE", help="the list of known failures")
+    report.add_argument("--fail-under", metavar="PERCENT", help="exit 1 if a smaller share of the kernels compiled")
 
     audit = _command(subparsers, "audit", "compare two Triton versions, or two runs; exit 1 on a regression", "*")
     for flag, name, when in (("--from", "before", "earlier"), ("--to", "after", "later")):
@@ -27,6 +28,10 @@ def add_commands(subparsers: "argparse._SubParsersAction[Any]") -> None:
     advise.add_argument("--write", type=Path, metavar="FILE", help="update the marked block in FILE, such as FAQ.md")
     advise.add_argument("--check", action="store_true", help="with --write: change nothing, and exit 1 if it is stale")
     advise.add_argument("--least-bad", action="store_true", help="where every version fails, pin the least bad")
+
+    for command in (report, audit, advise):
+        meaning = "ignore these tests: a folder, a file or a node id, with * for any text; may be repeated"
+        command.add_argument("--leave-out", action="append", default=[], metavar="PATTERN", help=meaning)
 
     reproduce = _command(subparsers, "reproduce", "write a standalone script and an upstream report for a cause")
     reproduce.add_argument("cause", metavar="CAUSE", help="its id, from the report")

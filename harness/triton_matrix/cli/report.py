@@ -2,9 +2,11 @@
 
 import sys
 from argparse import Namespace
+from dataclasses import replace
 
 from triton_matrix.analysis.findings import Findings, examine, expectations_in
 from triton_matrix.cli import answering
+from triton_matrix.config import setting_values as values
 from triton_matrix.config.errors import Exit, UsageError
 from triton_matrix.config.settings import Settings
 from triton_matrix.reports import exports, github, summary
@@ -13,8 +15,11 @@ from triton_matrix.reports.document import Block, Verbatim
 
 @answering.command
 def main(arguments: Namespace, settings: Settings) -> Exit:
+    if arguments.fail_under is not None:
+        with values.about("--fail-under"):
+            settings = replace(settings, fail_under=values.percentage(arguments.fail_under))
     matrix = answering.load(arguments)
-    findings = examine(matrix, settings, arguments.expectations or expectations_in(settings))
+    findings = examine(matrix, settings, arguments.expectations or expectations_in(settings), arguments.leave_out)
     writers = {
         "csv": exports.write_csv,
         "json": exports.write_json,

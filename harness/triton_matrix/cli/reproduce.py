@@ -3,6 +3,7 @@
 import shlex
 from argparse import Namespace
 
+from triton_matrix.analysis import install_commands
 from triton_matrix.analysis.findings import examine
 from triton_matrix.cli import answering
 from triton_matrix.config.errors import Exit, UsageError
@@ -22,13 +23,14 @@ def main(arguments: Namespace, settings: Settings) -> Exit:
     narrowed = findings.causes.group(failure for failure in whole.failures if where.includes(failure.cell.about))
     if not narrowed:
         raise UsageError(f"{whole.id} was seen only with Triton {cause_text.places(whole.cells, findings.matrix)}")
+    known = answering.known_releases(settings)
     found = reproducing.find(narrowed[0])
     if found is None:
         newest = max(narrowed[0].failures, key=lambda failure: failure.cell.toolchain.order)
-        print(reproducing.command(newest, answering.known_releases(settings)))
+        print(reproducing.command(newest, known))
         return Exit.AS_EXPECTED
     script = arguments.out / f"reproduce_{whole.id}.py"
-    text = markdown.render(reproducing.upstream_report(whole, found, script.name, findings.matrix), top_level=1)
+    text = markdown.render(reproducing.upstream_report(whole, found, script.name, findings.matrix, known), top_level=1)
     files = {script: found.kernel.reproducer.encode(), script.with_suffix(".md"): text.encode()}
     for path, content in files.items():
         if user_files.content_of(path) not in (b"", content):
@@ -37,5 +39,6 @@ def main(arguments: Namespace, settings: Settings) -> Exit:
     for path, content in files.items():
         user_files.replace(path, content)
     print(f"Wrote {script}, and the text of a report in {script.with_suffix('.md')}. To run it:")
-    print(f"    {reproducing.install_command(found.cell.about)}\n    {shlex.join(['python', str(script)])}")
+    print(f"    {install_commands.triton_command(found.cell.about, known)}")
+    print(f"    {shlex.join(['python', str(script)])}")
     return Exit.AS_EXPECTED

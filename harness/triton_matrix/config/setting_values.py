@@ -100,6 +100,13 @@ def amount(value: object) -> float:
     return float(text(value))
 
 
+def percentage(value: object) -> float:
+    number = str(value).strip().removesuffix("%")
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?", number) or float(number) > 100:
+        raise _expected("a percentage from 0 to 100", value)
+    return float(number)
+
+
 def size(value: object) -> int:
     """A number of bytes, with its unit.
 

@@ -55,6 +55,7 @@ class Settings:
 
     out: Path = Path("matrix-results")
     expectations: Path | None = None
+    fail_under: float = 0
     jobs: int | None = None
     compile_timeout: float = 300
     test_timeout: float = 900
@@ -220,6 +221,7 @@ RUN_READERS: dict[str, values.Reader] = {
     "env": values.variables,
     "cells": values.tables,
     "out": values.text,
+    "fail-under": values.percentage,
     "jobs": values.count,
     "compile-timeout": values.amount,
     "test-timeout": values.amount,

@@ -109,6 +109,9 @@ def upstream(cause: Cause) -> Iterator[Line]:
             advice.append(f"fixed in {known.fixed_in}")
         if known.workaround:
             advice.append(f"workaround: {known.workaround}")
+        if known.is_guess:
+            yield ["; ".join(["perhaps a bug that is known on this GPU and version", *advice])]
+            return
         if advice:
             yield ["; ".join(advice)]
         if known.links:

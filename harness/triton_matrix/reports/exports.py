@@ -13,7 +13,7 @@ from triton_matrix.analysis import table_entries
 from triton_matrix.analysis.causes import Cause, KernelFault
 from triton_matrix.analysis.findings import Findings
 from triton_matrix.analysis.table_entries import TableEntry
-from triton_matrix.reports import cause_text, entry_text
+from triton_matrix.reports import cause_text, coverage_text, entry_text
 from triton_matrix.reports.document import one_line, printable
 from triton_matrix.results.merging import MergedCell
 from triton_matrix_probe.contract.records import FORMAT, Result
@@ -37,6 +37,8 @@ def write_json(findings: Findings, out: TextIO) -> None:
         "format": FORMAT,
         "exit": int(findings.exit),
         "notes": findings.matrix.notes,
+        "coverage": coverage_text.fields(findings.coverage),
+        "tests_without_a_launch": sorted(findings.idle_tests),
         "table": [_entry_fields(entry, findings) for entry in findings.table.values()],
         "cells": [_cell_fields(cell) for cell in findings.matrix.cells],
         "causes": [cause_fields(cause) for cause in findings.causes.ranked],
@@ -66,6 +68,8 @@ def write_junit(findings: Findings, out: TextIO) -> None:
     problems = [f"{file} is empty or damaged" for file in findings.matrix.unreadable]
     if findings.lacks_verdict:
         problems.append("no test reached a verdict")
+    if findings.too_little_coverage or findings.coverage_unknown:
+        problems.append(coverage_text.against_threshold(findings))
     if problems:
         _write_suite("triton-matrix", [(Result(text, "not-run"), "error", text) for text in problems], out)
     out.write("</testsuites>\n")

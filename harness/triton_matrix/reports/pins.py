@@ -1,13 +1,16 @@
 """Advice for programs: a constraints file, and JSON."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from triton_matrix.analysis import install_commands
-from triton_matrix.analysis.advice import Advice, GpuAdvice, Option, Pin, Standing, blame
+from triton_matrix.analysis.advice import Advice, GpuAdvice, Pin
 from triton_matrix.analysis.findings import Findings
+from triton_matrix.analysis.ratings import Option, Standing, blame
+from triton_matrix.config.releases import Releases
 from triton_matrix.config.versions import public
-from triton_matrix.reports import advice_text, exports
+from triton_matrix.reports import advice_text, coverage_text, exports, install_text, pair_text
 from triton_matrix.reports.document import one_line
 from triton_matrix.reports.english import clipped, listed
 
@@ -20,7 +23,7 @@ _ADMITS_NOTHING = "triton<0"
 def refusal(advice: Advice, least_bad: bool) -> str:
     """Why the constraints can admit no version, or ""."""
     pin, names = advice.pin, listed([each.gpu for each in advice.covered or advice.gpus])
-    if pin and (pin.standing < Standing.FAILS or least_bad):
+    if pin and (pin.standing.usable or least_bad):
         obtainable = all(install_commands.is_obtainable(option.about) for option in pin.options)
         return "" if obtainable else f"the build to use on {names} is from no known index"
     parts = [f"no version can be recommended for {names}"]
@@ -31,26 +34,30 @@ def refusal(advice: Advice, least_bad: bool) -> str:
     return "; ".join(parts)
 
 
-def constraints(advice: Advice, findings: Findings, least_bad: bool = False) -> str:
+def constraints(advice: Advice, findings: Findings, known: Releases, least_bad: bool = False) -> str:
     """One exact pair, since a range would admit releases that were never tested."""
     why_not = refusal(advice, least_bad)
     if why_not or not advice.pin:
         comments, lines = [f"This admits nothing: {why_not}."], [_ADMITS_NOTHING]
     else:
-        comments, lines = list(_remarks(advice.pin)), list(dict.fromkeys(_requirements(advice.pin, advice)))
+        comments, lines = (
+            list(_remarks(advice.pin, advice, known)),
+            list(dict.fromkeys(_requirements(advice.pin, advice))),
+        )
     comments = [FIRST_LINE, *comments, *(_comparison(each, findings) for each in advice.gpus)]
     lines = [*(f"# {text}" for text in comments), *lines]
     # pip joins a line that ends in a backslash to the next.
     return "".join(one_line(line).rstrip("\\") + "\n" for line in lines)
 
 
-def fields(advice: Advice, findings: Findings) -> dict[str, Any]:
-    usable = advice.pin if advice.pin and advice.pin.standing < Standing.FAILS else None
+def fields(advice: Advice, findings: Findings, known: Releases) -> dict[str, Any]:
+    usable = advice.pin if advice.pin and advice.pin.standing.usable else None
     failures = [failure for each in advice.gpus for option in each.options for failure in option.failures]
     failures += [failure for each in advice.gpus for failure in each.shared]
     return {
         "pin": _pin_fields(usable) if usable else None,
-        "gpus": {each.gpu: _gpu_fields(each, findings) for each in advice.gpus},
+        "gpus": {each.gpu: _gpu_fields(each, findings, known) for each in advice.gpus},
+        "coverage": coverage_text.fields(findings.coverage),
         "declared_allows_failing": advice_text.allowed_failures(advice),
         "causes": list(map(exports.cause_fields, findings.causes.group(failures))),
     }
@@ -73,19 +80,30 @@ def _requirements(pin: Pin, advice: Advice) -> Iterator[str]:
         yield install_commands.torch_requirement(real[0]) if one_build else f"torch=={public(real[0].torch)}"
 
 
-def _remarks(pin: Pin) -> Iterator[str]:
+def _remarks(pin: Pin, advice: Advice, known: Releases) -> Iterator[str]:
+    if others := [each.gpu for each in advice.gpus if each.gpu not in pin.gpus]:
+        yield f"This is for {listed(pin.gpus)}. It is not a tested pin on {listed(others)}."
     for option in pin.options:
-        if option.standing != Standing.CLEAN:
-            broken = sorted(option.entry.failed | {failure.result.test for failure in option.failures})
-            yield clipped(f"NOT CLEAN on {option.entry.gpu}: no version is. Broken: {listed(broken, most=3)}", 400)
+        if option.broken:
+            broken = listed(sorted(option.broken), most=3)
+            yield clipped(f"NOT CLEAN on {option.entry.gpu}: no version is. Broken: {broken}", 400)
+        elif option.standing != Standing.CLEAN:
+            doubt = pair_text.doubt(option.doubt) or "it did not run a test that the other versions fail"
+            yield f"NOT CLEAN on {option.entry.gpu}: {doubt}."
         if option.about.torch_stand_in:
             yield (
                 f"On {option.entry.gpu}, torch {option.about.torch} stood in for the vendor's build,"
                 " so this is not a tested pin there."
             )
-    for torch in dict.fromkeys(option.about.torch for option in pin.options if option.about.off_pin):
-        yield f"Tested with torch {torch}, which pins another Triton, so torch is left free here. For the tested pair:"
-        yield f"  echo torch=={public(torch)} | uv pip install --requirements - --overrides THIS_FILE"
+    off_pin = defaultdict(list)
+    for option in (option for option in pin.options if option.about.off_pin):
+        off_pin[tuple(install_commands.commands(option.about, known))].append(option)
+    for commands, options in off_pin.items():
+        if commands:
+            yield f"Tested with torch {options[0].about.torch}, which pins another Triton, so torch is left free here."
+            yield "".join(install_text.torch_compile(options))
+            yield "For the tested pair, run these without this file. With uv, put `uv` before each."
+            yield from (f"  {command}" for command in commands)
 
 
 def _comparison(gpu: GpuAdvice, findings: Findings) -> str:
@@ -96,13 +114,15 @@ def _comparison(gpu: GpuAdvice, findings: Findings) -> str:
 def _standing(option: Option) -> str:
     match option.standing:
         case Standing.CLEAN:
-            return advice_text.what_passed(option)
+            return pair_text.what_passed(option)
         case Standing.SHARED_FAILURES:
             return "not clean"
         case Standing.FAILS:
             return "fails"
         case Standing.UNPROVEN:
-            return advice_text.doubt(option.doubt)
+            return pair_text.doubt(option.doubt)
+        case Standing.CANNOT_RUN:
+            return "cannot run"
 
 
 def _pin_fields(pin: Pin) -> dict[str, Any]:
@@ -111,27 +131,30 @@ def _pin_fields(pin: Pin) -> dict[str, Any]:
         "triton": cell.triton,
         "torch": None if install_commands.needs_vendor_torch(cell) else public(cell.torch),
         "clean": pin.standing == Standing.CLEAN,
-        "gpus": [option.entry.gpu for option in pin.options],
+        "gpus": pin.gpus,
         "torch_stood_in_on": [option.entry.gpu for option in pin.options if option.about.torch_stand_in],
     }
 
 
-def _gpu_fields(gpu: GpuAdvice, findings: Findings) -> dict[str, Any]:
+def _gpu_fields(gpu: GpuAdvice, findings: Findings, known: Releases) -> dict[str, Any]:
     def described(option: Option) -> dict[str, Any]:
         about = option.about
-        facts = {key: getattr(about, key) for key in ("triton", "triton_build", "torch", "off_pin", "torch_stand_in")}
+        keys = ("triton", "triton_build", "torch", "off_pin", "torch_compile", "torch_stand_in")
+        facts = {key: getattr(about, key) for key in keys}
         causes = [
             {"cause": cause.id, "tests": len(cause.tests), "blame": blame(cause.failures, gpu.options)}
             for cause in findings.causes.group(option.failures)
         ]
         if causes:
             facts["causes"] = causes
+        elif option.standing == Standing.CANNOT_RUN:
+            facts["why"] = option.obstacle
         elif option.doubt:
-            facts["why"] = advice_text.doubt(option.doubt)
+            facts["why"] = pair_text.doubt(option.doubt)
         return facts
 
     def recommended(option: Option) -> dict[str, Any]:
-        how = {"evidence": advice_text.what_passed(option), "install": install_commands.commands(option.about)}
+        how = {"evidence": pair_text.what_passed(option), "install": install_commands.commands(option.about, known)}
         return described(option) | {"clean": option.standing == Standing.CLEAN} | how
 
     clean = gpu.having(Standing.CLEAN)
@@ -142,5 +165,6 @@ def _gpu_fields(gpu: GpuAdvice, findings: Findings) -> dict[str, Any]:
         "only_shared_failures": list(map(recommended, gpu.having(Standing.SHARED_FAILURES))),
         "avoid": list(map(described, gpu.having(Standing.FAILS))),
         "unproven": list(map(described, gpu.having(Standing.UNPROVEN))),
+        "cannot_run": list(map(described, gpu.having(Standing.CANNOT_RUN))),
         "failing_on_every_version": sorted({failure.result.test for failure in gpu.shared}),
     }

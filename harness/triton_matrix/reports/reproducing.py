@@ -48,20 +48,17 @@ def command(failure: TestFailure, known: Releases) -> str:
     return shlex.join(words)
 
 
-def upstream_report(cause: Cause, reproducer: Reproducer, script_name: str, matrix: Matrix) -> Iterator[Block]:
+def upstream_report(
+    cause: Cause, reproducer: Reproducer, script_name: str, matrix: Matrix, known: Releases
+) -> Iterator[Block]:
     cell, kernel = reproducer.cell.about, reproducer.kernel
     yield Heading([f"Triton {cell.triton} on {cell.arch}: ", Code(clipped(cause.headline, 120))])
     yield Verbatim(kernel.message, "text")
     yield Bullets(list(_circumstances(cause, reproducer, matrix)))
     yield Heading(["To reproduce"], 2)
     yield Paragraph(["The script only compiles. It needs no GPU and no torch."])
-    yield Verbatim(f"{install_command(cell)}\n{shlex.join(['python', script_name])}", "sh")
+    yield Verbatim(f"{install_commands.triton_command(cell, known)}\n{shlex.join(['python', script_name])}", "sh")
     yield Verbatim(kernel.reproducer, "python")
-
-
-def install_command(cell: Cell) -> str:
-    where = install_commands.index_flags(cell)
-    return shlex.join(["pip", "install", install_commands.triton_requirement(cell), *where])
 
 
 def _circumstances(cause: Cause, reproducer: Reproducer, matrix: Matrix) -> Iterator[Line]:

@@ -9,7 +9,7 @@ from triton_matrix.analysis.findings import Findings
 from triton_matrix.analysis.message_shapes import shape
 from triton_matrix.analysis.table_entries import TableEntry
 from triton_matrix.config.errors import Exit
-from triton_matrix.reports import cause_text, entry_text
+from triton_matrix.reports import cause_text, coverage_text, entry_text
 from triton_matrix.reports.document import Block, Bullets, Code, Heading, Line, Paragraph, Table, Toned, Verbatim
 from triton_matrix.reports.english import clipped, counted, listed
 from triton_matrix.results.merging import Matrix, MergedCell
@@ -18,6 +18,7 @@ from triton_matrix_probe.contract import tiers
 from triton_matrix_probe.contract.records import WHOLE_SUITE
 
 _MOST_CAUSES = 25
+_MOST_REMARKS = 15
 _COLOURS = {"fails": "red", "unsupported": "dim"}
 
 
@@ -44,6 +45,8 @@ def table(findings: Findings) -> Iterator[Block]:
         names = [toolchain.triton_name(matrix.toolchains), torch_name(toolchain, matrix)]
         rows.append([*names, *(_toned(entry, findings) if entry else "-" for entry in row)])
     yield Table(["Triton", "torch", *matrix.gpus], rows)
+    if seen := coverage_text.under_table(findings):
+        yield Paragraph([seen])
     if any(entry.verdicts for entry in findings.table.values()):
         yield Paragraph(["Counts are of tests that launched a kernel or failed."])
     if lines := legend(findings):
@@ -88,20 +91,21 @@ def known(cause: Cause, findings: Findings) -> Iterator[Line]:
 
 def remarks(findings: Findings) -> Iterator[Block]:
     """All that is not a plain pass or failure."""
-    matrix = findings.matrix
+    matrix, seen = findings.matrix, findings.coverage
     sections: dict[str, list[Line]] = {
         "Listed as known failures, but": list(_surprises(findings)),
         "The tiers disagree": list(_disagreements(matrix)),
         "Flaky: failed, then passed in a fresh process": list(_flaky(matrix)),
         "Not run": [*_reasons(matrix, "not-run", matrix.cells)],
-        "Inconclusive": [*_reasons(matrix, "inconclusive", matrix.cells)],
+        "Inconclusive": list(_inconclusive(matrix)),
         "Without a verdict": [*_without_verdict(findings)],
+        "Kernels that no test reached": list(coverage_text.by_file(seen.defined - seen.reached)) if seen else [],
         "Notes": [[note] for note in matrix.notes],
     }
     for heading, lines in sections.items():
         if lines:
             yield Heading([heading])
-            yield Bullets.first(lines)
+            yield Bullets.first(lines, _MOST_REMARKS)
 
 
 def conclusion(findings: Findings) -> str:
@@ -122,6 +126,8 @@ def conclusion(findings: Findings) -> str:
         parts.append("--shard or --changed-since left no test of a kernel")
     if findings.lacks_verdict:
         parts.append("no test reached a verdict")
+    if threshold := coverage_text.against_threshold(findings):
+        parts.append(threshold)
     verdicts = sum(len(cell.verdicts) for cell in cells)
     opening = {Exit.AS_EXPECTED: "As expected", Exit.UNEXPECTED: "Not as expected"}.get(findings.exit, "Incomplete")
     size = f"{counted(verdicts, 'verdict')} in {counted(len(cells), 'cell')}"
@@ -175,6 +181,21 @@ def _flaky(matrix: Matrix) -> Iterator[Line]:
     for cell in matrix.cells:
         if tests := [test for test, result in cell.results.items() if result.flaky]:
             yield [*cause_text.some(tests), f" with {cause_text.places([cell], matrix)}"]
+
+
+def _inconclusive(matrix: Matrix) -> Iterator[Line]:
+    """One line for each place in the source and reason, which a test's parameters mostly share."""
+    grouped = defaultdict(list)
+    for cell in (cell for cell in matrix.cells if cell.statuses["inconclusive"]):
+        for result in cell.results.values():
+            if result.status == "inconclusive":
+                grouped[result.location or result.test.partition("[")[0], shape(result.message)].append((cell, result))
+    for group in sorted(grouped.values(), key=len, reverse=True):
+        _, example = group[0]
+        tests = cause_text.some(sorted({result.test for _, result in group}))
+        line = f" at {example.location}" if example.location else ""
+        where = cause_text.places((cell for cell, _ in group), matrix)
+        yield [*tests, f"{line}, with {where}: ", Code(clipped(example.message or "inconclusive", 400))]
 
 
 def _without_verdict(findings: Findings) -> Iterator[Line]:

@@ -51,7 +51,7 @@ def undecided(test, status, message="for a reason"):
     return Result(test, status, message=message)
 
 
-def write(directory, about, *results, owed=(), end=True, **notes):
+def write(directory, about, *results, owed=(), end=True, library=None, own=None, **notes):
     """`results` hold their Kernel records in place of ids. `owed` are tests that were collected and never answered."""
     tests = [result.test for result in results if "::" in result.test]
     records = [about, Collected([*tests, *owed])]
@@ -62,6 +62,6 @@ def write(directory, about, *results, owed=(), end=True, **notes):
     directory.mkdir(parents=True, exist_ok=True)
     path = directory / f"run{next(_numbers)}.jsonl"
     if end:
-        records.append(End(notes=notes))
+        records.append(End(notes=notes, library_kernels=library or {}, test_kernels=own or {}))
     path.write_text("".join(map(to_line, records)))
     return path

@@ -1,5 +1,5 @@
 import pytest
-from stored_runs import MMA_TEXT, cell, crashed, failed, passed, undecided, write
+from stored_runs import MMA_TEXT, cell, crashed, failed, kernel, passed, undecided, write
 
 from triton_matrix_probe.contract.records import WHOLE_SUITE
 
@@ -54,7 +54,7 @@ def test_exactly_what_failed_is_avoided_and_one_pin_serves_all(ask, results, reg
         [passed(A, launches=0), passed(B), passed(C)],
         [passed(B), passed(C)],
         [passed(A), undecided(B, "skip"), undecided(C, "skip")],
-        [undecided(test, "unsupported") for test in (A, B, C)],
+        [passed(A), passed(B), passed(C, flaky=True)],
     ],
 )
 def test_a_version_that_was_not_shown_to_pass_is_never_recommended(results, verdicts, pinned, doubtful):
@@ -98,7 +98,7 @@ def test_triton_is_blamed_only_for_compiling_or_with_torch_held_equal(ask, resul
 def test_a_pair_off_torchs_pin_comes_with_its_override(ask, results, pinned):
     write(results, cell("3.2.0", torch="2.10.0+cu128", off_pin=True), passed(A))
     write(results, cell("3.2.0"), failed(A, "error", "TypeError"))
-    assert "pip install torch==2.10.0\npip install --no-deps triton==3.2.0\n" in ask("advise", results).out
+    assert "pip install torch==2.10.0\npip install triton==3.2.0 setuptools\n" in ask("advise", results).out
     assert pinned() == ["triton==3.2.0", "torch!=2.6.0"]
 
 
@@ -112,7 +112,7 @@ def test_a_vendors_build_comes_with_its_index(ask, results, pinned):
         "torch==2.6.0+rocm6.2.4",
     ]
     assert pinned() == ["triton==3.2.0", "pytorch-triton-rocm==3.2.0", "torch==2.6.0"]
-    assert f"torch==2.6.0+rocm6.2.4 pytorch-triton-rocm==3.2.0 --extra-index-url {index}" in ask("advise", results).out
+    assert f"pytorch-triton-rocm==3.2.0 setuptools --extra-index-url {index}" in ask("advise", results).out
 
 
 def test_a_torch_that_stood_in_yields_no_unqualified_rocm_pin(ask, results, pinned):
@@ -131,14 +131,15 @@ def test_a_test_that_fails_everywhere_chooses_nothing_and_leaves_nothing_clean(a
     assert pinned()[0] == "triton==3.1.0"
     faq = ask("advise", results).out
     assert "No version is clean on h100" in faq
-    assert faq.index("What fails with every version") < faq.index("KeyError")
+    assert faq.index("What fails with every version") < faq.index("### `KeyError")
 
 
 def test_where_all_fail_the_least_bad_is_named_and_pinned_only_on_request(ask, results, pinned):
     write(results, cell("3.1.0"), crashed(A), passed(B), passed(C))
     write(results, cell("3.2.0"), passed(A), failed(B), failed(C))
     faq = ask("advise", results).out
-    assert f"The least bad is Triton 3.1.0 with torch 2.5.1, in which this is broken:\n\n- `{MMA_TEXT}`" in faq
+    assert "The least bad is Triton 3.1.0 with torch 2.5.1, in which this is broken:" in faq
+    assert f"- `matmul` (in `ops.matmul`) on Hopper (h100): `{MMA_TEXT}`" in faq
     assert (pinned(), ask("advise", results, "--format", "constraints").code) == (["triton<0"], 1)
     assert pinned("--least-bad") == ["triton==3.1.0", "torch==2.5.1"]
 
@@ -188,3 +189,142 @@ def test_a_file_that_cannot_be_updated_safely_is_left_alone(ask, results, regres
     answer = ask("advise", results, "--write", "file", *flags)
     assert answer.code == 2 and said in answer.err
     assert (tmp_path / "file").read_bytes() == content
+
+
+def test_a_version_that_lacks_a_feature_beats_one_that_fails_it_and_more(ask, results):
+    write(results, cell("3.1.0"), passed(A), undecided(B, "unsupported"), passed(C))
+    write(results, cell("3.2.0"), passed(A), crashed(B), failed(C))
+    assert ask("advise", results, "--format", "json").json["gpus"]["h100"]["least_bad"]["triton"] == "3.1.0"
+
+
+def test_a_flaky_release_alone_is_pinned_only_on_request_and_never_works(ask, results, pinned):
+    write(results, cell(evidence="hardware"), passed(A, flaky=True), passed(B))
+    faq = ask("advise", results).out
+    assert "works" not in faq and "1 test passed only at the second try" in faq
+    assert (pinned(), pinned("--least-bad")[0]) == (["triton<0"], "triton==3.2.0")
+
+
+def test_an_abandoned_run_counts_only_for_what_failed_in_it(ask, results, pinned):
+    write(results, cell("3.1.0"), crashed(A), passed(B))
+    write(results, cell("3.2.0"), passed(A), passed(B))
+    write(results, cell("3.1.0", "t4"), passed(A), passed(B))
+    write(results, cell("3.2.0", "t4"), passed(A), owed=[B], end=False)
+    write(results, cell("3.2.0", "a100"), owed=[A, B], end=False)
+    assert pinned()[0] == "triton==3.2.0"
+    assert "It is not a tested pin on t4 and a100." in ask("advise", results, "--format", "constraints").out
+    faq = ask("advise", results).out
+    assert "On t4, use Triton 3.1.0" in faq and "no advice for a100: the tests were not run in full" in faq
+    write(results, cell("3.2.0", "a100"), crashed(A), owed=[B], end=False)
+    assert pinned() == ["triton<0"]
+
+
+def test_a_pair_that_cannot_run_says_why(ask, results, pinned):
+    why = "torch 2.6.0 has no code for sm_120"
+    write(results, cell("3.2.0", "rtx5090"), undecided(A, "unsupported", why))
+    write(results, cell("3.2.0"), passed(A))
+    assert "no advice for rtx5090: none of the versions tested can run there" in ask("advise", results).out
+    write(results, cell("3.6.0", "rtx5090"), passed(A))
+    found = ask("advise", results, "--format", "json").json["gpus"]["rtx5090"]
+    assert ([each["why"] for each in found["cannot_run"]], found["unproven"]) == ([why], [])
+    faq = ask("advise", results).out
+    assert f"Triton 3.2.0 cannot run on Blackwell (rtx5090): `{why}`" in faq and "Unproven" not in faq
+    assert pinned() == ["triton<0"]
+
+
+def test_a_failure_names_its_python(ask, results):
+    write(results, cell("3.1.0", python="3.12.4"), failed("test_ops.py", "import", "No module named 'x'", launches=0))
+    write(results, cell("3.2.0", torch="2.5.1+cu124", python="3.11.9"), passed(A))
+    faq = ask("advise", results).out
+    assert "with Python 3.12). The results do not show that Triton is at fault" in faq
+    write(results, cell("3.1.0", python="3.11.9"), passed(A))
+    faq = ask("advise", results).out
+    assert "It does not happen with Python 3.11." in faq and "| 3.1.0 (with Python 3.12) |" in faq
+
+
+@pytest.mark.parametrize(
+    ("outcome", "said"),
+    [
+        ("", "Whether `torch.compile` works with this pair was not checked."),
+        ("ok", "`torch.compile` still builds its kernels with this pair"),
+        ("ImportError: triton_key", "`torch.compile` does not work with this pair: `ImportError: triton_key`."),
+    ],
+)
+def test_a_pair_off_torchs_pin_says_what_becomes_of_torch_compile(ask, results, outcome, said):
+    write(results, cell(torch="2.10.0", off_pin=True, torch_compile=outcome), passed(A))
+    assert said in ask("advise", results).out
+    assert said.replace("`", "") in ask("advise", results, "--format", "constraints").out
+
+
+def test_a_pair_that_breaks_torch_compile_is_the_last_choice(results, pinned):
+    write(results, cell("3.1.0", torch="2.10.0", off_pin=True), passed(A))
+    write(results, cell("3.2.0", torch="2.10.0", off_pin=True, torch_compile="ImportError"), passed(A))
+    assert pinned() == ["triton==3.1.0"]
+
+
+def test_it_says_what_each_kernel_needs_on_which_gpu(ask, results):
+    def scan(*outcome):
+        return [kernel(*outcome, name=f"chunk_scan_{step}", file=f"src/lib/scan/{step}.py") for step in "hoqv"]
+
+    for triton in ("3.0.0", "3.1.0", "3.2.0", "3.6.0"):
+        for gpu in ("a100", "h100", "h800"):
+            aborts = gpu != "a100" and triton < "3.2"
+            first = failed(A, "crash", "abort", *scan("crash", "abort")) if aborts else passed(A, *scan())
+            second = failed(B, "error", "KeyError: 1", location="lib/norm.py:3") if triton == "3.6.0" else passed(B)
+            write(results, cell(triton, gpu, torch="2.10.0"), first, second, passed(C))
+    assert [line for line in ask("advise", results).out.splitlines() if " need" in line or "The rest" in line] == [
+        "- `lib.norm` needs Triton 3.2.0 or earlier."
+        " The releases between that and 3.6.0, which fails, were not tested.",
+        "- 4 `chunk_scan_*` kernels (in 4 modules of `lib.scan`) on Hopper (h100, h800) need Triton 3.2.0 or later.",
+        "- The rest compiles with Triton 3.0.0 or later.",
+    ]
+
+
+def test_no_range_is_claimed_over_a_version_that_skipped_the_test(ask, results):
+    write(results, cell("3.0.0"), crashed(A), passed(B, kernel()))
+    write(results, cell("3.1.0"), passed(A), passed(B))
+    write(results, cell("3.2.0"), undecided(A, "skip"), passed(B))
+    assert "on Hopper (h100) fails for some inputs with Triton 3.0.0.\n" in ask("advise", results).out
+
+
+def test_an_import_that_stops_every_test_is_not_laid_to_one_module(ask, results):
+    broken = failed("test_ops.py", "import", "No module named 'triton.x'", launches=0, location="lib/mlp.py:2")
+    write(results, cell("3.1.0", torch="2.10.0"), broken)
+    write(results, cell("3.2.0", torch="2.10.0"), passed(A))
+    faq = ask("advise", results).out
+    assert "- Everything on Hopper (h100) needs Triton 3.2.0 or later.\n\n" in faq
+    assert "Importing fails in `lib.mlp`." in faq
+
+
+@pytest.mark.parametrize(
+    ("message", "log", "headline"),
+    [
+        (
+            "BackendCompilerFailed: backend='inductor' raised:",
+            "E   torch._dynamo.exc.BackendCompilerFailed: backend='inductor' raised:\nE   ImportError: no key\nE   \n",
+            "ImportError: no key",
+        ),
+        ("BackendCompilerFailed: backend='inductor' raised: KeyError: 'x'", "", "KeyError: 'x'"),
+        ("InductorError: ImportError: no key", "", "ImportError: no key"),
+        (
+            "CompilationError: at 3:4:",
+            "E  CompilationError: at 3:4:\nE  def f(x):\nE    x.y\nE  NameError('y')",
+            "NameError: y",
+        ),
+        ("RuntimeError: CUDA error: misaligned address", "", "RuntimeError: CUDA error: misaligned address"),
+        ("ValueError: bad shapes:", "", "ValueError: bad shapes:"),
+    ],
+)
+def test_a_headline_is_the_line_that_says_what_is_wrong(ask, results, message, log, headline):
+    write(results, cell(), failed(A, "error", message, log=log), passed(B))
+    assert f"### `{headline}`\n" in ask("advise", results).out
+    assert f"error: {headline}\n" in ask("report", results).out
+
+
+def test_a_headline_holds_no_one_gpus_figures_and_a_common_message_no_link(ask, results):
+    for gpu, limit in (("t4", 65536), ("rtx4090", 101376)):
+        message = f"out of resource: shared memory, Required: 114688, Hardware limit: {limit}. Reducing may help."
+        write(results, cell("3.6.0", gpu), failed(A, "resources", message, kernel("resources", message)), passed(B))
+    write(results, cell("3.6.0", evidence="hardware"), failed(A, message="o diff: 1 ratio: 2"), passed(B))
+    faq = ask("advise", results).out
+    assert "### `out of resource: shared memory, Required: 114688, Hardware limit: ...`" in faq
+    assert "https://" not in faq + ask("report", results).out

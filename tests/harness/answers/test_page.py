@@ -113,7 +113,8 @@ def test_the_audit_the_advice_and_the_chart(visitor):
     visitor.open("view=audit")
     assert visitor.texts("h2")[:3] == ["From 3.1.0 to 3.2.0", "Regressed", "Fixed"]
     visitor.find("[data-tab=advice]").click()
-    visitor.sees("h2", ["Which Triton version should I install?"])
+    questions = ["Which Triton version should I install?", "Which other versions can I use?"]
+    visitor.sees("h2", [*questions, "What does this error mean?", "What was tested?"])
     visitor.open("view=memory&kernel=matmul")
     visitor.sees("figcaption", ["a100 KiB; limit 163", "h100 KiB; limit 227"])
     assert visitor.texts("svg .over") == ["3.2.0: 300,000 bytes"]

@@ -12,7 +12,7 @@ from markupsafe import Markup
 from triton_matrix.analysis import advice, audit
 from triton_matrix.analysis.findings import Findings
 from triton_matrix.config.releases import Releases
-from triton_matrix.reports import advice_text, audit_text, cause_text, entry_text, summary
+from triton_matrix.reports import advice_text, audit_text, cause_text, coverage_text, entry_text, summary
 from triton_matrix.reports.document import Block, printable
 from triton_matrix.reports.page import data, looks
 from triton_matrix_probe.contract import tiers
@@ -37,6 +37,7 @@ def write(findings: Findings, known: Releases, out: TextIO) -> None:
         matrix=findings.matrix,
         summary=summary,
         cause_text=cause_text,
+        coverage_text=coverage_text,
         entry_text=entry_text,
         looks=looks,
         tiers=tiers.TIERS,
