@@ -68,7 +68,6 @@ DOUBTS = {
     "test_exception_expected_of_a_running_kernel": ("whether the expected exception is raised", "pytest.raises"),
     "test_failure_expected_of_values": ("marked xfail and did not fail", "copy[(1,)]"),
     "test_estimate_that_fails_a_check": ("values that a GPU would compute differently", "x[0].item()"),
-    "test_about_torch_compile": ("may be about torch.compile", "len(graphs)"),
     "test_about_the_clock": ("on a clock", "time.perf_counter()"),
     "test_about_timeit": ("on a clock", "timeit.timeit"),
     "test_about_the_profiler": ("on the profiler", "profiler.profile()"),
@@ -108,6 +107,41 @@ def rows_of(python, tmp_path):
 def test_torch_behaves_as_with_a_gpu(rows_of, where):
     rows = rows_of("test_virtual_torch.py", *where)
     assert [row for row in rows if row["status"] != "pass" and not row["message"].startswith(TOO_OLD)] == []
+
+
+# The status and kind of each test of torch.compile that does not pass, and what its message must say.
+COMPILED = {
+    "test_graph_break_in_a_full_graph": ("fail", "error", "ata-dependent"),
+    "test_wrong_shapes": ("fail", "error", "TorchRuntimeError"),
+    "test_kernel_too_large": ("fail", "resources", ""),
+    "test_cuda_graphs": ("inconclusive", "", "CUDA graphs"),
+    "test_without_a_compiler_for_the_cpu": ("inconclusive", "", "C++ compiler"),
+    "test_unknown_number_as_an_argument": ("inconclusive", "", "virtual GPU does differently"),
+}
+INTERPRETED = {
+    **COMPILED,
+    "test_kernel_too_large": ("inconclusive", "", "may fit another"),
+    "test_unknown_number_as_an_argument": ("pass", "", ""),
+}
+
+
+@pytest.mark.parametrize(
+    ("python", "where", "verdicts"),
+    [
+        (OLDEST_AND_NEWEST[0], ("--on", "virtual", "--gpu", "h100"), COMPILED),
+        (None, ("--on", "virtual", "--gpu", "mi300x"), COMPILED),
+        (OLDEST_AND_NEWEST[1], ("--on", "interpreter"), INTERPRETED),
+    ],
+    indirect=["python"],
+    ids=["oldest torch", "AMD", "newest torch, interpreted"],
+)
+def test_torch_compile(rows_of, where, verdicts):
+    def is_right(row):
+        status, kind, message = verdicts.get(row["test"].rpartition("::")[2], ("pass", "", ""))
+        as_expected = (row["status"], row["kind"]) == (status, kind) and message in row["message"]
+        return as_expected or row["message"].startswith(TOO_OLD)
+
+    assert [row for row in rows_of("test_virtual_compile.py", *where) if not is_right(row)] == []
 
 
 def expected_of(name, table):

@@ -5,6 +5,7 @@ import contextvars
 import copy
 import io
 import random
+import sys
 import threading
 
 import numpy
@@ -13,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
+IMPORTED_DYNAMO = torch.compiler.disable(lambda: "torch._dynamo" in sys.modules)()
 GPU = torch.device("cuda:0")
 
 ON_GPU = {
@@ -83,6 +85,10 @@ def test_on_the_host(make):
     assert (x.device, x.is_cuda, x.is_cpu, x.get_device()) == (torch.device("cpu"), False, True, -1)
 
 
+def test_dynamo_is_not_imported_unasked():
+    assert not IMPORTED_DYNAMO
+
+
 def test_subclass():
     class Tagged(torch.Tensor):
         pass
@@ -122,14 +128,6 @@ def test_layers(n):
     F.cross_entropy(y.flatten(0, 1), torch.zeros(n * 4, dtype=torch.long, device="cuda")).backward()
     assert (x.grad.device, x.grad.shape) == (GPU, x.shape)
     assert norm.running_mean.any()
-
-
-@pytest.mark.skipif(torch.__version__ < "2.5", reason="this torch is too old for flex_attention")
-def test_flex_attention():
-    from torch.nn.attention.flex_attention import flex_attention
-
-    q = torch.ones(1, 2, 128, 16, device="cuda")
-    assert torch.compile(flex_attention)(q, q, q, lambda score, *_: score * 2).device == GPU
 
 
 def test_meta_tensors_stay_meta():
@@ -384,14 +382,6 @@ def test_custom_operator_for_cuda_only():
     assert double(torch.arange(3, device="cuda")).tolist() == [0, 2, 4]
     with pytest.raises(NotImplementedError):
         double(torch.arange(3))
-
-
-def test_compiled_functions_run():
-    @torch.compile(fullgraph=True)
-    def compiled(x):
-        return x + torch.ones(1, device=x.device)
-
-    assert compiled(torch.ones(1, device="cuda")).device == GPU
 
 
 def test_optimizer():

@@ -637,11 +637,6 @@ class TestInconclusive:
         first = x[0].item()
         assert first == 0.1940188854932785
 
-    def test_about_torch_compile(self, out):
-        graphs = []
-        torch.compile(torch.sin, backend=lambda graph, inputs: graphs.append(graph) or graph)(out)
-        assert len(graphs) == 1
-
     def test_about_the_clock(self, x):
         started = time.perf_counter()
         through_kernel(x)

@@ -1,10 +1,11 @@
 """The torch side of the virtual GPU: CPU tensors that say `cuda:0`, and whose values are computed only if needed.
 
-tensors, factories, autocast, eager        what the suite sees of tensors
+tensors, factories, autocast               what the suite sees of tensors
 cuda, streams, generators, backward        what it sees of the GPU
 dispatch, operators, calls, evaluation     what happens to each operator
 registered                                 the suite's own kernels for operators
 marks, shapes, recipes, arithmetic         what is known of a storage, and how its values are laid out or computed
+tracing, dynamo, inductor, imports         what `torch.compile` needs
 reading                                    values on their way to Python
 device, driver                             the target's facts, and Triton's driver for it
 """
@@ -28,7 +29,7 @@ from triton_matrix_probe.fake_cuda import (
     backward,
     cuda,
     dispatch,
-    eager,
+    dynamo,
     factories,
     generators,
     internals,
@@ -36,6 +37,7 @@ from triton_matrix_probe.fake_cuda import (
     recipes,
     registered,
     tensors,
+    tracing,
 )
 from triton_matrix_probe.fake_cuda.calls import on_gpu
 from triton_matrix_probe.fake_cuda.marks import mark_of, state
@@ -67,8 +69,9 @@ def preload() -> None:
 
 def install() -> None:
     """Gives this process a GPU, for good. If the tier computes values, none is guessed."""
-    for part in (tensors, factories, reading, cuda, autocast, registered, backward, eager):
+    for part in (tensors, factories, reading, cuda, autocast, registered, backward, tracing, dynamo):
         part.install()
+    internals.disable_torchscript()
     # Filling uninitialised memory would touch it.
     torch.utils.deterministic.fill_uninitialized_memory = False
     internals.replace_native_cuda_kernels(dispatch.run_torchs_own)

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 from triton_matrix_probe.fake_cuda import internals
-from triton_matrix_probe.fake_cuda.marks import mark_of
 from triton_matrix_probe.fake_cuda.operators import MATMULS, tensors_in
 from triton_matrix_probe.unknowns.nested import replaced
 
@@ -32,7 +31,7 @@ _NARROW_FAMILIES = ("conv", "attention", "_cell", "_rnn")
 
 
 def _is_eligible(tensor: Any) -> bool:
-    return mark_of(tensor).gpu and tensor.is_floating_point() and tensor.dtype != torch.float64
+    return bool(tensor.is_cuda and tensor.is_floating_point() and tensor.dtype != torch.float64)
 
 
 def _dtype_for(name: str, tensors: list[Any]) -> Any:

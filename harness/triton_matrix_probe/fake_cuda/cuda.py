@@ -79,10 +79,13 @@ class Properties:
         return f"_CudaDeviceProperties(name={self.name!r}, major={self.major}, minor={self.minor})"
 
 
+_PROPERTIES = Properties()
+
+
 def _properties(device: Any = None) -> Properties:
     if device is not None and not names_gpu(getattr(device, "idx", device)):
         raise ValueError(f"Expected a cuda device, but got: {device}")
-    return Properties()
+    return _PROPERTIES
 
 
 def _device_capability(device: Any = None) -> tuple[int, int]:
@@ -91,6 +94,8 @@ def _device_capability(device: Any = None) -> tuple[int, int]:
 
 
 def _measurement(*args: Any, **kwargs: Any) -> int:
+    if internals.inductor_is_asking():  # only to choose between ways that give the same results
+        return 1
     if attempt.current().tier.computes_values:
         attempt.current().guess_log.unreliable = "it measures a GPU's memory or clocks, and the interpreter has none"
         return 1

@@ -20,10 +20,10 @@ _ORDINARY_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 def handle(mode: Any, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> Any:
     op, kwargs = operator_for(func), kwargs or {}
+    if internals.modes_below():  # those are torch's tracers, and their tensors are not real
+        return func(*args, **kwargs)
     if types and any(kind not in _ORDINARY_TYPES for kind in types):
         return NotImplemented  # the subclass goes first, and comes back with ordinary tensors
-    if internals.modes_below():  # those are torch's tracers, and their tensors are not real
-        return op.call(*args, **kwargs)
     if registered.replaces(op, args, kwargs):
         with internals.reentered(MODE):
             return registered.run(op, args, kwargs)

@@ -43,11 +43,16 @@ def _from_data(make: Callable[..., Any], copies: bool) -> Callable[..., Any]:
             )
         else:
             result = _built(make, data, args, kwargs)
-            result = put(result, names_gpu(device)) if copies else moved(result, names_gpu(device))
+            result = _placed(result, names_gpu(device)) if copies else moved(result, names_gpu(device))
         mark_of(result).pinned |= pinned
         return result.requires_grad_() if requires_grad else result
 
     return function
+
+
+def _placed(new: Any, gpu: bool) -> Any:
+    """A real tensor need not be copied."""
+    return moved(new, gpu) if internals.is_tracing() else put(new, gpu)
 
 
 def _built(make: Callable[..., Any], data: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -72,7 +77,7 @@ def _new_tensor(self: Any, data: Any, *, dtype: Any = None, device: Any = None, 
 def _new(self: Any, *args: Any, device: Any = None) -> Any:
     result = Plain.new(self, *args)
     shares = args and isinstance(args[0], (Plain, torch.UntypedStorage, torch.TypedStorage))
-    return result if shares else put(result, mark_of(self).gpu if device is None else names_gpu(device))
+    return result if shares else _placed(result, self.is_cuda if device is None else names_gpu(device))
 
 
 def _from_numpy(make: Callable[..., Any]) -> Callable[..., Any]:

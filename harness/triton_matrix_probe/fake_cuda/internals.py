@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import importlib
+import inspect
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -25,17 +27,46 @@ without_overrides = _C.DisableTorchFunction
 modes_below = _C._len_torch_dispatch_stack  # inside a handler, which has taken its own mode off the stack
 parse_to = _C._nn._parse_to
 
+# Where torch's C++ code is told that a traced tensor is, if Python is told `cuda:0`. No real tensor is there.
+TRACED_GPU = torch.device("cpu", 127)
+
 _libraries: list[Any] = []  # a registration lasts as long as its library
+_covering: list[Any] = []  # the library of Python shape functions, while it hides those in C++
 
 
 class _Mode(TorchDispatchMode):
     supports_higher_order_operators = True
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Or dynamo would compile nothing while it is active."""
+        return True
 
 
 def dispatch_mode(handler: Callable[..., Any]) -> Any:
     # Set after the class is made, or torch would wrap the handler in dynamo, which takes seconds to import.
     _Mode.__torch_dispatch__ = handler
     return _Mode()
+
+
+def hand_over_higher_order_operators() -> None:
+    """Older torches want each of them told about each mode."""
+    if hasattr(TorchDispatchMode, "supports_higher_order_operators"):
+        return
+    kind = torch._ops.HigherOrderOperator
+    dispatch = kind.dispatch
+
+    def dispatch_to_mode(self: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
+        if key != _Key.Python or type(torch.utils._python_dispatch._get_current_dispatch_mode()) is not _Mode:
+            return dispatch(self, key, *args, **kwargs)
+        with torch.utils._python_dispatch._pop_mode_temporarily() as mode:
+            return mode.__torch_dispatch__(self, (), args, kwargs)
+
+    kind.dispatch = dispatch_to_mode
+
+
+def wrap_dispatch_handler(wrap: Callable[[Any], Any]) -> None:
+    _Mode.__torch_dispatch__ = wrap(_Mode.__torch_dispatch__)
 
 
 def enter_on_this_thread(mode: Any) -> None:
@@ -52,6 +83,11 @@ def reentered(mode: Any) -> Iterator[None]:
         yield
     finally:
         _C._pop_torch_dispatch_stack(None)
+
+
+def reentered_if_absent(mode: Any) -> AbstractContextManager[None]:
+    present = any(_C._get_dispatch_stack_at(at) is mode for at in range(modes_below()))
+    return nullcontext() if present else reentered(mode)
 
 
 def is_operator(func: Any) -> bool:
@@ -139,32 +175,63 @@ def call_backend(func: Any, key: str, args: Any, kwargs: Any) -> Any:
 
 def decompose(func: Any, args: Any, kwargs: Any) -> Any:
     if not is_operator(func):  # one that takes functions, such as flex_attention
-        return func.py_kernels[_Key.CompositeExplicitAutograd](*args, **kwargs)
+        return _higher_order_kernel(func)(*args, **kwargs)
     return func._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)
+
+
+def _higher_order_kernel(func: Any) -> Any:
+    keys = (_Key.BackendSelect, _Key.CompositeExplicitAutograd, _Key.CUDA)
+    kernel = next(func.py_kernels[key] for key in keys if key in func.py_kernels)
+    names = inspect.unwrap(kernel).__globals__
+    if "_get_current_dispatch_mode" in names:  # with which it asserts that there is none
+        names["_get_current_dispatch_mode"] = _current_mode_unless_ours
+    return kernel
+
+
+def _current_mode_unless_ours() -> Any:
+    mode = torch.utils._python_dispatch._get_current_dispatch_mode()
+    return None if type(mode) is _Mode else mode
 
 
 def python_meta_kernel(func: Any) -> Callable[..., Any] | None:
     return func.py_kernels.get(_Key.Meta)  # type: ignore[no-any-return]
 
 
-@functools.cache
 def prefer_native_meta_kernels() -> None:
     """Uncovers the C++ shape functions that torch hides behind Python ones.
 
     They are the code that CUDA operators run to lay out their results, are 50 times as fast, and do not import dynamo.
     """
+    _take_over_meta_kernels()
+    while _covering:
+        _covering.pop()._destroy()
+
+
+def prefer_python_meta_kernels() -> None:
+    """Covers them again, for a tracer: only the Python ones take symbolic sizes."""
+    if not _covering:
+        _covering.append(_meta_library(_take_over_meta_kernels()))
+
+
+@functools.cache
+def _take_over_meta_kernels() -> list[Any]:
+    """Returns the operators that have a shape function of each kind, and leaves them with that in C++."""
     registrations = importlib.import_module("torch._meta_registrations")
-    covering = registrations._meta_lib_dont_use_me_use_register_meta
-    names = sorted(key.split("/")[1] for key in covering._op_impls)
-    covering._destroy()
+    torchs = registrations._meta_lib_dont_use_me_use_register_meta
+    operators = [find_operator("aten", key.split("/")[1]) for key in sorted(torchs._op_impls)]
+    torchs._destroy()
+    native_keys = ("Meta", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
+    native = [func for func in operators if has_kernel(func, *native_keys)]
+    _libraries.append(_meta_library([func for func in operators if not has_kernel(func, *native_keys)]))
+    return native
+
+
+def _meta_library(operators: list[Any]) -> Any:
     library = torch.library.Library("aten", "IMPL", "Meta")
-    _libraries.append(library)
-    for name in names:
-        func = find_operator("aten", name)
-        kernel = python_meta_kernel(func)
-        native = has_kernel(func, "Meta", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
-        if kernel and not native:
-            library.m.impl(name, "Meta", kernel)
+    for func in operators:
+        if kernel := python_meta_kernel(func):
+            library.m.impl(func.name(), "Meta", kernel)
+    return library
 
 
 def replace_autocast_kernels(kernel_for: Callable[[Any], Callable[..., Any]]) -> None:
@@ -198,6 +265,17 @@ def backward_changes_thread() -> bool:
 
 def is_tracing() -> bool:
     return _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE) is not None
+
+
+def inductor_is_asking() -> bool:
+    """Whether the code that called into the virtual GPU is Inductor's."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    caller = next((name for name in modules if not name.startswith((f"{__package__}.", "torch.cuda"))), "")
+    return bool(caller.startswith("torch._inductor."))
+
+
+def is_tracers(tensor: Any) -> bool:
+    return isinstance(tensor, torch._subclasses.FakeTensor)
 
 
 def run_backward_through(run: Callable[[Callable[[], Any], Any], Any]) -> None:
@@ -269,7 +347,8 @@ def stream_and_event_bases() -> tuple[Any, Any]:
 def start_cuda(raw_stream: Callable[..., int]) -> None:
     """Makes torch.cuda believe that it has met its driver."""
     torch.cuda._initialized = True
-    torch.cuda._exchange_device = torch.cuda._maybe_exchange_device = lambda index: 0 if index >= 0 else -1
+    for name in ("_exchange_device", "_maybe_exchange_device"):  # Dynamo refuses one function under two names.
+        setattr(torch.cuda, name, lambda index: 0 if index >= 0 else -1)
     torch.cuda._sleep = lambda cycles: None
     _C._cuda_getCurrentRawStream = raw_stream
     _C._cuda_getDevice = lambda: 0

@@ -12,8 +12,8 @@ import torch
 import triton_matrix_probe
 from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import internals, shapes
-from triton_matrix_probe.fake_cuda.internals import Plain
-from triton_matrix_probe.fake_cuda.marks import GPU, Mark, mark_of, names_gpu, state, storage_of
+from triton_matrix_probe.fake_cuda.internals import TRACED_GPU, Plain
+from triton_matrix_probe.fake_cuda.marks import GPU, HOST, Mark, mark_of, names_gpu, state, storage_of
 
 # Storages whose address the host took, so that a kernel may write to them without being given them.
 addressed: weakref.WeakSet[Mark] = weakref.WeakSet()
@@ -27,6 +27,21 @@ def _says_gpu(tensor: Any) -> bool:
     return mark_of(tensor).gpu and not state.hidden
 
 
+def _device(tensor: Any) -> Any:
+    if _says_gpu(tensor):
+        return GPU
+    device = _plain_device(tensor)
+    return GPU if device == TRACED_GPU else device
+
+
+def _is_cuda(tensor: Any) -> bool:
+    return bool(_device(tensor) == GPU)
+
+
+def _is_traced(tensor: Any) -> bool:
+    return internals.is_tracing() or internals.is_tracers(tensor)
+
+
 def put(tensor: Any, gpu: bool) -> Any:
     mark = mark_of(tensor)
     mark.gpu, mark.place_is_inferred, mark.shared = gpu, False, False
@@ -35,6 +50,9 @@ def put(tensor: Any, gpu: bool) -> Any:
 
 
 def moved(tensor: Any, gpu: bool, dtype: Any = None, copy: bool = False, memory_format: Any = None) -> Any:
+    if _is_traced(tensor):
+        device = None if gpu == _is_cuda(tensor) else GPU if gpu else HOST
+        return Plain.to(tensor, device=device, dtype=dtype, copy=copy, memory_format=memory_format)
     was_on_gpu = mark_of(tensor).gpu
     moves = gpu != was_on_gpu and not state.hidden
     if tensor.is_meta:
@@ -61,9 +79,9 @@ def to(self: Any, *args: Any, copy: bool = False, **kwargs: Any) -> Any:
     device, dtype, _, memory_format = _parse_to(*args, **kwargs)
     if device is not None and device.type not in ("cpu", "cuda"):
         return Plain.to(self, *args, copy=copy, **kwargs)
-    if device is None and self.is_meta:
+    if device is None:
         return Plain.to(self, *args, copy=copy, **kwargs)
-    return moved(self, mark_of(self).gpu if device is None else names_gpu(device), dtype, copy, memory_format)
+    return moved(self, names_gpu(device), dtype, copy, memory_format)
 
 
 def _parse_to(*args: Any, **kwargs: Any) -> tuple[Any, Any, bool, Any]:
@@ -94,7 +112,7 @@ def _type(self: Any, dtype: Any = None, non_blocking: bool = False, **kwargs: An
     if dtype is None:
         with internals.without_overrides():  # which would come back here
             name = Plain.type(self)
-        return name.replace("torch.", "torch.cuda.") if _says_gpu(self) else name
+        return name.replace("torch.", "torch.cuda.") if _is_cuda(self) else name
     if isinstance(dtype, torch.dtype):
         return Plain.to(self, dtype)
     return moved(self, *parse_type(dtype))
@@ -179,10 +197,10 @@ def _restored(storage: Any, location: str) -> Any:
 def install() -> None:
     torch.serialization.register_package(1, _saved_location, _restored)
     members = {
-        "device": property(lambda self: GPU if _says_gpu(self) else _plain_device(self)),
-        "is_cuda": property(_says_gpu),
+        "device": property(_device),
+        "is_cuda": property(_is_cuda),
         "is_cpu": property(lambda self: self.device.type == "cpu"),
-        "get_device": lambda self: 0 if _says_gpu(self) else -1,
+        "get_device": lambda self: 0 if _is_cuda(self) else -1,
         "to": to,
         "cuda": _cuda,
         "cpu": _cpu,

@@ -21,7 +21,7 @@ from triton_matrix_probe.compiler.pending_kernel import PendingKernel
 from triton_matrix_probe.contract.failures import Failure, NeedsRealGpu, chain, describe, one_line, result_of
 from triton_matrix_probe.contract.messages import StandIns
 from triton_matrix_probe.contract.records import Result
-from triton_matrix_probe.fake_cuda import device, driver
+from triton_matrix_probe.fake_cuda import device, driver, dynamo, inductor
 from triton_matrix_probe.tiers import autotune, canary, compiling
 from triton_matrix_probe.tiers.executor import BaseExecutor, RunOnce
 from triton_matrix_probe.unknowns.exploration import Exploration
@@ -56,6 +56,7 @@ class CpuExecutor(BaseExecutor):
             # Even for an unsupported GPU the tests are listed, and their files may ask for a GPU as they load.
             if target.vendor != "intel":
                 fake_cuda.install()
+                inductor.install(os.path.join(self.orders.scratch, "inductor"))
                 if target.vendor in backends:
                     driver.install(self.orders.builds_launchers)
         compiling.install(self)
@@ -124,6 +125,9 @@ class CpuExecutor(BaseExecutor):
                 return replace(result, launches=seen.launches, seconds=seen.seconds)
             if failure and not step.raised:
                 return None
+            if failure and seen.kind == "error" and failure.message in seen.message:  # Inductor only quotes it.
+                quoted = result_of(failure)
+                seen = replace(seen, status=quoted.status, kind=quoted.kind, message=quoted.message)
         return seen
 
 
@@ -144,7 +148,7 @@ def _beyond_a_cpu(this: Attempt, seen: Observation) -> str:
         return "the suite sets TRITON_INTERPRET itself, so its kernels were not compiled"
     if this.started_python or (this.started_script and seen.result.kind == "error"):
         return "it starts another process, which has no virtual GPU"
-    if error is not None and (reason := _needs_a_gpu(error)):
+    if error is not None and (reason := _needs_a_gpu(error) or dynamo.doubt(error)):
         return reason
     if not launched:
         return ""

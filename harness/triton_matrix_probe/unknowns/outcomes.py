@@ -22,11 +22,8 @@ _NEEDS_HARDWARE = re.compile(
     r"|attribute '_cuda_\w+|dummy base class|Unsupported dtype Half"
     r"|must be (on CUDA|a CUDA tensor)|\.is_cuda\(\) to be true"
 )
-# Modules that trace or transform a program. They see through the virtual GPU, so their errors prove nothing.
-_TRACERS = re.compile(
-    r"torch\.(_dynamo\.(?!eval_frame|external_utils)|_inductor|_subclasses|_?export|fx|_higher_order_ops|profiler"
-    r"|_functorch\._?aot|testing\._internal\.optests)"
-)
+# Modules that record or check a program. They may see through the virtual GPU, so their errors prove nothing.
+_TRACERS = re.compile(r"torch\.(_?export|profiler|testing\._internal\.optests)")
 _MISSING_EXCEPTION = re.compile(r"^DID NOT (RAISE|WARN)|^\w+ not (raised|triggered)")
 _DEVICE_ERRORS = re.compile(r"\b(RuntimeError|AcceleratorError|(Base)?Exception)\b")
 _OUT_OF_MEMORY = "OutOfMemoryError"
@@ -113,7 +110,7 @@ def _lack(error: BaseException) -> Doubt | None:
     if reason := needs_hardware(error):
         return Doubt(reason)
     if any(map(_TRACERS.match, _modules(error))):
-        return Doubt(f"{type(error).__name__} while torch traced the program, which a virtual GPU does not support")
+        return Doubt(f"{type(error).__name__} while torch traced the program, which a virtual GPU may disturb")
     return None
 
 

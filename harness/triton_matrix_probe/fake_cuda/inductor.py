@@ -1,0 +1,110 @@
+"""Gives Inductor, the last stage of `torch.compile`, what it asks of a GPU other than through torch and Triton."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+
+from triton_matrix_probe import attempt
+from triton_matrix_probe.fake_cuda import imports, internals, reading, recipes, static_launcher
+from triton_matrix_probe.fake_cuda.marks import GPU, mark_of
+from triton_matrix_probe.unknowns import guesses
+
+_SETTINGS = {
+    # Its own processes would have no GPU, and what they compiled would be no test's.
+    "compile_threads": 1,
+    "autotune_in_subproc": False,
+    "use_fast_triton_launcher": False,  # which is all C++
+    # A graph or a choice from a cache would leave kernels uncompiled, and a choice here rests on no real timing.
+    "fx_graph_cache": False,
+    "fx_graph_remote_cache": False,
+    "autotune_local_cache": False,
+    "autotune_remote_cache": False,
+    "bundled_autotune_remote_cache": False,
+}
+_MILLISECONDS = 1.0  # all that it times takes as long, so it picks the first
+
+
+def install(directory: str) -> None:
+    """Whatever Inductor writes goes in `directory`, even if the suite names another."""
+    use_directory = functools.partial(_use_directory, directory)
+    guards = torch._C._dynamo.guards
+    guards._empty_strided_cuda = lambda size, stride, dtype: torch.empty_strided(size, stride, dtype=dtype, device=GPU)
+    imports.after_import(
+        {
+            "torch._inductor.config": _configure,
+            "torch._inductor.runtime.cache_dir_utils": use_directory,
+            "torch._inductor.runtime.runtime_utils": use_directory,
+            "torch._inductor.runtime.benchmarking": _stop_the_clock,
+            "torch._inductor.runtime.triton_heuristics": functools.partial(static_launcher.install, directory),
+            "torch._inductor.async_compile": _watch_cpu_kernels,
+            "torch._inductor.compile_fx": _refuse_graphs,
+        }
+    )
+
+
+def _configure(config: Any) -> None:
+    for name, value in _SETTINGS.items():
+        if hasattr(config, name):
+            setattr(config, name, value)
+    config.cpp.vec_isa_ok = False  # Finding out starts several Pythons, and the CPU's speed is not under test.
+
+
+def _use_directory(directory: str, module: Any) -> None:
+    def cache_dir() -> str:
+        os.makedirs(directory, exist_ok=True)
+        return directory
+
+    module.cache_dir = cache_dir
+    if hasattr(module, "do_bench_gpu"):  # until Inductor had benchmarkers
+        module.do_bench_gpu = _try_once
+
+
+def _stop_the_clock(benchmarking: Any) -> None:
+    classes: list[Any] = list(filter(inspect.isclass, vars(benchmarking).values()))
+    for kind in classes:
+        if "benchmark_gpu" in vars(kind):
+            kind.benchmark_gpu = lambda self, _callable, *args, **kwargs: _try_once(_callable, **kwargs)
+
+
+def _try_once(candidate: Callable[[], Any], *args: Any, quantiles: Any = None, **options: Any) -> Any:
+    """Which compiles and launches it. The interpreter would execute it, only for its results to be thrown away."""
+    if attempt.current().tier.compiles:
+        candidate()
+    return [_MILLISECONDS] if options.get("return_mode") == "all" else _MILLISECONDS
+
+
+def _refuse_graphs(compile_fx: Any) -> None:
+    def cudagraphify(*args: Any, **kwargs: Any) -> NoReturn:
+        guesses.give_up("torch.compile would replay CUDA graphs, whose memory pools need a real GPU")
+
+    compile_fx.cudagraphify = cudagraphify
+
+
+def _watch_cpu_kernels(async_compile: Any) -> None:
+    """What is compiled for the CPU is C++, which reads and writes memory without a word to the dispatcher."""
+    cache = async_compile.CppPythonBindingsCodeCache
+    load = cache.load_pybinding_async.__func__
+
+    def load_watched(cls: type, argtypes: list[str], *args: Any, **kwargs: Any) -> Callable[[], Any]:
+        loaded = load(cls, argtypes, *args, **kwargs)
+        return lambda: functools.partial(_run_on_cpu, loaded(), argtypes)
+
+    cache.load_pybinding_async = classmethod(load_watched)
+
+
+def _run_on_cpu(kernel: Callable[..., Any], types: list[str], *arguments: Any) -> Any:
+    tensors = [(each, kind) for each, kind in zip(arguments, types) if isinstance(each, internals.Plain)]
+    known = all(recipes.materialise(each, reading.STEERING_BUDGET) for each, _ in tensors)
+    inexact = any(mark_of(each).inexact for each, _ in tensors)
+    for mark in [mark_of(each) for each, kind in tensors if not kind.startswith("const ")]:
+        recipes.before_write(mark)
+        mark.inexact = inexact
+        if not known:
+            mark.forget_values()
+    return kernel(*arguments) if known else None

@@ -1,0 +1,166 @@
+"""`torch.compile` must work here as it does with a real GPU, on the virtual and interpreter tiers.
+
+Each test is in the class that names its verdict on a virtual GPU. Values are compared only where kernels are executed.
+"""
+
+import os
+from importlib.util import find_spec
+
+import pytest
+import torch
+import torch.nn.functional as F
+import triton
+import triton.language as tl
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+
+needs_flex = pytest.mark.skipif(torch.__version__ < "2.5", reason="this torch is too old for flex_attention")
+needs_setuptools = pytest.mark.skipif(not find_spec("setuptools"), reason="this torch is too old to bring setuptools")
+
+
+@triton.jit
+def add_one(source, target, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(target + at, tl.load(source + at, at < n) + 1, at < n)
+
+
+tuned_add_one = triton.autotune([triton.Config({"BLOCK": block}) for block in (32, 64)], key=["n"])(add_one)
+
+
+def incremented(x, warps=4):
+    result = torch.empty_like(x)
+    add_one[(triton.cdiv(x.numel(), 64),)](x, result, x.numel(), 64, num_warps=warps)
+    return result
+
+
+def random(*size, **options):
+    return torch.randn(*size, device="cuda", **options)
+
+
+def agrees(function, *inputs, **options):
+    got, want = torch.compile(function, fullgraph=True, **options)(*inputs), function(*inputs)
+    assert (got.device, got.dtype, got.shape) == (want.device, want.dtype, want.shape)
+    assert_close(got, want, atol=2e-2, rtol=2e-2)
+    if want.requires_grad:
+        gradients = [torch.autograd.grad(each.sum(), inputs[0])[0] for each in (got, want)]
+        assert gradients[0].device == inputs[0].device
+        assert_close(*gradients, atol=2e-2, rtol=2e-2)
+
+
+class TestPasses:
+    def test_forward_and_backward(self):
+        agrees(lambda x: (x.sin()[1:] * x[0]).softmax(-1).cumsum(0), random(8, 40, requires_grad=True))
+
+    def test_devices_in_traced_code(self):
+        def function(x):
+            y = x.to("cuda") + x.new_ones(4).cuda() + torch.tensor([1.0, 2, 3, 4], device=x.device)
+            assert y.is_cuda and not y.is_cpu and y.device.type == "cuda" and torch.cuda.is_available()
+            y = y.type_as(x.half()).to(x) + F.one_hot(torch.arange(4, device="cuda"), 4) + x.new_tensor([2.0])
+            return y * torch.cuda.get_device_capability(0)[0]
+
+        agrees(function, random(4))
+
+    def test_layers_under_autocast(self):
+        layers = [torch.nn.Conv1d(4, 4, 1), torch.nn.BatchNorm1d(4), torch.nn.Linear(16, 16)]
+        module = torch.nn.Sequential(*layers).cuda()
+
+        def function(x):
+            with torch.autocast("cuda", torch.float16):
+                y = module(x)[None]
+                return F.scaled_dot_product_attention(y, y, y)
+
+        agrees(function, random(2, 4, 16, requires_grad=True))
+
+    def test_dynamic_shapes_and_random_numbers(self):
+        compiled = torch.compile(lambda x: F.dropout(x, 0.5) + torch.rand_like(x), dynamic=True)
+        assert [compiled(random(n, 3)).shape[0] for n in (5, 9)] == [5, 9]
+
+    def test_own_kernel(self):
+        agrees(lambda x: incremented(x.cos()) * 2, random(100))
+
+    def test_own_autotuned_kernel(self):
+        def function(x):
+            result = torch.empty_like(x)
+            tuned_add_one[lambda meta: (triton.cdiv(100, meta["BLOCK"]),)](x, result, 100)
+            return result
+
+        agrees(function, random(100))
+
+    def test_operators_that_take_functions(self):
+        def function(x):
+            y = checkpoint(lambda x: F.dropout(x.sin()), x, use_reentrant=False)
+            return y.sum(), torch.cond(x.detach().sum() > 0, lambda x: x + 1, lambda x: x - 1, (x.detach(),))
+
+        x = random(4, requires_grad=True)
+        total, chosen = torch.compile(function, fullgraph=True, backend="aot_eager")(x)
+        total.backward()
+        assert x.grad.is_cuda and chosen.is_cuda
+
+    def test_graph_breaks(self):
+        @torch.compile
+        def function(x):
+            y = torch.compiler.disable(incremented)(x * 2)
+            return y[: len(y.tolist()) // 2] + x.sum().item()
+
+        assert function(random(6)).shape == (3,)
+
+    def test_code_for_one_device_is_not_used_for_the_other(self):
+        compiled = torch.compile(lambda x: x + 1 if x.is_cuda else x - 1, backend="aot_eager")
+        ones = torch.ones(1, dtype=torch.int32)
+        assert [compiled(x).item() for x in (ones.cuda(), ones, ones.cuda())] == [2, 0, 2]
+
+    @needs_setuptools
+    def test_cpu_code_gets_deferred_values(self):
+        assert torch.compile(lambda x: x * 2)(torch.arange(2_000_000))[-1].item() == 3_999_998
+
+    def test_custom_operator(self):
+        @torch.library.custom_op("virtual_tests::incremented", mutates_args=(), device_types="cuda")
+        def operator(x: torch.Tensor) -> torch.Tensor:
+            return incremented(x)
+
+        operator.register_fake(torch.empty_like)
+        agrees(lambda x: operator(x * 2) * 2, random(100))
+
+    def test_max_autotune(self):
+        agrees(lambda x: (x @ x).relu(), random(16, 16, dtype=torch.half), mode="max-autotune-no-cudagraphs")
+
+    @needs_flex
+    def test_flex_attention(self):
+        from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+
+        q = random(1, 1, 128, 16, dtype=torch.half, requires_grad=True)
+        mask = create_block_mask(lambda b, h, row, column: row >= column, 1, 1, 128, 128, device="cuda")
+        got = torch.compile(flex_attention)(q, q, q, block_mask=mask)
+        want = F.scaled_dot_product_attention(q, q, q, is_causal=True)
+        assert_close(got, want, atol=2e-2, rtol=2e-2)
+        assert_close(*(torch.autograd.grad(each.sum(), q) for each in (got, want)), atol=5e-2, rtol=5e-2)
+
+    def test_the_suites_cache_is_left_alone(self, tmp_path, monkeypatch):
+        monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+        agrees(lambda x: x.tan(), torch.zeros(3, device="cuda"))
+        assert os.listdir(tmp_path) == []
+
+
+class TestFails:
+    def test_graph_break_in_a_full_graph(self):
+        torch.compile(lambda x: x if x.sum() > 0 else -x, fullgraph=True)(random(4))
+
+    def test_wrong_shapes(self):
+        torch.compile(lambda x: x + x[:2])(random(3))
+
+    def test_kernel_too_large(self):
+        torch.compile(lambda x: incremented(x, warps=64), fullgraph=True)(random(100))
+
+
+class TestInconclusive:
+    def test_unknown_number_as_an_argument(self):
+        x = incremented(random(3))
+        torch.compile(lambda x, scale: x * scale, fullgraph=True, backend="eager")(x, x.sum().item())
+
+    def test_cuda_graphs(self):
+        torch.compile(lambda x: x.exp(), mode="reduce-overhead")(random(3))
+
+    @needs_setuptools
+    def test_without_a_compiler_for_the_cpu(self):
+        with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",)}):
+            torch.compile(lambda x: x.exp2())(torch.ones(3))
