@@ -4,13 +4,14 @@ import argparse
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from triton_matrix import __version__
 from triton_matrix.cli import answer_flags as answers
 from triton_matrix.cli import matrix_flags
-from triton_matrix.config import suggest
+from triton_matrix.config import credentials, suggest
 from triton_matrix.config.errors import Exit, NotRunError, UsageError
 
 _EXIT_CODES = """\
@@ -36,8 +37,10 @@ class Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     # A cancelled job unwinds like Ctrl-C, so that it too stops what it started.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    words = sys.argv[1:] if argv is None else argv
+    credentials.learn(words)
     try:
-        arguments = parse(sys.argv[1:] if argv is None else argv)
+        arguments = parse(words)
         code: int = arguments.handler(arguments)
         sys.stdout.flush()
         return code
@@ -54,6 +57,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"this needs {error.name}, which is not installed beside triton-matrix", Exit.INCOMPLETE)
     except KeyboardInterrupt:
         return _fail("interrupted", 128 + signal.SIGINT)
+    except MemoryError:
+        return _fail("this machine ran out of memory", Exit.INCOMPLETE)
+    except Exception:  # left to Python it would exit 1, which says that a test failed
+        return _fail(f"this is a bug in triton-matrix:\n{traceback.format_exc()}", Exit.INCOMPLETE)
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -93,5 +100,5 @@ def parsers() -> tuple[Parser, dict[str, Parser]]:
 
 
 def _fail(message: str, code: int) -> int:
-    print(f"triton-matrix: {message}", file=sys.stderr)
+    print(f"triton-matrix: {credentials.scrub(message)}", file=sys.stderr)
     return code

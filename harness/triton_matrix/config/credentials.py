@@ -1,12 +1,44 @@
-"""Keeps the secrets that URLs carry out of everything that is printed or stored."""
+"""Keeps credentials out of everything that is printed or stored."""
 
+import base64
+import os
 import re
+from collections.abc import Sequence
+from functools import cache
+from urllib.parse import quote, unquote
 
 # Up to the last `@` of the authority. People paste passwords unescaped, so one may hold `/` and `@`.
 _USER = re.compile(r"(?<=://)(?:[^\s/:@]*:(?!\d+/)\S*|[^\s/]+)@")
 _QUERY = re.compile(r"(://[^\s?]*)\?[^\s#`)]*")
 _TOKEN = re.compile(r"(?<=/)(?=[\w-]*\d)(?=[\w-]*[A-Za-z])[\w-]{16,}(?=/)", re.ASCII)
 _WEB_URL = re.compile(r"https?://\S+")
+
+MASK = "***"
+# The name of a variable, an option or a field, if its value is a secret. `max_tokens` and `tokenizer` are not such.
+_SECRET_WORD = (
+    r"(?:(?<!eos.)(?<!bos.)(?<!pad.)(?<!unk.)(?<!per.)token|secret|pass(?:word|wd|phrase)|credentials?"
+    r"|(?:api|access|secret|private|license|auth)[_-]?key|(?<=[_-])(?:auth|pass|pat)|authorization)"
+)
+_SECRET_NAME = re.compile(rf"[\w.-]*{_SECRET_WORD}", re.IGNORECASE)
+# A switch, a small number, or the path of a file that holds the secret.
+_NO_SECRET = re.compile(r"(?i).{0,3}|true|false|none|null|\d{1,5}|~?(/[\w.-]+){2,}")
+_WORD = re.compile(r"[A-Za-z][a-z]{0,11}")
+# Each is followed by a secret, which is the pattern's group.
+_PLACES = (
+    re.compile(r"://[^\s/:@'\"]*:(?!\d+/)([^\s'\"]+)@"),
+    re.compile(r"://(?=[^\s/:@]*\d)([\w.~%-]{16,}):?@"),
+    re.compile(rf"[?&](?:[\w-]{{0,40}}(?:{_SECRET_WORD}|signature)|key|sig)=([^\s&#'\"]{{4,}})", re.IGNORECASE),
+    re.compile(r"\b(?:Bearer|Authorization\W{1,4}(?:Basic|[Tt]oken)) +([\w.~+/=-]{12,})"),
+    re.compile(
+        r"\b(hf_[A-Za-z0-9]{30,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}|pypi-AgE[\w-]{30,}"
+        r"|sk-(?=[\w-]*[A-Z])[\w-]{32,}|xox[abprs]-[\w-]{20,}|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{10,}\.eyJ[\w-]+\.[\w-]+)"
+    ),
+)
+# pytest leaves out the middle of a long value.
+_ABRIDGED = re.compile(r"(?<![\w-])([\w-]{0,80})\.\.\.([\w-]*)")
+_SHORTEST_PART = 6
+
+_learnt: set[str] = set()
 
 
 def redact(text: str) -> str:
@@ -17,3 +49,86 @@ def redact(text: str) -> str:
     """
     text = _QUERY.sub(r"\1", _USER.sub("", text))
     return _WEB_URL.sub(lambda url: _TOKEN.sub("***", url[0]), text)
+
+
+def learn(words: Sequence[str]) -> None:
+    """Notes the secrets in a command's arguments, in URLs and in `NAME=value`, to mask them wherever they turn up."""
+    _learnt.update(_secrets_in(words))
+    _known.cache_clear()
+
+
+def scrub(text: str) -> str:
+    """`text` with the secrets masked that we know by value, and those that show by their shape or place.
+
+    >>> scrub("401 for https://me:hunter2@example.org/simple?page=2&token=abcdef")
+    '401 for https://me:***@example.org/simple?page=2&token=***'
+    """
+    text = scrub_name(text)
+    for secret in _known():
+        if secret in text:
+            text = re.sub(rf"(?<![\w/.]){re.escape(secret)}(?![\w/]|\.\w)", MASK, text)
+    for place in _PLACES:
+        text = place.sub(_masked, text)
+    return _ABRIDGED.sub(_without_parts, text) if "..." in text else text
+
+
+def scrub_name(text: str) -> str:
+    """For a test's id, or code, which must stay apart from others: only what cannot be an ordinary word is masked."""
+    for secret in _known():
+        if secret in text and not _WORD.fullmatch(secret):
+            text = text.replace(secret, MASK)
+    return _PLACES[-1].sub(MASK, text)
+
+
+def scrub_arguments(words: Sequence[str]) -> list[str]:
+    """
+    >>> scrub_arguments(["--hf-token", "letmein", "--max-tokens=4096", "--password=swordfish"])
+    ['--hf-token', '***', '--max-tokens=4096', '--password=***']
+    """
+    values = _named_values(words)
+    return [word.removesuffix(value) + MASK if value else scrub_name(redact(word)) for word, value in values]
+
+
+@cache
+def _known() -> list[str]:
+    """The longest first, since one may hold another."""
+    secrets = _learnt | _secrets_in([f"{name}={value}" for name, value in os.environ.items()])
+    for value in os.environ.values():
+        if value.startswith("-"):  # as PYTEST_ADDOPTS does
+            secrets |= _secrets_in(value.split())
+    spellings = {each for secret in secrets for each in (secret, unquote(secret), quote(secret, safe=""))}
+    return sorted(spellings, key=len, reverse=True)
+
+
+def _secrets_in(words: Sequence[str]) -> set[str]:
+    found = {value for _, value in _named_values(words)}
+    for word in words:
+        found.update(secret for place in _PLACES for secret in place.findall(word))
+        for user in _USER.findall(word):
+            if ":" in user:  # as an HTTP header has it
+                found.add(base64.b64encode(os.fsencode(unquote(user.removesuffix("@")))).decode())
+    return {secret for secret in found if not _NO_SECRET.fullmatch(secret)}
+
+
+def _named_values(words: Sequence[str]) -> list[tuple[str, str]]:
+    """Each word, with the end of it that a secret's name comes before, or ""."""
+    found = []
+    for before, word in zip(["", *words], words, strict=False):
+        *names, _ = word.split("=", 2)
+        named = [name for name in names if _SECRET_NAME.fullmatch(name)]
+        value = word.partition(f"{named[0]}=")[2] if named else ""
+        if before.startswith("-") and _SECRET_NAME.fullmatch(before) and not word.startswith("-"):
+            value = word
+        found.append((word, "" if _NO_SECRET.fullmatch(value) else value))
+    return found
+
+
+def _masked(found: re.Match[str]) -> str:
+    return found.string[found.start() : found.start(1)] + MASK + found.string[found.end(1) : found.end()]
+
+
+def _without_parts(found: re.Match[str]) -> str:
+    def is_part(part: str) -> bool:
+        return len(part) >= _SHORTEST_PART and not _WORD.fullmatch(part) and any(part in each for each in _known())
+
+    return "...".join(MASK if is_part(part) else part for part in found.groups())

@@ -73,7 +73,11 @@ def _reuse(spec: EnvironmentSpec, venv: Path) -> Environment | None:
     marker.touch()  # for eviction
     root = spec.project.root.resolve() if spec.project else venv
     sources = [fingerprints.of_importable(tree, ignored=root) for tree in editable if tree != root]
-    return replace(environment, fingerprint=digest(environment.fingerprint, sources, length=fingerprints.LENGTH))
+    return replace(
+        environment,
+        fingerprint=digest(environment.fingerprint, sources, length=fingerprints.LENGTH),
+        import_path=tuple(map(str, [storage.site_packages(venv), *editable])),
+    )
 
 
 def _build(spec: EnvironmentSpec, venv: Path, cache: Path) -> Environment:

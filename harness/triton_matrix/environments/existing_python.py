@@ -44,7 +44,12 @@ def borrow(spec: EnvironmentSpec, python: Path, cache: Path) -> Environment:
         if not _is_met(requirement, memo.installed):
             raise NotRunError(f"{python} lacks {redact(requirement)}, and --python installs nothing")
     required = project.static_requirements(spec.project) if spec.project else []
-    return Environment(**{**memo.environment, "python": python, "declared_triton": project.declared_triton(required)})
+    return replace(
+        Environment(**memo.environment),
+        python=python,
+        declared_triton=project.declared_triton(required),
+        import_path=tuple(memo.path),
+    )
 
 
 def _remembered(file: Path, python: Path, root: Path) -> _Memo | None:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from triton_matrix.config.credentials import redact
+from triton_matrix.config.credentials import redact, scrub_arguments
 from triton_matrix.config.gpus import vendor_of_torch
 from triton_matrix.plan.cells import Environment, Plan, PlannedCell
 from triton_matrix_probe.contract.records import Cell
@@ -15,7 +15,7 @@ def describe(cell: PlannedCell, plan: Plan, suite: str, environment: Environment
         shared_bytes=cell.target.shared_bytes if cell.tier.speaks_for_gpu else 0,
         suite=suite,
         paths=list(plan.paths),
-        pytest_args=list(map(redact, plan.pytest_args)),
+        pytest_args=scrub_arguments(plan.pytest_args),
         requirements=list(map(redact, cell.environment.requirements or plan.requirements)),
         shard="/".join(map(str, plan.shard or ())),
         started=datetime.now(UTC).isoformat(timespec="seconds"),

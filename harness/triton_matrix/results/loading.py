@@ -4,10 +4,13 @@ import gzip
 import json
 import marshal
 import os
+import re
 import typing
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from sys import intern
@@ -23,6 +26,12 @@ from triton_matrix_probe.contract.records import Cell, Collected, End, Kernel, R
 
 SUFFIXES = (".jsonl", ".jsonl.gz")
 SUPERSEDED_FOLDER = "earlier"
+
+LONGEST_LINE = 64 << 20
+_MOST_UNPACKED_BYTES = 512 << 20
+_MOST_DAMAGED_LINES = 1000
+_LARGEST_NUMBER = 1 << 53
+_SHARD = re.compile(r"(\d{1,5}/\d{1,5})?", re.ASCII)
 
 _BATCH_LINES = 100  # more is slower, since what is parsed then leaves the processor's cache
 _TYPES: dict[str, type[Record]] = {kind.__name__.lower(): kind for kind in typing.get_args(Record)}
@@ -77,9 +86,13 @@ def read_run(path: Path, shared: Shared | None = None) -> Run | None:
     _check_tier(path, cell)
     run = Run(path, cell)
     record: Record | None = cell
+    damaged_lines = 0
     for fields in lines:
         if record is None:
             run.damaged = True
+            damaged_lines += 1
+            if damaged_lines > _MOST_DAMAGED_LINES:
+                raise UsageError(f"{path} has over {_MOST_DAMAGED_LINES} damaged lines, which is the limit")
         record = _record(fields, shared)
         if isinstance(record, Result):
             run.results.append(record)
@@ -130,10 +143,14 @@ def _parsed_lines(path: Path) -> Iterator[Any]:
 def _batches(path: Path) -> Iterator[list[bytes]]:
     batch: list[bytes] = []
     try:
+        if path.suffix == ".gz":
+            _check_unpacked_size(path)
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb", buffering=2**20) as file:
-            for line in file:
+            for line in iter(partial(file.readline, LONGEST_LINE), b""):
+                if len(line) == LONGEST_LINE:
+                    raise UsageError(f"{path} has a line of over {LONGEST_LINE >> 20} MiB, which is the limit")
                 batch.append(line)
-                if len(batch) == _BATCH_LINES:
+                if len(batch) == _BATCH_LINES or len(line) > 2**20:
                     yield batch
                     batch = []
     except (EOFError, zlib.error, gzip.BadGzipFile):
@@ -143,6 +160,14 @@ def _batches(path: Path) -> Iterator[list[bytes]]:
     yield batch
 
 
+def _check_unpacked_size(path: Path) -> None:
+    """Before any of it is parsed, which takes a hundred times as long."""
+    with suppress(EOFError, zlib.error, gzip.BadGzipFile), gzip.open(path) as file:
+        while file.read(2**20):
+            if file.tell() > _MOST_UNPACKED_BYTES:
+                raise UsageError(f"{path} unpacks to over {_MOST_UNPACKED_BYTES >> 20} MiB, which is the limit")
+
+
 def _parsed(lines: list[bytes]) -> list[Any]:
     """One call for many lines is twice as fast as one each, and shares their keys.
 
@@ -150,14 +175,15 @@ def _parsed(lines: list[bytes]) -> list[Any]:
     """
     try:
         return list(json.loads(b"[" + b",".join(lines) + b"]"))
-    except ValueError:
-        return [_parsed_alone(line) for line in lines if not line.isspace()]
+    except (ValueError, RecursionError):
+        # Blank lines are harmless, but a file of millions must come to an end.
+        return [_parsed_alone(line) for line in lines if not line.isspace()] or [None] * (len(lines) // _BATCH_LINES)
 
 
 def _parsed_alone(line: bytes) -> Any:
     try:
         return json.loads(line)
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
 
 
@@ -167,13 +193,35 @@ def _record(fields: Any, shared: Shared) -> Record | None:
         record: Record = msgspec.convert(fields, _TYPES[fields["record"]])
     except (KeyError, TypeError, ValueError, msgspec.ValidationError):
         return None
+    if not _makes_sense(record):
+        return None
     if isinstance(record, Result):
-        if record.status == "fail" and record.kind is None:
-            return None
         _share_result(record, shared)
     elif isinstance(record, Kernel):
         _share_kernel(record, shared)
     return record
+
+
+def _makes_sense(record: Record) -> bool:
+    """As far as the types of its fields do not say."""
+    match record:
+        case Result():
+            has_kind = record.status != "fail" or record.kind is not None
+            return has_kind and _are_amounts(record.seconds, record.launches)
+        case Kernel():
+            is_flat = not any(isinstance(value, (list, dict)) for value in record.config.values())
+            sizes = (record.line, record.shared_bytes, record.registers, record.spills, record.seconds)
+            return is_flat and _are_amounts(*filter(None, sizes))
+        case Cell():
+            return bool(_SHARD.fullmatch(record.shard)) and _are_amounts(record.shared_bytes)
+        case End():
+            total = record.notes.get("tests_in_all_shards", 0)
+            return isinstance(total, int) and _are_amounts(total, record.seconds, record.gpu_seconds)
+    return True
+
+
+def _are_amounts(*numbers: float) -> bool:
+    return all(abs(number) < _LARGEST_NUMBER for number in numbers)  # which a NaN is not
 
 
 # Most values repeat from record to record, and holding each once halves the memory that a large matrix takes. They are

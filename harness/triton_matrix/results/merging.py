@@ -137,7 +137,7 @@ def merge(
     ordered = sorted(runs, key=lambda run: (run.cell.started, to_line(run.cell), run.path))
     notes = [f"{file} is empty or damaged, so a cell may be missing." for file in unreadable]
     notes += [f"{run.path} has damaged lines, which were left out." for run in ordered if run.damaged]
-    notes += _check_suites(ordered, any_suite)
+    notes += _check_suites(ordered, any_suite) + _check_libraries(ordered, any_suite)
     groups = defaultdict(list)
     for run in _without_replaced(ordered):
         groups[Toolchain.of(run.cell), run.cell.gpu, run.cell.tier].append(run)
@@ -171,6 +171,21 @@ def _check_suites(runs: Sequence[Run], any_suite: bool) -> list[str]:
         f"{one} and {other} are results of different versions of the suite; "
         "compare them with `audit --from DIR --to DIR`, or merge them anyway with --any-suite"
     )
+
+
+def _check_libraries(runs: Sequence[Run], any_suite: bool) -> list[str]:
+    states: defaultdict[str, dict[str, Path]] = defaultdict(dict)
+    for run in runs:
+        for name, state in run.cell.libraries.items():
+            states[name][state] = run.path
+    changed = sorted(name for name in states if len(states[name]) > 1)
+    if changed and not any_suite:
+        one, other = sorted(states[changed[0]].values())[:2]
+        raise UsageError(
+            f"{one} and {other} are results of different versions of the library {changed[0]}; "
+            "compare them with `audit --from DIR --to DIR`, or merge them anyway with --any-suite"
+        )
+    return [f"These results are of {len(states[name])} versions of the library {name}." for name in changed]
 
 
 def _without_replaced(runs: Sequence[Run]) -> list[Run]:

@@ -1,19 +1,48 @@
 """Writes result files, and sets aside those that a new run makes out of date. It never deletes a result of hardware."""
 
+import fcntl
+import itertools
 import json
+import os
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from triton_matrix.config import credentials
 from triton_matrix.config.errors import UsageError
-from triton_matrix.results.loading import SUPERSEDED_FOLDER
+from triton_matrix.results.loading import LONGEST_LINE, SUPERSEDED_FOLDER
 from triton_matrix_probe.contract.digests import digest
-from triton_matrix_probe.contract.records import Cell, Record, to_line
+from triton_matrix_probe.contract.records import Cell, Collected, Kernel, Record, Result, to_line
 from triton_matrix_probe.contract.tiers import BY_EVIDENCE
+
+LOCK_FILE = ".triton-matrix.lock"
 
 _IDENTITY = ("triton", "triton_build", "torch", "gpu", "evidence")
 _OUR_NAMES = "triton-*-????????.jsonl"
+
+
+class Claims:
+    """The names in a results directory that a running command has written or will read, which others leave alone.
+
+    A claim is a lock on one byte of a file. It lasts until the process ends, and so covers the reading of the results.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._descriptor = os.open(folder / LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o666)
+        except OSError as error:
+            raise UsageError(f"cannot write results to {folder}: {error.strerror}") from None
+
+    def take(self, file: Path) -> bool:
+        """False if another command has it."""
+        try:
+            fcntl.lockf(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, int(digest(file.name, length=7), 16))
+        except (BlockingIOError, PermissionError):
+            return False
+        return True
 
 
 class ResultsFolder:
@@ -24,36 +53,23 @@ class ResultsFolder:
         self.set_aside = 0
         self._path = path
         self._changed_since = changed_since
-        try:
-            path.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UsageError(f"cannot write results to {path}: {error.strerror}") from None
-        self._present = {file: cell for file in path.glob(_OUR_NAMES) if (cell := _first_record(file))}
+        self._claims = Claims(path)
 
     def open(self, cell: Cell) -> "ResultFile":
         selection = (cell.triton_build, cell.paths, cell.pytest_args, cell.shard, self._changed_since)
         stem = re.sub(r"[^\w.+-]", "_", f"triton-{cell.triton}-torch-{cell.torch}-{cell.gpu}-{cell.tier.name}")
         twins = sum(file.name.startswith(stem) for file in self.files)
-        path = self._path / f"{stem}-{digest(*selection, twins, length=8)}.jsonl"
-        for other, was in list(self._present.items()):
-            same_cell = all(was.get(name) == getattr(cell, name) for name in _IDENTITY)
-            if was.get("suite") != cell.suite or (same_cell and was.get("lock") != cell.lock):
-                if other != path:
-                    self.set_aside += 1
-                self._move_away(other)
-        if path in self._present:
-            self._move_away(path)
+        stem += f"-{digest(*selection, twins, length=8)}"
+        # Any but the first is for a command that finds another still at the same work.
+        names = itertools.chain([stem], (f"{stem}-{number:08}" for number in itertools.count(2)))
+        path = next(filter(self._claims.take, (self._path / f"{name}.jsonl" for name in names)))
+        for other in sorted(set(self._path.glob(_OUR_NAMES)).difference(self.files)):
+            was, is_repeated = _first_record(other), other.name.startswith(stem)
+            if was and (is_repeated or _is_outdated(was, cell)) and self._claims.take(other):
+                self.set_aside += not is_repeated
+                _move_away(other, was)
         self.files.append(path)
         return ResultFile(path, cell)
-
-    def _move_away(self, path: Path) -> None:
-        was = self._present.pop(path)
-        tier = BY_EVIDENCE.get(str(was.get("evidence")))
-        # A GPU's time is dear, so each of its results gets a name of its own. Of the others, only the last is kept.
-        when = re.sub(r"\D", "", str(was.get("started"))) if tier is None or tier.needs_device else "last"
-        (path.parent / SUPERSEDED_FOLDER).mkdir(exist_ok=True)
-        if path.exists():
-            path.replace(path.parent / SUPERSEDED_FOLDER / f"{path.stem}-{when}.jsonl")
 
 
 class ResultFile:
@@ -63,13 +79,46 @@ class ResultFile:
 
     def append(self, records: Iterable[Record]) -> None:
         with self._path.open("a", encoding="utf-8") as file:
-            file.write("".join(map(to_line, records)))
+            file.write("".join(to_line(_without_credentials(record)) for record in records))
+
+
+def _without_credentials(record: Record) -> Record:
+    """Every report is made from what is stored, so none can hold what this removes."""
+    in_text, in_name = credentials.scrub, credentials.scrub_name
+    match record:
+        case Collected():
+            return Collected(list(map(in_name, record.tests)))
+        case Result():
+            message, log = in_text(record.message), in_text(record.log)
+            warnings = list(map(in_text, record.warnings))
+            return replace(record, test=in_name(record.test), message=message, log=log, warnings=warnings)
+        case Kernel():
+            config = {key: in_name(value) if isinstance(value, str) else value for key, value in record.config.items()}
+            script = in_name(record.reproducer)
+            return replace(record, message=in_text(record.message), reproducer=script, config=config)
+    return record
+
+
+def _is_outdated(was: dict[str, Any], cell: Cell) -> bool:
+    same_cell = all(was.get(name) == getattr(cell, name) for name in _IDENTITY)
+    libraries = was["libraries"] if isinstance(was.get("libraries"), dict) else {}
+    library_changed = any(libraries.get(name, state) != state for name, state in cell.libraries.items())
+    return was.get("suite") != cell.suite or library_changed or (same_cell and was.get("lock") != cell.lock)
+
+
+def _move_away(path: Path, was: dict[str, Any]) -> None:
+    tier = BY_EVIDENCE.get(str(was.get("evidence")))
+    # A GPU's time is dear, so each of its results gets a name of its own. Of the others, only the last is kept.
+    when = re.sub(r"\D", "", str(was.get("started"))) if tier is None or tier.needs_device else "last"
+    (path.parent / SUPERSEDED_FOLDER).mkdir(exist_ok=True)
+    if path.exists():
+        path.replace(path.parent / SUPERSEDED_FOLDER / f"{path.stem}-{when}.jsonl")
 
 
 def _first_record(path: Path) -> dict[str, Any] | None:
     try:
         with path.open("rb") as file:
-            first = json.loads(file.readline())
-    except (OSError, ValueError):
+            first = json.loads(file.readline(LONGEST_LINE))
+    except (OSError, ValueError, RecursionError):
         return None
     return first if isinstance(first, dict) and first.get("record") == "cell" else None

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,6 +23,7 @@ from triton_matrix.running.threads import in_thread
 from triton_matrix.running.workplace import Workplace
 from triton_matrix.selection import Selector, suite_version
 from triton_matrix_probe.contract import tiers
+from triton_matrix_probe.contract.bounds import Bounds
 from triton_matrix_probe.contract.digests import digest
 from triton_matrix_probe.contract.messages import Orders
 from triton_matrix_probe.contract.records import WHOLE_SUITE, End, Gpu, Result
@@ -32,8 +34,9 @@ _BACKLOG_PER_CORE = 16
 class CellRunner:
     """It holds what the cells of one command share."""
 
-    def __init__(self, plan: Plan, caches: Path, capacity: Capacity, progress: Progress) -> None:
+    def __init__(self, plan: Plan, caches: Path, scratch: Path, capacity: Capacity, progress: Progress) -> None:
         self._plan = plan
+        self._scratch = scratch
         self._capacity = capacity
         self._progress = progress
         self._suite = suite_version.of(plan)
@@ -55,14 +58,18 @@ class CellRunner:
         except NotRunError as error:
             self.write_not_run(cell, environment, str(error))
             return
-        file = None if cell.tier.needs_device and self._plan.compile_only else self._open(cell, environment)
+        file = (
+            None
+            if cell.tier.needs_device and self._plan.compile_only
+            else self._open(cell, environment, workplace.libraries)
+        )
         if cell.tier.needs_device and not self._plan.compiled_ahead:
             await self._compile_ahead(cell, workplace, linker)
         if file:
             await self._measure(cell, workplace, linker, file)
 
     def write_not_run(self, cell: PlannedCell, environment: Environment | None, reason: str) -> None:
-        self._open(cell, environment).append([Result(WHOLE_SUITE, "not-run", message=reason), End()])
+        self._open(cell, environment, {}).append([Result(WHOLE_SUITE, "not-run", message=reason), End()])
 
     def close(self, run_has_ended: bool) -> None:
         for unfinished in self._unfinished:
@@ -85,7 +92,11 @@ class CellRunner:
         # GPUs of one architecture take turns, since the first one's results may hold for the next.
         async with self._turns[conditions]:
             began = time.monotonic()
-            unfinished = self._unfinished_cell(digest(conditions, cell.target), workplace)
+            unfinished = None
+            if workplace.sources:
+                bounds = self._bounds(conditions, workplace.sources)
+                orders = replace(orders, bounds=str(bounds.directory))
+                unfinished = self._unfinished_cell(digest(conditions, cell.target, workplace.sources.digest), bounds)
             results = CellResults(file, self._selector.choose, unfinished)
             if results.files is None:
                 if not cell.tier.needs_device:
@@ -131,12 +142,17 @@ class CellRunner:
             builds_launchers=bool(cell.executors),
         )
 
-    def _unfinished_cell(self, conditions: str, workplace: Workplace) -> resuming.UnfinishedCell | None:
-        if workplace.sources is None:
-            return None
-        path = self._plan.cache / "unfinished" / digest(conditions, workplace.sources)
+    def _bounds(self, conditions: str, sources: resuming.Sources) -> Bounds:
+        """GPUs that may take over each other's results share them."""
+        bounds = Bounds(self._scratch / f"bounds-{conditions}")
+        if not bounds.directory.exists():
+            bounds.set(sources.folders)
+        return bounds
+
+    def _unfinished_cell(self, name: str, bounds: Bounds) -> resuming.UnfinishedCell | None:
+        path = self._plan.cache / "unfinished" / name
         try:
-            self._unfinished.append(resuming.UnfinishedCell(path))
+            self._unfinished.append(resuming.UnfinishedCell(path, bounds))
         except BlockingIOError:  # it belongs to a run that is still going
             return None
         return self._unfinished[-1]
@@ -147,8 +163,9 @@ class CellRunner:
             free.put_nowait(device)
         return self._free_gpus.setdefault(digest([device.visibility for device in cell.executors]), free)
 
-    def _open(self, cell: PlannedCell, environment: Environment | None) -> ResultFile:
-        return self.folder.open(provenance.describe(cell, self._plan, self._suite, environment))
+    def _open(self, cell: PlannedCell, environment: Environment | None, libraries: Mapping[str, str]) -> ResultFile:
+        about = provenance.describe(cell, self._plan, self._suite, environment)
+        return self.folder.open(replace(about, libraries=libraries))
 
 
 def _conditions(cell: PlannedCell, orders: Orders, workplace: Workplace, plan: Plan) -> str:
@@ -156,6 +173,7 @@ def _conditions(cell: PlannedCell, orders: Orders, workplace: Workplace, plan: P
     executors = cell.executors if cell.tier.needs_device else ()
     return digest(
         workplace.environment.fingerprint,
+        workplace.libraries,
         resuming.steady_variables(workplace.variables),
         (orders.tier, orders.root, orders.pytest_args, orders.variables, orders.each_config),
         (cell.target.vendor, cell.target.arch, cell.target.warp_size),

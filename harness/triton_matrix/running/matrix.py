@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import triton_matrix
+from triton_matrix.config import credentials
 from triton_matrix.config.errors import NotRunError
 from triton_matrix.environments import subprocesses as installers
 from triton_matrix.plan import project
@@ -20,6 +21,7 @@ from triton_matrix.running.progress import Progress
 from triton_matrix.running.threads import in_thread
 from triton_matrix.running.workplace import Workplace, scratch_directory
 from triton_matrix.running.zygotes import PROBE
+from triton_matrix.selection.libraries import Libraries
 
 _TICK_SECONDS = 0.25
 _BUILDS_AT_ONCE = 2
@@ -27,6 +29,7 @@ _BUILDS_AT_ONCE = 2
 
 def run(plan: Plan, prepare: Prepare) -> list[Path]:
     """Returns the result files. Whatever ends it early, what they hold by then stands."""
+    _learn_credentials(plan)
     try:
         with scratch_directory(plan.cache) as scratch:
             return asyncio.run(_Run(plan, prepare, scratch).all_cells())
@@ -34,6 +37,14 @@ def run(plan: Plan, prepare: Prepare) -> list[Path]:
         raise NotRunError(f"cannot write {error.filename or 'the results'}: {error.strerror}") from None
     finally:
         installers.stop_all()
+
+
+def _learn_credentials(plan: Plan) -> None:
+    credentials.learn([*plan.pytest_args, *plan.requirements])
+    for cell in plan.cells:
+        spec = cell.environment
+        credentials.learn([spec.triton_requirement, *spec.requirements, *(index.url for index in spec.indexes)])
+        credentials.learn([f"{name}={value}" for name, value in cell.variables.items()])
 
 
 class _Run:
@@ -44,11 +55,12 @@ class _Run:
         self._caches = plan.cache if plan.use_cache else scratch
         self._progress = Progress()
         self._capacity = Capacity(plan.jobs)
-        self._cells = CellRunner(plan, self._caches, self._capacity, self._progress)
+        self._cells = CellRunner(plan, self._caches, scratch, self._capacity, self._progress)
+        self._libraries = Libraries(plan)
         self._builds = asyncio.Semaphore(_BUILDS_AT_ONCE)
         self._building: list[str] = []
         self._workplaces: list[Workplace] = []
-        self._source_digests: dict[tuple[Path, ...], asyncio.Task[str | None]] = {}
+        self._source_digests: dict[tuple[Path, ...], asyncio.Task[resuming.Sources | None]] = {}
         self._cells_done = 0
 
     async def all_cells(self) -> list[Path]:
@@ -68,7 +80,7 @@ class _Run:
             self._progress.clear()
         if moved := self._cells.folder.set_aside:
             where = self._plan.out / SUPERSEDED_FOLDER
-            self._progress.say(f"moved {moved} result files of another suite or environment to {where}")
+            self._progress.say(f"moved {moved} result files of another suite, library or environment to {where}")
         return sorted(self._cells.folder.files)
 
     async def _run_group(self, cells: Sequence[PlannedCell], rank: int) -> None:
@@ -90,7 +102,8 @@ class _Run:
             return
         given = variables.of_zygote(environment, cells[0].variables, self._caches / "triton", self._plan.cache)
         sources = await self._digest_of_sources(spec, given)
-        workplace = Workplace(environment, given, sources, self._scratch, self._capacity, rank)
+        libraries = await in_thread(partial(self._libraries.digests, spec, environment, given.get("PYTHONPATH", "")))
+        workplace = Workplace(environment, given, sources, libraries, self._scratch, self._capacity, rank)
         self._workplaces.append(workplace)
         await asyncio.gather(*(self._run_cell(cell, workplace) for cell in runnable))
         workplace.close()
@@ -103,7 +116,7 @@ class _Run:
             finally:
                 self._building.remove(spec.name)
 
-    async def _digest_of_sources(self, spec: EnvironmentSpec, given: Mapping[str, str]) -> str | None:
+    async def _digest_of_sources(self, spec: EnvironmentSpec, given: Mapping[str, str]) -> resuming.Sources | None:
         """Of all the files that must be unchanged for an interrupted run to resume. None if it shall not."""
         plan = self._plan
         if not plan.use_cache:

@@ -6,6 +6,8 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from triton_matrix.config.credentials import scrub
+
 _QUIET_SECONDS = 1
 _LOG_EVERY_SECONDS = 30
 
@@ -18,7 +20,7 @@ class Progress:
 
     def say(self, line: str) -> None:
         """A line that stays."""
-        self._console.print(Text(line), soft_wrap=True)
+        self._console.print(Text(scrub(line)), soft_wrap=True)
 
     def show(self, status: str) -> None:
         now = time.monotonic()

@@ -1,7 +1,7 @@
 """Keeps a cell's results in the cache until its command has ended, so that an interrupted run can resume.
 
 A test is arbitrary Python, so finished runs are never replayed. An unfinished one is taken up only if the project and
-the environment are as they were.
+the environment are as they were. Results from after the suite first looked anywhere else are not kept at all.
 """
 
 import contextlib
@@ -10,17 +10,21 @@ import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
+from triton_matrix.config import credentials
+from triton_matrix.results.writing import LOCK_FILE
 from triton_matrix.running.reuse import Entry, KnownResults
 from triton_matrix_probe.contract import messages
+from triton_matrix_probe.contract.bounds import Bounds
 from triton_matrix_probe.contract.digests import digest, digest_of_file
 
 # Reading a larger project would cost every run more than resuming saves. Its compiles are cached all the same.
 _MOST_FILES = 20_000
 _MOST_BYTES = 500 << 20
 
-_NEVER_INPUT = (".git", "__pycache__", ".slurm")
+_NEVER_INPUT = (".git", "__pycache__", ".slurm", LOCK_FILE)
 # A folder that holds one of these is an environment or some tool's cache.
 _MARKS_OF_NO_SOURCES = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 _RESULT_FILE = re.compile(r"(missing-)?triton-.*\.jsonl")
@@ -33,13 +37,20 @@ _OF_THE_SLURM_JOB = re.compile(
 )
 
 
+@dataclass(frozen=True)
+class Sources:
+    digest: str
+    folders: frozenset[str]  # the real paths of those whose every file it covers
+
+
 class UnfinishedCell:
     """A file of checksummed lines. Its lock tells a run that was interrupted from one that is still going."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, bounds: Bounds) -> None:
         """It raises BlockingIOError if another run is measuring the same."""
         path.parent.mkdir(parents=True, exist_ok=True)
         self._path = path
+        self._bounds = bounds
         self._file = path.open("a+b", buffering=0)
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -61,8 +72,14 @@ class UnfinishedCell:
         return known
 
     def append(self, entry: Entry) -> None:
+        if self._bounds.crossed:
+            return
         text = messages.encode(entry)
-        self._file.write(_checksum(text) + text)
+        # A result that quotes a credential is measured again, since it may not be stored as it is.
+        if credentials.scrub(text.decode()) == text.decode():
+            self._file.write(_checksum(text) + text)
+        else:
+            self._bounds.cross()  # later ones may name its kernels
 
     def close(self, run_has_ended: bool) -> None:
         if run_has_ended:
@@ -78,23 +95,24 @@ def steady_variables(variables: Mapping[str, str]) -> dict[str, str]:
     return steady
 
 
-def digest_of_files(places: Iterable[Path], leaving_out: Iterable[Path]) -> str | None:
+def digest_of_files(places: Iterable[Path], leaving_out: Iterable[Path]) -> Sources | None:
     """Of the names and contents of all that lies in `places`. None if that is too much, or cannot be read."""
     names, size = [], 0
-    seen = {os.path.realpath(folder) for folder in leaving_out}
+    seen = {os.path.realpath(folder): False for folder in leaving_out}
     try:
         for name in (name for place in places for name in _names_under(str(place), seen, is_top=True)):
             names.append(name)
             size += os.path.getsize(name) if os.path.isfile(name) else 0
             if len(names) > _MOST_FILES or size > _MOST_BYTES:
                 return None
-        return digest([(name, _content(name)) for name in names])
+        contents = digest([(name, _content(name)) for name in names])
+        return Sources(contents, frozenset(folder for folder, was_read in seen.items() if was_read))
     except OSError:
         return None
 
 
-def _names_under(path: str, seen: set[str], is_top: bool = False) -> Iterator[str]:
-    """Files, links and empty folders. Links are followed, and `seen` keeps that from going round in a circle."""
+def _names_under(path: str, seen: dict[str, bool], is_top: bool = False) -> Iterator[str]:
+    """Files, links and empty folders. Links are followed, and `seen` says of each folder whether it was read."""
     if not os.path.isdir(path):
         if not _RESULT_FILE.fullmatch(os.path.basename(path)):
             yield path
@@ -104,11 +122,11 @@ def _names_under(path: str, seen: set[str], is_top: bool = False) -> Iterator[st
     real = os.path.realpath(path)
     if real in seen and not is_top:
         return
-    seen.add(real)
     children = sorted(os.listdir(path))
     if not children:
         yield path
-    if is_top or not any(mark in children for mark in _MARKS_OF_NO_SOURCES):
+    seen[real] = is_top or not any(mark in children for mark in _MARKS_OF_NO_SOURCES)
+    if seen[real]:
         for child in children:
             if child not in _NEVER_INPUT:
                 yield from _names_under(os.path.join(path, child), seen)

@@ -4,6 +4,7 @@ Environments are built here, since compute nodes often have no network. The proj
 Python must lie on a file system that the nodes share.
 """
 
+import json
 import os
 import signal
 import subprocess
@@ -17,14 +18,17 @@ from pathlib import Path
 from shutil import which
 from typing import Any
 
-from triton_matrix.config.credentials import redact
+from triton_matrix.config.credentials import redact, scrub
 from triton_matrix.config.errors import NotRunError, UsageError
 from triton_matrix.config.settings import Settings, Slurm
 from triton_matrix.environments.linker import linker
 from triton_matrix.plan import detection, jobs, machine, planning
 from triton_matrix.plan.cells import Environment, Plan, Prepare
+from triton_matrix.results.writing import Claims
 from triton_matrix.running import matrix
 
+# They may hold a token. A job gets the variables of the command that submits it, and Slurm keeps those to itself.
+_PYTEST_ARGS = "TRITON_MATRIX_PYTEST_ARGS"
 _FORGOTTEN = "FORGOTTEN"  # our word for a job that squeue no longer lists
 _CUT_SHORT = {"PREEMPTED", "TIMEOUT", "NODE_FAIL", "BOOT_FAIL", _FORGOTTEN}
 _ENDED = {*_CUT_SHORT, "COMPLETED", "FAILED", "CANCELLED", "OUT_OF_MEMORY", "DEADLINE"}
@@ -80,12 +84,14 @@ class _Cluster:
         self.submitit, self.settings, self.logs = submitit, settings, logs
         self.active: dict[str, tuple[_Task, Any]] = {}
         self.files: list[Path] = []
+        self.claims = Claims(logs.parent)
         self.started = time.time()
 
     def submit(self, task: _Task) -> None:
         executor = self.submitit.SlurmExecutor(self.logs)
         executor.update_parameters(**_request(task, self.settings.slurm))
         plan = _without_credentials(task.job.plan)
+        os.environ[_PYTEST_ARGS] = json.dumps(task.job.plan.pytest_args)
         if task.compiles_ahead:
             plan = replace(plan, compile_only=True)
         plan = replace(plan, compiled_ahead=task.executes_on_gpu and plan.use_cache)
@@ -129,6 +135,8 @@ class _Cluster:
             self.submit(replace(task, executes_on_gpu=True, attempt=1))
         elif state == "COMPLETED":
             self.files += submitted.result()
+            for file in submitted.result():  # or another command could replace it before it is read
+                self.claims.take(file)
             jobs.forget_missing(task.job)
         else:
             self._give_up(task, f"Slurm job {submitted.job_id} ended as {state}; see {submitted.paths.stderr}")
@@ -161,7 +169,7 @@ def _without_credentials(plan: Plan) -> Plan:
         replace(cell, environment=replace(cell.environment, indexes=(), requirements=(), triton_requirement=""))
         for cell in plan.cells
     )
-    return replace(plan, cells=tuple(cells), requirements=tuple(map(redact, plan.requirements)))
+    return replace(plan, cells=tuple(cells), pytest_args=(), requirements=tuple(map(redact, plan.requirements)))
 
 
 def _work(plan: Plan, environment: Environment, workers: int | None) -> list[Path]:
@@ -172,6 +180,7 @@ def _work(plan: Plan, environment: Environment, workers: int | None) -> list[Pat
     if not plan.compile_only and any(cell.tier.needs_device for cell in plan.cells):
         present = detection.devices()
         plan = replace(plan, cells=tuple(planning.with_executors(cell, present) for cell in plan.cells))
+    plan = replace(plan, pytest_args=tuple(json.loads(os.environ.pop(_PYTEST_ARGS))))
     granted = min(machine.cores(), int(os.environ.get("SLURM_CPUS_ON_NODE", machine.cores())))
     return matrix.run(replace(plan, jobs=workers or granted), lambda _: environment)
 
@@ -196,4 +205,4 @@ def _signals_held() -> Iterator[None]:
 
 
 def _say(message: str) -> None:
-    print(f"slurm: {message}", file=sys.stderr, flush=True)
+    print(f"slurm: {scrub(message)}", file=sys.stderr, flush=True)

@@ -12,6 +12,7 @@ import filelock
 from triton_matrix.config.errors import NotRunError
 from triton_matrix.plan.cells import Environment
 from triton_matrix.running.capacity import Capacity
+from triton_matrix.running.resuming import Sources
 from triton_matrix.running.zygotes import Zygote
 
 _IMPORT_SECONDS = 900
@@ -46,14 +47,16 @@ class Workplace:
         self,
         environment: Environment,
         variables: Mapping[str, str],
-        sources: str | None,
+        sources: Sources | None,
+        libraries: Mapping[str, str],
         scratch: Path,
         capacity: Capacity,
         rank: int,
     ) -> None:
         self.environment = environment
         self.variables = variables
-        self.sources = sources  # a digest of the files that its tests can import or read, if there is one
+        self.sources = sources  # the project's and its libraries' files, if an interrupted run may resume
+        self.libraries = libraries  # as `Cell.libraries` has them
         self.rank = rank  # the lower, the sooner its runners get a core
         self._scratch = scratch
         self._capacity = capacity

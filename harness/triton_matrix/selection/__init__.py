@@ -6,6 +6,7 @@ imports        which files a test file reaches
 impact         `--changed-since`: the tests that those changes can affect, and why
 ordering       the tests most likely to fail go first
 history        what earlier results say
+libraries      which state the code outside the project is in
 suite_version  which version of the suite is being run
 """
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from triton_matrix.config import suggest
 from triton_matrix.config.errors import UsageError
 from triton_matrix.plan.cells import Plan
+from triton_matrix.results.writing import LOCK_FILE
 from triton_matrix.selection.history import LastRun
 from triton_matrix.selection.suite_version import git
 
@@ -70,6 +71,8 @@ def _is_our_output(file: Path, plan: Plan) -> bool:
     """Results may be written into the very folder that holds the sources, and then only their names tell them apart."""
     if file.suffix == ".py":
         return False
+    if file.name == LOCK_FILE:
+        return True
     folders = (place.resolve() for place in (plan.out, plan.cache, *plan.costs))
     return any(file.is_relative_to(folder) and not plan.root.resolve().is_relative_to(folder) for folder in folders)
 

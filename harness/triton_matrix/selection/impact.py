@@ -11,7 +11,6 @@ from triton_matrix.selection.changes import Changes
 
 _PROSE = (".md", ".rst")
 _LOADED_UNASKED = ("conftest.py", "setup.py", "sitecustomize.py")
-_PYTEST_SETTINGS = ("pyproject.toml", "pytest.toml", "pytest.ini", "setup.cfg", "tox.ini")
 # A test file is loaded by pytest, so code that imports by a computed name is taken not to load one.
 _TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
 # `-p NAME` among pytest's arguments, or a table of `pytest11` entry points.
@@ -65,7 +64,7 @@ class Impact:
 
     @cached_property
     def _plugin_words(self) -> set[str]:
-        settings = (imports.read(self._plan.root / name).decode(errors="replace") for name in _PYTEST_SETTINGS)
+        settings = (imports.read(self._plan.root / name).decode(errors="replace") for name in imports.PYTEST_SETTINGS)
         text = "\n".join([" ".join(self._plan.pytest_args), *settings])
         return set(re.findall(r"\w+", " ".join(_PLUGIN_MENTION.findall(text))))
 
@@ -82,17 +81,22 @@ class Impact:
         """How the nearest change can affect this file, or "" if none can."""
         if not test_file:
             return "it does not load"
+        if not test_file.endswith(".py") and self._changed.files:
+            return "a plugin collects it, which may use any code"
         path, name = Path(test_file).resolve(), self._changed.name
         reached = self._reached(path)
         loader = min(filter(self._imports.may_load_anything, reached), default=None)
+        lister = min(filter(self._imports.lists_folders, reached), default=None)
         for changed in sorted(self._changed.files, key=lambda file: reached.get(file, len(reached))):
             if changed == path:
                 return "it changed"
             if changed in reached:
                 return f"it imports {name(changed)}"
             if changed.suffix in _PROSE:
-                if any(changed.name.encode() in imports.read(source) for source in reached):
+                if loader or any(map(self._imports.reads_files, reached)):
                     return f"it may read {name(changed)}"
+            elif lister:
+                return f"{name(lister)} lists folders, and may find {name(changed)}"
             elif loader and not _TEST_FILE.fullmatch(changed.name):
                 return f"{name(loader)} may load any code"
         return ""

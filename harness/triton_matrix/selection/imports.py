@@ -18,6 +18,11 @@ _LOADER = re.compile(
     r"""(?:import_module|__import__|importorskip)\((?!\s*["'][\w.]+["']\s*[,)])"""
     r"|run_module|run_path|\bexec\(|spec_from_file_location|SourceFileLoader|walk_packages|iter_modules|sys\.executable"
 )
+# Such code may come upon a file that it does not name, and the second kind may read one whose name it is given.
+_LISTER = re.compile(r"\b(?:[ir]?glob|listdir|scandir|iterdir|walk)\s*\(")
+_READER = re.compile(r"open\s*\(|read_text|read_bytes|linecache|fileinput|doctest|subprocess|os\.system|\.(?:md|rst)\b")
+
+PYTEST_SETTINGS = ("pyproject.toml", "pytest.toml", "pytest.ini", "setup.cfg", "tox.ini")
 
 
 def read(file: Path) -> bytes:
@@ -39,6 +44,8 @@ class Imports:
         self._direct = cache(self._direct_from)
         self._files_above = cache(self._find_in_and_above)
         self.may_load_anything = cache(lambda file: bool(_LOADER.search(_text(file))))
+        self.lists_folders = cache(lambda file: bool(_LISTER.search(_text(file))))
+        self.reads_files = cache(lambda file: bool(_READER.search(_text(file))) or self.lists_folders(file))
 
     def reached(self, test_file: Path, most_steps: int | None = None) -> dict[Path, int]:
         """The files that running `test_file` may load, each with the number of imports that lead to it."""
@@ -54,7 +61,7 @@ class Imports:
         return steps
 
     def _direct_from(self, file: Path) -> set[Path]:
-        names = {each for name in set(_module_names(file)) for each in _with_packages(name)}
+        names = {each for name in set(module_names(file)) for each in _with_packages(name)}
         found = {module for name in names for module in self._by_name.get(name, ())}
         packages = {init for module in found for init in self._files_above(module.parent, "__init__.py")}
         return found | packages | {file.resolve()}  # the last is for a file that is a link
@@ -69,7 +76,7 @@ def _with_packages(name: str) -> list[str]:
     return [".".join(parts[:end]) for end in range(1, len(parts) + 1)]
 
 
-def _module_names(file: Path) -> Iterator[str]:
+def module_names(file: Path) -> Iterator[str]:
     """Every name that may be of a module that `file` loads. A relative import's is spelled from the root folder."""
     text = _text(file)
     for dots, module, names in _FROM.findall(text):

@@ -15,14 +15,18 @@ _OUR_OWN = ("/pyproject.toml", "/expectations.toml")
 _MOST_FILES = 50_000  # past this, the directory is not a project, and only the tests' own are looked at
 
 
-def of(plan: Plan) -> str:
-    """As `Cell.suite` has it."""
+def files_of(plan: Plan) -> tuple[list[str], set[str]]:
+    """The suite's files, and those among them that lie with the tests that were named."""
     skipped = {str(plan.out.resolve()), str(plan.cache)}
     named = {Path(os.path.normpath(plan.root / path.partition("::")[0])) for path in plan.paths}
     beside_tests = {file for path in named for file in _files(path, skipped)}
     in_project = set(itertools.islice(_files(plan.root, skipped), _MOST_FILES))
-    files = sorted(beside_tests | in_project if len(in_project) < _MOST_FILES else beside_tests)
+    return sorted(beside_tests | in_project if len(in_project) < _MOST_FILES else beside_tests), beside_tests
 
+
+def of(plan: Plan) -> str:
+    """As `Cell.suite` has it."""
+    files, beside_tests = files_of(plan)
     commit = git(plan.root, "rev-parse", "--short=12", "--verify", "HEAD")
     if not commit:
         return _sources_digest(plan.root, files, beside_tests)

@@ -2,20 +2,25 @@
 
 import os
 import signal
+import subprocess
 import time
 
 import pytest
 
 from triton_matrix.running import resuming
 from triton_matrix.running.resuming import UnfinishedCell, digest_of_files, steady_variables
+from triton_matrix.running.zygotes import PROBE
+from triton_matrix_probe.contract.bounds import Bounds
 from triton_matrix_probe.contract.messages import Listed, Reported
 from triton_matrix_probe.contract.records import Result
 
 SUITE = """
-import os, time
+import os, pathlib, time
 from little_kernels import increment, ones
 
-def test_first():
+def test_first(tmp_path):
+    assert "increment" in pathlib.Path(__file__).resolve().with_name("little_kernels.py").read_text()
+    assert not os.path.exists("no/such/file") and not list(tmp_path.iterdir())
     with open(os.environ["RUNS"], "a") as runs:
         runs.write(".")
     increment[(1,)](ones(64), ones(64), 64).n_regs  # which waits for the compile, so that it is reported at once
@@ -36,6 +41,13 @@ def tree(tmp_path):
     (tmp_path / "project/chosen.json").symlink_to("a.json")
     (tmp_path / "elsewhere/circle").symlink_to(tmp_path / "project")
     return tmp_path / "project"
+
+
+@pytest.fixture
+def bounds(tmp_path_factory):
+    bounds = Bounds(tmp_path_factory.mktemp("bounds"))
+    bounds.set([])
+    return bounds
 
 
 def digest_of(tree):
@@ -90,9 +102,9 @@ def test_only_a_slurm_job_may_change_its_node():
     assert steady_variables({"HOSTNAME": "a"}) != steady_variables({"HOSTNAME": "b"})
 
 
-def test_damage_at_any_byte_loses_only_what_follows_it(tmp_path):
+def test_damage_at_any_byte_loses_only_what_follows_it(tmp_path, bounds):
     path, tests = tmp_path / "cell", ["a", "b", "c"]
-    cell = UnfinishedCell(path)
+    cell = UnfinishedCell(path, bounds)
     for entry in [Listed(dict.fromkeys(tests, "f"), []), *(Reported(Result(test, "pass"), [], []) for test in tests)]:
         cell.append(entry)
     cell.close(run_has_ended=False)
@@ -100,15 +112,15 @@ def test_damage_at_any_byte_loses_only_what_follows_it(tmp_path):
     for position in range(len(whole)):
         for damaged in (whole[:position], whole[:position] + b"~" + whole[position + 1 :]):
             path.write_bytes(damaged)
-            cell = UnfinishedCell(path)
+            cell = UnfinishedCell(path, bounds)
             assert list(cell.read().results) == tests[: max(whole.count(b"\n", 0, position) - 1, 0)]
             cell.close(run_has_ended=False)
 
 
-def test_a_run_that_is_still_going_is_not_taken_for_an_interrupted_one(tmp_path):
-    going = UnfinishedCell(tmp_path / "cell")
+def test_a_run_that_is_still_going_is_not_taken_for_an_interrupted_one(tmp_path, bounds):
+    going = UnfinishedCell(tmp_path / "cell", bounds)
     with pytest.raises(BlockingIOError):
-        UnfinishedCell(tmp_path / "cell")
+        UnfinishedCell(tmp_path / "cell", bounds)
     going.close(run_has_ended=True)
     assert not list(tmp_path.iterdir())
 
@@ -140,3 +152,54 @@ def test_the_same_command_resumes_once_and_says_so_but_no_other_does(new_project
     (project.root / ".env").unlink()
     assert resumes()
     assert not resumes()
+
+
+LOOKS = {
+    "os.path.exists('../tuned.json')": True,
+    "pathlib.Path('../tuned.json').is_file()": True,
+    "glob.glob('../cases/*.json')": True,
+    "runpy.run_path('../helper.py')": True,
+    "sys.path.append('../more'); importlib.util.find_spec('extra')": True,
+    "os.path.exists('.git/HEAD')": True,
+    "torch.from_file('../helper.py', size=1, dtype=torch.uint8)": True,
+    "subprocess.run('true')": True,
+    "ctypes.CDLL('libm.so.6')": True,
+    "open('../report.txt', 'w').close()": False,
+    "glob.glob('shared/*'); pathlib.Path('chosen.json').resolve().read_text()": False,
+    "import decimal, numpy.fft": False,
+}
+LOOKING = """
+import ctypes, glob, importlib.util, os, pathlib, runpy, subprocess, sys, torch
+from triton_matrix_probe.contract.bounds import Bounds
+from triton_matrix_probe.runner import straying
+
+bounds = Bounds(pathlib.Path(sys.argv[1]))
+for look in sys.argv[2:]:
+    bounds.set(bounds.folders())
+    if os.fork() == 0:
+        straying.watch(bounds, "/no/scratch", "/no/mirrors")
+        exec(look)
+        os._exit(0)
+    assert os.wait()[1] == 0
+    print(bounds.crossed, flush=True)
+"""
+
+
+def test_a_look_beyond_what_was_digested_is_noticed(tree, bounds, environment, tmp_path_factory):
+    library = tmp_path_factory.mktemp("library")
+    (library / PROBE.name).symlink_to(PROBE)
+    (tree.parent / "helper.py").write_text("SIZE = 16")
+    (tree / "look.py").write_text(LOOKING)
+    bounds.set(digest_of(tree).folders | {str(library)})
+    command = [environment(), tree / "look.py", bounds.directory, *LOOKS]
+    printed = subprocess.check_output(command, cwd=tree, env={**os.environ, "PYTHONPATH": str(library)}, text=True)
+    assert dict(zip(LOOKS, [word == "True" for word in printed.split()], strict=True)) == LOOKS
+
+
+def test_results_from_after_such_a_look_are_not_kept(tmp_path, bounds):
+    cell = UnfinishedCell(tmp_path / "cell", bounds)
+    cell.append(Reported(Result("before", "pass"), [], []))
+    bounds.cross()
+    cell.append(Reported(Result("after", "pass"), [], []))
+    assert list(cell.read().results) == ["before"]
+    cell.close(run_has_ended=True)

@@ -196,6 +196,21 @@ def test_prose_selects_the_tests_that_name_it(repo):
     assert repo.changed() == ["norm"]
 
 
+@pytest.mark.parametrize(
+    ("code", "changed"),
+    [
+        ("glob.glob('docs/*')", "README.md"),
+        ("Path(manifest['page']).read_text()", "README.md"),
+        ("[check(file) for file in Path('scripts').iterdir()]", "scripts/plot.py"),
+    ],
+)
+def test_a_file_selects_the_tests_that_may_read_it_without_naming_it(repo, code, changed):
+    repo.write({"src/lib/maths.py": code})
+    repo.commit()
+    repo.write({changed: "changed = 1"})
+    assert repo.changed() == ["norm"]
+
+
 def test_failures_go_first_and_then_what_was_edited_in_whole_files(repo):
     assert repo.choose() == ALL
     repo.record(results={"deep": {"status": "fail", "kind": "error"}})

@@ -1,0 +1,138 @@
+"""Shows each path that Python code is about to use to our listeners, which may put another in its place."""
+
+from __future__ import annotations
+
+import builtins
+import errno
+import functools
+import io
+import os
+import pathlib
+import shutil
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from enum import Enum, auto
+from typing import Any
+
+import torch
+
+_WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT
+
+
+class Use(Enum):
+    READ = auto()  # or ask whether it exists
+    LIST = auto()
+    EXAMINE = auto()  # without following a link
+    WRITE = auto()
+    REPLACE = auto()  # the name comes or goes, and what it led to is not touched
+
+
+# It gets an absolute path, and returns the one to use.
+Listener = Callable[[str, Use], str]
+
+_listeners: list[Listener] = []
+_state = threading.local()
+
+
+def listen(listener: Listener) -> None:
+    if not _listeners:
+        _intercept()
+    _listeners.append(listener)
+
+
+def show(path: Any, use: Use) -> Any:
+    """Returns the path to use. Listeners do not hear of their own calls."""
+    if getattr(_state, "busy", False) or not isinstance(path, (str, bytes, os.PathLike)):
+        return path
+    _state.busy = True
+    try:
+        given = chosen = os.path.join(os.getcwd(), os.fsdecode(path))
+        for listener in _listeners:
+            chosen = listener(chosen, use)
+        return path if chosen == given else chosen
+    except (ValueError, FileNotFoundError):  # a bad path, or no working directory, as the call itself will say
+        return path
+    finally:
+        _state.busy = False
+
+
+def callers() -> Iterator[str]:
+    """The source files of the stack, from the innermost frame that is not a listener's."""
+    frame: Any = sys._getframe(1)
+    here = os.path.dirname(__file__)
+    while frame and os.path.dirname(frame.f_code.co_filename) == here:
+        frame = frame.f_back
+    while frame:
+        yield frame.f_code.co_filename
+        frame = frame.f_back
+
+
+class _Intercepted:
+    """Like the built-in function that it stands for, it does not become a method when a class holds it."""
+
+    def __init__(self, function: Any, uses: dict[str, Use | None]) -> None:
+        """`uses` has the leading parameters. Those that are no paths have None."""
+        functools.update_wrapper(self, function)
+        self._function, self._uses = function, uses
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        __tracebackhide__ = True
+        if any(name.endswith("dir_fd") and value is not None for name, value in options.items()):
+            return self._function(*arguments, **options)
+        given = list(arguments)
+        named = {**dict(zip(self._uses, given)), **options}
+        writes = set(str(named.get("mode", ""))) & set("wax+") or named.get("flags", 0) & _WRITING_FLAGS
+        for position, (name, use) in enumerate(self._uses.items()):
+            if use and name in named:
+                path = show(named[name], Use.WRITE if writes else use)
+                if position < len(given):
+                    given[position] = path
+                else:
+                    options[name] = path
+        try:
+            return self._function(*given, **options)
+        except OSError as error:
+            if error.errno != errno.EXDEV or given == list(arguments):
+                raise
+        # A listener has put one of a rename's two paths on another disk.
+        shutil.copy2(*given)
+        return os.unlink(given[0])
+
+    def __reduce__(self) -> str:
+        return str(self._function.__name__)
+
+
+def _intercept() -> None:
+    builtins.open = io.open = _Intercepted(io.open, {"file": Use.READ, "mode": None})
+    of_os: dict[str, dict[str, Use | None]] = {
+        "open": {"path": Use.READ, "flags": None},
+        **{name: {"path": Use.READ} for name in ("stat", "access", "readlink", "mkdir")},
+        **{name: {"path": Use.LIST} for name in ("listdir", "scandir")},
+        "lstat": {"path": Use.EXAMINE},
+        **{name: {"path": Use.WRITE} for name in ("truncate", "chmod", "utime")},
+        **{name: {"path": Use.REPLACE} for name in ("remove", "unlink", "rmdir")},
+        **{name: {"src": Use.EXAMINE, "dst": Use.REPLACE} for name in ("rename", "replace")},
+    }
+    accessor = getattr(pathlib, "_NormalAccessor", None)  # before Python 3.11, it keeps its own references
+    for name, uses in of_os.items():
+        original = getattr(os, name)
+        intercepted = _Intercepted(original, uses)
+        setattr(os, name, intercepted)
+        for abilities in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks, os.supports_effective_ids):
+            if original in abilities:
+                abilities.add(intercepted)
+        if accessor and vars(accessor).get(name) is original:
+            setattr(accessor, name, intercepted)
+    if accessor and sys.version_info >= (3, 10):
+        accessor.open = io.open
+    # These open their files in C++.
+    torch.save = _Intercepted(torch.save, {"obj": None, "f": Use.WRITE})
+    torch.load = _Intercepted(torch.load, {"f": Use.READ})
+    torch.from_file = _Intercepted(torch.from_file, {"filename": Use.READ})
+    sys.addaudithook(_show_database)
+
+
+def _show_database(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "sqlite3.connect":
+        show(arguments[0], Use.WRITE)

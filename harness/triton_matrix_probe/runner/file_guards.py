@@ -1,0 +1,28 @@
+"""Decides which of the listeners to a suite's use of files a process gets."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from triton_matrix_probe.contract.bounds import Bounds
+from triton_matrix_probe.contract.messages import Orders
+from triton_matrix_probe.runner import private_files, straying
+
+
+def in_runner(orders: Orders) -> None:
+    if not orders.tier.runs_on_target:
+        private_files.create(_private(orders), orders.target.name)
+    if orders.bounds:
+        straying.watch(Bounds(Path(orders.bounds)), orders.scratch, _private(orders))
+    in_child(orders)
+
+
+def in_child(orders: Orders) -> None:
+    """Starting it has crossed the bounds already."""
+    if not orders.tier.runs_on_target:
+        private_files.guard(_private(orders), orders.target.name)
+
+
+def _private(orders: Orders) -> str:
+    return os.path.join(orders.scratch, "private")

@@ -1,0 +1,110 @@
+"""Notices when a suite first looks beyond what the host has digested. No later result may serve a resumed run.
+
+Another process, a server and native code other than torch's and numpy's can look anywhere, so using one counts too.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any, NoReturn
+
+import _pytest
+import pluggy
+import torch
+import triton
+
+import triton_matrix_probe
+from triton_matrix_probe.contract.bounds import Bounds
+from triton_matrix_probe.runner import file_calls
+from triton_matrix_probe.runner.file_calls import Use
+
+_UNSEEN = frozenset(
+    [
+        *("os.fork", "os.forkpty", "os.system", "os.exec", "os.posix_spawn", "subprocess.Popen"),
+        *("socket.connect", "socket.sendto", "socket.getaddrinfo", "ctypes.dlopen", "sqlite3.connect"),
+    ]
+)
+_OF_THE_MACHINE = ("/proc/", "/sys/", "/dev/null/", "/dev/urandom/")
+
+
+def watch(bounds: Bounds, scratch: str, mirrors: str) -> None:
+    """`scratch` starts empty, but for `mirrors`, which leads to the user's own files."""
+    watcher = _Watcher(bounds, scratch, mirrors)
+    file_calls.listen(watcher.look)
+    sys.addaudithook(watcher.audit)
+    sys.path_hooks.insert(0, _show_import_folder)
+
+
+def _show_import_folder(folder: str) -> NoReturn:
+    """The import system tries a folder that is not there without any other sign."""
+    file_calls.show(folder, Use.LIST)
+    raise ImportError
+
+
+class _Watcher:
+    def __init__(self, bounds: Bounds, scratch: str, mirrors: str) -> None:
+        self._bounds = bounds
+        self._digested = bounds.folders()
+        self._crossed = False
+        self._mirrors = _prefixes(mirrors)
+        self._machinery = _prefixes(*triton_matrix_probe.__path__, *triton.__path__)
+        site = os.path.dirname(torch.__path__[0])
+        self._standard_library = os.path.dirname(os.__file__)
+        self._go_betweens = _prefixes(*torch.__path__, *_pytest.__path__, *pluggy.__path__, f"{site}/numpy")
+        # What is installed is covered by the environment's fingerprint.
+        installed = [entry for entry in sys.path if os.path.basename(entry) in ("site-packages", "dist-packages")]
+        ours = [scratch, *triton_matrix_probe.__path__]
+        self._steady = (*_prefixes(self._standard_library, *installed, *ours), *_OF_THE_MACHINE)
+
+    def look(self, path: str, use: Use) -> str:
+        reads = use not in (Use.WRITE, Use.REPLACE)
+        if reads and not self._crossed and self._suite_asks() and not self._is_within(path, use):
+            self._cross()
+        return path
+
+    def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """The import system, and whoever took a function before we did, go past `file_calls`."""
+        if self._crossed:
+            return
+        if event == "open" and arguments[2] & os.O_ACCMODE != os.O_WRONLY:
+            file_calls.show(arguments[0], Use.READ)
+        elif event in ("os.listdir", "os.scandir"):
+            file_calls.show(arguments[0], Use.LIST)
+        elif (event in _UNSEEN or (event == "import" and self._is_foreign_code(arguments[1]))) and self._suite_asks():
+            self._cross()
+
+    def _cross(self) -> None:
+        self._crossed = True
+        self._bounds.cross()
+
+    def _is_foreign_code(self, extension: str | None) -> bool:
+        return extension is not None and not self._only_passes_on(extension)
+
+    def _only_passes_on(self, file: str) -> bool:
+        is_standard = file.startswith(self._standard_library) and "-packages/" not in file
+        return is_standard or file.startswith(("<", *self._go_betweens))
+
+    def _suite_asks(self) -> bool:
+        """Rather than Triton, pytest or we, for ends of their own."""
+        asker = next((file for file in file_calls.callers() if not self._only_passes_on(file)), None)
+        return asker is not None and not asker.startswith(self._machinery)
+
+    def _is_within(self, path: str, use: Use) -> bool:
+        if path.startswith(self._mirrors):
+            return False
+        # Bytecode is read in place of its source.
+        real = os.path.realpath(path.removeprefix(sys.pycache_prefix or "").partition("/__pycache__")[0])
+        if f"{real}/".startswith(self._steady):
+            return True
+        # Resolving a path examines each folder above it.
+        above = real.rstrip("/") + "/"
+        if use is not Use.LIST and any(folder.startswith(above) for folder in (*self._steady, *self._digested)):
+            return True
+        while not os.path.isdir(real):
+            real = os.path.dirname(real)
+        return real in self._digested
+
+
+def _prefixes(*folders: str) -> tuple[str, ...]:
+    return tuple(f"{spelling}/" for folder in folders for spelling in (folder, os.path.realpath(folder)))
