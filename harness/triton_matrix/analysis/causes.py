@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 from triton_matrix.analysis import config_conditions, signatures
 from triton_matrix.analysis.config_conditions import Condition
@@ -16,7 +16,7 @@ from triton_matrix.results.kernel_configs import Config, config_text
 from triton_matrix.results.loading import Run
 from triton_matrix.results.merging import MergedCell
 from triton_matrix_probe.contract.digests import digest_of_bytes
-from triton_matrix_probe.contract.records import Kernel, Result
+from triton_matrix_probe.contract.records import Kernel, Kind, Result
 
 _Value = TypeVar("_Value", str, int)
 
@@ -217,7 +217,7 @@ def _broken_kernels(kind: str, launched: Sequence[Kernel]) -> Iterator[Kernel]:
             if kind in ("resources", "compile") and left_the_autotuner_nothing:
                 yield kernel
         else:
-            could_not_be_passed_over = kernel.outcome not in ("ok", "resources")
+            could_not_be_passed_over = kernel.outcome in get_args(Kind) and kernel.outcome != "resources"
             if kernel.outcome == kind or (kind in COMPILER_KINDS and could_not_be_passed_over):
                 yield kernel
 
