@@ -34,6 +34,7 @@ def add_upkeep_commands(subparsers: Subparsers) -> None:
 
     doctor = _add(subparsers, "doctor", "say what this machine can run, and how to get the rest")
     doctor.add_argument("--python", metavar="INTERPRETER", help="check this existing environment")
+    doctor.add_argument("--build", action="store_true", help="build one environment, if none is, to collect the tests")
 
     init = _add(subparsers, "init", "write settings and a noxfile into the project here; overwrites nothing")
     init.add_argument("--ci", nargs="?", const="github", choices=["github"], help="also write phases and workflows")

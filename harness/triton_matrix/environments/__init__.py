@@ -3,6 +3,8 @@
 building           `prepare`, the way in: builds an environment once, and then reuses it
 existing_python    `--python`: uses one that the user has
 fresh_venv         makes an empty one, installs the project, and gathers what else is required
+base_python        chooses the Python that it is built on
+extensions         lets one torch at a time use the extensions that a project compiles into its tree
 resolving          has uv choose every version
 installing         installs those, and checks that what imports is what was asked for
 locking            the lock files in constraints/

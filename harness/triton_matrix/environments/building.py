@@ -15,7 +15,7 @@ from pathlib import Path
 from triton_matrix.config import atomic
 from triton_matrix.config.credentials import redact
 from triton_matrix.config.errors import NotRunError, UsageError
-from triton_matrix.environments import existing_python, fingerprints, storage
+from triton_matrix.environments import existing_python, extensions, fingerprints, storage
 from triton_matrix.plan import project
 from triton_matrix.plan.cells import Environment, EnvironmentSpec
 from triton_matrix_probe.contract.digests import digest, stamp
@@ -30,11 +30,23 @@ def prepare(spec: EnvironmentSpec, cache: Path) -> Environment:
         with storage.faults_reported():
             if spec.existing_python:
                 return existing_python.borrow(spec, spec.existing_python, cache)
-            venv = storage.environments(cache) / f"{spec.name}-{_inputs(spec)}"
+            venv = _place(spec, cache)
             storage.mark_in_use(venv)
-            return _reuse(spec, venv) or _build(spec, venv, cache)
+            with extensions.turn(spec, venv, cache) as outdated:
+                if outdated:
+                    (venv / storage.MARKER).unlink(missing_ok=True)
+                return _reuse(spec, venv) or _build(spec, venv, cache)
     except UsageError as error:  # of a kind that only building reveals, such as an extra that setup.py lacks
         raise NotRunError(str(error)) from None
+
+
+def if_built(spec: EnvironmentSpec, cache: Path) -> Environment | None:
+    """As `prepare`, but only for an environment that has been built before."""
+    return prepare(spec, cache) if _reuse(spec, _place(spec, cache)) else None
+
+
+def _place(spec: EnvironmentSpec, cache: Path) -> Path:
+    return storage.environments(cache) / f"{spec.name}-{_inputs(spec)}"
 
 
 def _inputs(spec: EnvironmentSpec) -> str:

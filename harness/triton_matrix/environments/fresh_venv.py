@@ -1,8 +1,6 @@
 """The steps that make a virtual environment for a spec, shared by `run` and `lock`."""
 
-import platform
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from triton_matrix.config.errors import NotRunError
 from triton_matrix.config.releases import PAIR
-from triton_matrix.environments import subprocesses, uv_calls
+from triton_matrix.environments import base_python, extensions, subprocesses, uv_calls
 from triton_matrix.environments.resolving import Request, Resolver
 from triton_matrix.environments.storage import site_packages
 from triton_matrix.environments.uv_calls import UvError
@@ -30,7 +28,7 @@ def create(spec: EnvironmentSpec, venv: Path | None, cache: Path) -> Iterator[Re
     """An empty environment at `venv`, or a temporary one, and the resolver that fills it."""
     with subprocesses.private_directory() as scratch:
         venv = venv or scratch / "venv"
-        base = _base_python(spec)
+        base = base_python.of(spec)
         if re.fullmatch(r"\d+\.[\d.]*\d", base):
             _check_python(spec, base)  # before uv downloads it for nothing
         try:
@@ -59,7 +57,8 @@ def gather(spec: EnvironmentSpec, resolver: Resolver) -> tuple[EnvironmentSpec, 
     if spec.project is None:
         return spec, request, ""
 
-    if project.is_package(spec.project):
+    root, venv = spec.project.root, resolver.venv
+    if project.is_package(spec.project) and not extensions.copy_installation(root, venv, resolver.cache):
         _install_project(spec, resolver, request)
     built = project.installed(spec.project, site_packages(resolver.venv))
     name, required = project.requirements(spec.project, built, python)
@@ -115,13 +114,3 @@ def _install_project(spec: EnvironmentSpec, resolver: Resolver, without_it: Requ
 def _check_python(spec: EnvironmentSpec, python: str) -> None:
     if not SpecifierSet(spec.pythons).contains(python, prereleases=True):
         raise NotRunError(f"Triton {spec.triton} with torch {spec.torch} needs Python {spec.pythons}, not {python}")
-
-
-def _base_python(spec: EnvironmentSpec) -> str:
-    """What to ask uv for. It finds such an interpreter, or downloads one."""
-    if spec.python:
-        return spec.python
-    allowed = SpecifierSet(spec.pythons)
-    if spec.project and spec.project.install:
-        allowed &= project.pyproject(spec.project).get("project", {}).get("requires-python", "")
-    return sys.executable if allowed.contains(platform.python_version(), prereleases=True) else str(allowed)

@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from triton_matrix.config import atomic, user_text
 from triton_matrix.config.errors import NotRunError
-from triton_matrix.environments import fingerprints, fresh_venv, storage
+from triton_matrix.environments import extensions, fingerprints, fresh_venv, storage
 from triton_matrix.environments.resolving import Request
 from triton_matrix.environments.uv_calls import UvError
 from triton_matrix.plan.cells import EnvironmentSpec
@@ -26,7 +26,11 @@ def lock(spec: EnvironmentSpec, cache: Path) -> Path:
     path = storage.lock_file(spec)
     if path is None:
         raise NotRunError("it follows its index from day to day; name a version to lock it")
-    with storage.faults_reported(), fresh_venv.create(spec, None, cache) as resolver:
+    with (
+        storage.faults_reported(),
+        extensions.turn(spec, None, cache),
+        fresh_venv.create(spec, None, cache) as resolver,
+    ):
         settled, request, _ = fresh_venv.gather(spec, resolver)
         ranges = _python_ranges(spec, fresh_venv.minor(fresh_venv.python_version(resolver.venv)))
         for pythons in ranges:

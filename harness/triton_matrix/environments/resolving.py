@@ -99,6 +99,7 @@ class Resolver:
             return spec
         request = Request(pythons=pythons, excluded=[*_GENERAL, *TRITON_DISTRIBUTIONS], asked_first=vendor.url)
         self._lock([spec.torch_requirement or _ANY_TORCH], request, spec.indexes)
+        (self.scratch / "pyproject.toml").unlink()  # or uv would take the project's build requirements from there too
         locked = tomllib.loads((self.scratch / "uv.lock").read_text(encoding="utf-8"))["package"]
         sources = {package["name"]: package["source"] for package in locked}
         runtime = [name for name, source in sources.items() if source == sources["torch"] or _UNOWNED.match(name)]

@@ -188,7 +188,7 @@ def test_a_new_cpu_tier_is_planned_by_its_properties_alone(planned, command, pre
     assert found == [("h100", "abacus", 0, False), ("mi300x", "abacus", 0, True)]
     (job,) = json.loads(command("plan", "--format", "github", *flags).out)["include"]
     assert (job["on"], job["hardware"]) == ("abacus", False)
-    assert "abacus        ready" in command("doctor").out
+    assert "abacus        not checked" in command("doctor").out
     with pytest.raises(SystemExit):
         command("run", "--help")
     assert "abacus" in capsys.readouterr().out
