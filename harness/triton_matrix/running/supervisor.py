@@ -13,7 +13,7 @@ from triton_matrix.config.errors import NotRunError
 from triton_matrix.running import deaths
 from triton_matrix.running.cell_results import CellResults, Measured
 from triton_matrix.running.compile_queue import CompileQueue
-from triton_matrix.running.zygotes import Child, Zygote
+from triton_matrix.running.zygotes import Child, Connection, Zygote, listening
 from triton_matrix_probe.contract import messages
 from triton_matrix_probe.contract.failures import Failure, ending, one_line, result_of, shorten
 from triton_matrix_probe.contract.records import WHOLE_SUITE, Result
@@ -21,6 +21,7 @@ from triton_matrix_probe.contract.records import WHOLE_SUITE, Result
 # Importing a large library can take longer than a short test timeout allows.
 _LEAST_LOADING_SECONDS = 120
 _STACK_DUMP_SECONDS = 2
+_PYTEST_INTERNAL_ERROR = 3
 _PYTEST_USAGE_ERROR = 4
 
 
@@ -69,8 +70,11 @@ class Supervisor:
         self._busy_with: messages.Loading | messages.Running | None = None  # which is to blame if it dies now
         self._compile_tasks: set[asyncio.Task[None]] = set()
         self._seconds_left = self._loading_seconds
-        self._lowering = ""  # the kernel that its front end is at work on
-        self._waiting = False
+        # The processes that its tests start are heard too, since they compile.
+        self._inbox: asyncio.Queue[tuple[Connection, messages.FromRunner | None]] = asyncio.Queue()
+        self._readers: dict[Connection, asyncio.Task[None]] = {}
+        self._lowering: dict[Connection, str] = {}  # the kernel that each one's front end is at work on
+        self._waiting: set[Connection] = set()
         self._ran_past_an_error = False
         self._tried_other_guesses = False
         self._after_other_guesses: set[str] = set()  # the tests that began with what those had left
@@ -80,9 +84,12 @@ class Supervisor:
         """Returns whether the runner got anywhere. What it leaves unanswered goes back to the work."""
         runner = await self._zygote.fork("runner")
         try:
-            runner.send(replace(orders, scratch=str(runner.directory), broken_files=list(self._work.not_loaded)))
+            orders = replace(orders, scratch=str(runner.directory), broken_files=list(self._work.not_loaded))
             try:
-                await self._listen(runner)
+                async with listening(runner, self._hear):
+                    self._hear(runner)
+                    runner.send(orders)
+                    await self._listen(runner)
                 self._account_for_exit(runner, await runner.exit_code(), orders)
             except TimeoutError:
                 runner.signal(messages.WHERE_ARE_YOU)
@@ -90,7 +97,10 @@ class Supervisor:
                 self._account_for_hang(runner, orders)
         finally:
             runner.kill()
-            self._set_waiting(False)
+            for process, reader in self._readers.items():
+                self._set_waiting(process, False)
+                reader.cancel()
+                process.close()
             for task in self._compile_tasks:
                 task.cancel()
             shutil.rmtree(runner.directory, ignore_errors=True)
@@ -99,27 +109,47 @@ class Supervisor:
             self._work.batches.appendleft(self._unanswered)
         return self._progressed
 
+    def _hear(self, process: Connection) -> None:
+        async def read() -> None:
+            try:
+                while message := await process.receive():
+                    self._inbox.put_nowait((process, cast(messages.FromRunner, message)))
+            finally:
+                self._inbox.put_nowait((process, None))
+
+        self._readers[process] = asyncio.create_task(read())
+
     async def _listen(self, runner: Child) -> None:
         """Until the runner ends. It raises TimeoutError if the runner hangs."""
         while True:
             since = time.monotonic()
             async with self._clock(runner):
-                message = await runner.receive()
-                if message is None:
+                process, message = await self._inbox.get()
+                if message is None and process is runner:
+                    await self._readers[runner]
                     await runner.exit_code()
                     for task in filter(asyncio.Task.done, self._compile_tasks):
                         task.result()  # raises what made `_compile_ended` kill the runner
                     return
             if not self._waiting and not self._lowering:
                 self._seconds_left -= time.monotonic() - since
-            self._handle(runner, cast(messages.FromRunner, message))
+            if message is None:
+                self._forget(process)
+            else:
+                self._handle(runner, process, message)
+
+    def _forget(self, process: Connection) -> None:
+        self._set_waiting(process, False)
+        self._lowering.pop(process, None)
+        del self._readers[process]
+        process.close()
 
     def _clock(self, runner: Child) -> AbstractAsyncContextManager[object]:
         if self._lowering and not self._waiting:
             return runner.within(self._compile_seconds)
         return asyncio.timeout(None if self._waiting else self._seconds_left)
 
-    def _handle(self, runner: Child, message: messages.FromRunner) -> None:
+    def _handle(self, runner: Child, process: Connection, message: messages.FromRunner) -> None:
         work = self._work
         match message:
             case messages.StandIns():
@@ -148,14 +178,16 @@ class Supervisor:
                 if isinstance(self._busy_with, messages.Running) and self._busy_with.test not in work.results.owed:
                     self._answered(self._busy_with.test)
                 self._busy_with, self._seconds_left = None, self._loading_seconds
+            case messages.Lowering(kernel=""):
+                self._lowering.pop(process, None)
             case messages.Lowering():
-                self._lowering = message.kernel
+                self._lowering[process] = message.kernel
             case messages.Compile():
-                task = asyncio.create_task(self._compile(runner, message))
+                task = asyncio.create_task(self._compile(process, message))
                 task.add_done_callback(lambda done: self._compile_ended(runner, done))
                 self._compile_tasks.add(task)
             case messages.Waiting():
-                self._set_waiting(message.waits)
+                self._set_waiting(process, message.waits)
             case messages.Reported():
                 self._note_reported(message)
             case messages.Void():
@@ -164,11 +196,15 @@ class Supervisor:
             case messages.PytestEnded():
                 if message.exit_code == _PYTEST_USAGE_ERROR:  # the arguments are to blame, and no file
                     self._busy_with = None
+                elif message.exit_code == _PYTEST_INTERNAL_ERROR and isinstance(self._busy_with, messages.Running):
+                    log = shorten(runner.printed())
+                    self._blame(Result("", "not-run", message="pytest or a plugin had an internal error", log=log))
+                    self._busy_with = None
             case _:
                 assert_never(message)
 
-    async def _compile(self, runner: Child, request: messages.Compile) -> None:
-        runner.send(await self._compiles.answer(self._zygote, request))
+    async def _compile(self, process: Connection, request: messages.Compile) -> None:
+        process.send(await self._compiles.answer(self._zygote, request))
 
     def _compile_ended(self, runner: Child, task: asyncio.Task[None]) -> None:
         if task.cancelled() or task.exception() is None:
@@ -176,10 +212,11 @@ class Supervisor:
         else:
             runner.kill()  # it would wait for ever
 
-    def _set_waiting(self, waiting: bool) -> None:
-        if waiting != self._waiting:
-            self._waiting = waiting
-            self._on_wait(waiting)
+    def _set_waiting(self, process: Connection, waits: bool) -> None:
+        before = bool(self._waiting)
+        self._waiting = self._waiting | {process} if waits else self._waiting - {process}
+        if bool(self._waiting) != before:
+            self._on_wait(waits)
 
     def _answered(self, test: str) -> None:
         self._unanswered.remove(test)
@@ -261,7 +298,7 @@ class Supervisor:
     def _account_for_hang(self, runner: Child, orders: messages.Orders) -> None:
         self._void_what_was_hasty(orders)
         if self._busy_with is not None and self._lowering:
-            message = f"the compile of {self._lowering} did not end within {self._compile_seconds:g} s"
+            message = f"the compile of {min(self._lowering.values())} did not end within {self._compile_seconds:g} s"
             self._blame(result_of(Failure("timeout", message, shorten(runner.printed()))))
         elif self._busy_with is not None:
             seconds = self._loading_seconds if isinstance(self._busy_with, messages.Loading) else self._test_seconds

@@ -8,13 +8,14 @@ import signal
 import socket
 import subprocess
 import tempfile
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from pathlib import Path
 from typing import Literal
 
 import triton_matrix_probe
 from triton_matrix.config.errors import NotRunError
 from triton_matrix_probe.contract import messages
+from triton_matrix_probe.contract.channel import address_for_children
 from triton_matrix_probe.contract.failures import ending, one_line, read_output
 
 PROBE = Path(triton_matrix_probe.__file__).parent
@@ -24,24 +25,9 @@ _MOST_OUTPUT_BYTES = 64 << 20
 _LEAST_EXTRA_SECONDS = 0.1
 
 
-class Child:
-    """A runner or a compile worker."""
-
-    def __init__(self, directory: Path, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self.directory = directory  # its own, to write in
-        self.pid: int | None = None
-        # Its exit code; None if it went down with its zygote, and so says nothing of its work.
-        self.ended: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
+class Connection:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
-        # A process that it forked may hold the socket open.
-        self.ended.add_done_callback(lambda _: asyncio.get_running_loop().call_later(1, writer.close))
-
-    @property
-    def output(self) -> Path:
-        return self.directory / "output"
-
-    def printed(self) -> str:
-        return read_output(self.output)
 
     def send(self, message: messages.FromHost) -> None:
         if not self._writer.is_closing():
@@ -55,6 +41,42 @@ class Child:
             return None
         message: messages.FromRunner | messages.JobDone = messages.decode(line)
         return message
+
+    def close(self) -> None:
+        self._writer.close()
+
+
+@contextlib.asynccontextmanager
+async def listening(runner: "Child", accept: Callable[[Connection], None]) -> AsyncIterator[None]:
+    """To the processes that a runner's tests start."""
+    with address_for_children(str(runner.directory)) as address:
+        server = await asyncio.start_unix_server(
+            lambda reader, writer: accept(Connection(reader, writer)), address, limit=_LONGEST_MESSAGE
+        )
+        try:
+            yield
+        finally:
+            server.close()
+
+
+class Child(Connection):
+    """A runner or a compile worker."""
+
+    def __init__(self, directory: Path, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        super().__init__(reader, writer)
+        self.directory = directory  # its own, to write in
+        self.pid: int | None = None
+        # Its exit code; None if it went down with its zygote, and so says nothing of its work.
+        self.ended: asyncio.Future[int | None] = asyncio.get_running_loop().create_future()
+        # A process that it forked may hold the socket open.
+        self.ended.add_done_callback(lambda _: asyncio.get_running_loop().call_later(1, writer.close))
+
+    @property
+    def output(self) -> Path:
+        return self.directory / "output"
+
+    def printed(self) -> str:
+        return read_output(self.output)
 
     @contextlib.asynccontextmanager
     async def within(self, seconds: float) -> AsyncIterator[None]:
@@ -92,7 +114,7 @@ class Child:
 
     def kill(self) -> None:
         self.signal(signal.SIGKILL)  # the zygote then kills the rest of its group
-        self._writer.close()
+        self.close()
 
     async def exit_code(self) -> int | None:
         return await asyncio.shield(self.ended)

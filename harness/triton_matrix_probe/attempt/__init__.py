@@ -21,8 +21,7 @@ class Attempt:
     root: str  # the project's directory, from which files are named
     trace: Trace = field(default_factory=Trace)
     guess_log: GuessLog = field(default_factory=GuessLog)
-    started_python: bool = False  # in another process
-    started_script: bool = False  # which may have started Python in turn
+    in_child: bool = False  # this is a process that a test has started
 
 
 @dataclass(frozen=True)

@@ -1,28 +1,40 @@
-"""A runner's or a worker's end of its socket to the host."""
+"""A process's end of its socket to the host."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import select
 import socket
+from collections.abc import Iterator
 
 from triton_matrix_probe.contract import messages
+
+
+@contextlib.contextmanager
+def address_for_children(scratch: str) -> Iterator[str]:
+    """Where the host listens to the processes that a runner's tests start. Its full path is too long for a socket."""
+    folder = os.open(scratch, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{folder}/socket"
+    finally:
+        os.close(folder)
 
 
 class Channel:
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
         self._buffer = bytearray()
-        self._owner = os.getpid()
 
-    @property
-    def inherited(self) -> bool:
-        """Whether this is a process that a test forked, which must leave the socket alone."""
-        return os.getpid() != self._owner
+    @classmethod
+    def of_child(cls, scratch: str) -> Channel:
+        connection = socket.socket(socket.AF_UNIX)
+        connection.settimeout(None)  # whatever default the suite has set
+        with address_for_children(scratch) as address:
+            connection.connect(address)
+        return cls(connection)
 
     def send(self, message: messages.FromRunner | messages.JobDone) -> None:
-        if self.inherited:
-            raise RuntimeError("a forked process cannot use the GPU")
         self._connection.sendall(messages.encode(message))
 
     def has_message(self) -> bool:

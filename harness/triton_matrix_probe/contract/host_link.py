@@ -1,4 +1,4 @@
-"""The host as a runner sees it: it hands out tests, compiles kernels and takes results."""
+"""The host as a runner sees it: it hands out tests, compiles kernels and takes results. Children only compile."""
 
 from __future__ import annotations
 
@@ -10,15 +10,29 @@ from triton_matrix_probe.contract.channel import Channel
 
 
 class HostLink:
-    def __init__(self, channel: Channel, orders: messages.Orders, output: str) -> None:
-        self.channel = channel
+    def __init__(self, channel: Channel | None, orders: messages.Orders, output: str) -> None:
+        """A child has no `channel`, and connects if it needs to."""
+        self.is_in_fork = False
+        self._channel = channel
         self.orders = orders
         self.output = output  # the file that this process prints to
-        self.compiling: set[str] = set()  # the keys of the compiles that have not been answered
+        self.compiling: dict[str, messages.Job] = {}  # by key, the compiles that have not been answered
         self.replayed: set[str] = set()  # the tests of which no result is wanted
         self._compiled: dict[str, messages.Compiled] = {}
         self._batches: list[list[str]] = []
         self._lock = threading.RLock()  # a backward pass launches from a thread of its own
+
+    @property
+    def channel(self) -> Channel:
+        if self._channel is None:
+            self._channel = Channel.of_child(self.orders.scratch)
+            for key, job in self.compiling.items():  # their answers go to the parent
+                self._channel.send(messages.Compile(key, job))
+        return self._channel
+
+    def continue_in_fork(self) -> None:
+        """The socket stays the parent's, and the lock may be held by a thread that is gone."""
+        self.is_in_fork, self._channel, self._lock = True, None, threading.RLock()
 
     def tell(self, message: messages.FromRunner) -> None:
         with self._lock:
@@ -28,7 +42,7 @@ class HostLink:
         with self._lock:
             if key not in self.compiling and key not in self._compiled:
                 self.channel.send(messages.Compile(key, job))
-                self.compiling.add(key)
+                self.compiling[key] = job
 
     def wait_for_compile(self, key: str) -> messages.Compiled:
         self._wait_until(lambda: key in self._compiled)
@@ -45,7 +59,7 @@ class HostLink:
 
     def take_what_has_arrived(self) -> None:
         with self._lock:
-            while not self.channel.inherited and self.channel.has_message():
+            while self.channel.has_message():
                 self._take_one()
 
     def _wait_until(self, done: Callable[[], bool]) -> None:
@@ -66,4 +80,4 @@ class HostLink:
         else:
             assert isinstance(message, messages.Compiled)
             self._compiled[message.key] = message
-            self.compiling.discard(message.key)
+            self.compiling.pop(message.key, None)

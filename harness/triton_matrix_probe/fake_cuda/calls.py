@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from triton_matrix_probe.fake_cuda import generators, internals
+from triton_matrix_probe.fake_cuda import forks, generators, internals
 from triton_matrix_probe.fake_cuda.marks import HOST, Mark, mark_of, names_gpu, state, storage_of
 from triton_matrix_probe.fake_cuda.operators import Operator, tensors_in
 
@@ -62,6 +62,8 @@ class Call:
                 gpu = True
             else:
                 host = True
+        if gpu:
+            forks.use()
         if gpu and host and self.op.one_device:
             _refuse_host_tensors(self.tensors)
         self.gpu, self.inferred = gpu, not (gpu or host)

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from triton_matrix_probe import attempt
-from triton_matrix_probe.fake_cuda import generators, internals, streams
+from triton_matrix_probe.fake_cuda import forks, generators, internals, streams
 from triton_matrix_probe.fake_cuda.device import fact
 from triton_matrix_probe.fake_cuda.marks import GPU, names_gpu, state
 from triton_matrix_probe.unknowns import guesses
@@ -83,6 +83,7 @@ _PROPERTIES = Properties()
 
 
 def _properties(device: Any = None) -> Properties:
+    forks.use()
     if device is not None and not names_gpu(getattr(device, "idx", device)):
         raise ValueError(f"Expected a cuda device, but got: {device}")
     return _PROPERTIES
@@ -106,6 +107,16 @@ def _nothing(*args: Any, **kwargs: Any) -> None:
     pass
 
 
+def _is_available() -> bool:
+    forks.start()
+    return True
+
+
+def _current_device() -> int:
+    forks.use()
+    return 0
+
+
 def _set_device(device: Any) -> None:
     if not isinstance(device, int) or device >= 0:
         _properties(device)
@@ -125,9 +136,10 @@ def _answers() -> dict[str, Any]:
     return {
         **dict.fromkeys(_MEASUREMENTS.split(), _measurement),
         **dict.fromkeys(_WITHOUT_EFFECT.split(), _nothing),
-        "is_available": lambda: True,
+        "is_available": _is_available,
+        "_is_in_bad_fork": forks.is_bad,
         "device_count": lambda: 1,
-        "current_device": lambda: 0,
+        "current_device": _current_device,
         "set_device": _set_device,
         "get_device_properties": _properties,
         "get_device_name": lambda device=None: _properties(device).name,

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from triton_matrix_probe.contract.records import Gpu
 
 _facts: dict[str, Any] = {}
 _read: set[str] = set()
+on_first_read: Callable[[str], None] | None = None
 
 
 def pretend(gpu: Gpu) -> None:
@@ -16,6 +18,8 @@ def pretend(gpu: Gpu) -> None:
 
 def fact(name: str) -> Any:
     """A field of the pretended `Gpu`."""
+    if name not in _read and on_first_read:
+        on_first_read(name)
     _read.add(name)
     return _facts[name]
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from triton_matrix_probe.fake_cuda import internals
+from triton_matrix_probe.fake_cuda import forks, internals
 
 if TYPE_CHECKING:
     import weakref
@@ -81,4 +81,6 @@ def names_gpu(device: Any) -> bool:
     device = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
     if device.type == "cuda" and device.index:
         raise RuntimeError("CUDA error: invalid device ordinal")
+    if device.type == "cuda":
+        forks.use()
     return bool(device.type == "cuda")

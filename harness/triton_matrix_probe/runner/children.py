@@ -1,65 +1,91 @@
-"""Notes in the attempt which other processes a test starts. Those have no virtual GPU."""
+"""What a test's other processes, and the tools that it ran, mean for its result."""
 
 from __future__ import annotations
 
-import multiprocessing
-import multiprocessing.process
-import os
-import re
-import shutil
-import sys
-import threading
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
-from triton_matrix_probe import attempt
-from triton_matrix_probe.contract.failures import NeedsRealGpu
-from triton_matrix_probe.fake_cuda.driver import OWN_THREADS
-
-_EVENTS = frozenset(["os.fork", "os.forkpty", "os.system", "subprocess.Popen", "os.posix_spawn"])
-_PYTHON = re.compile(r"(^|[\s/])(python[\d.]*|pytest|torchrun)(\s|$)|\.py(\s|$)")
-_SHELL = re.compile(r"(ba|da|z)?sh|env|make|uvx?|mpirun|srun")
+from triton_matrix_probe.contract.failures import one_line, result_of
+from triton_matrix_probe.contract.messages import Orders
+from triton_matrix_probe.contract.records import Kernel, Result
+from triton_matrix_probe.contract.tiers import Tier
+from triton_matrix_probe.fake_cuda import device
+from triton_matrix_probe.runner import library_warnings
+from triton_matrix_probe.runner.journal import Journal, Note
 
 
-def watch() -> None:
-    sys.addaudithook(_audit)
-    start = multiprocessing.process.BaseProcess.start
+class Children:
+    def __init__(self, orders: Orders) -> None:
+        self._journal = Journal(orders.scratch)
+        self._lasting: dict[str, Note] = {}  # by the file or folder whose import it casts doubt on
 
-    def start_and_note(process: Any) -> None:  # its way of spawning raises no audit event
-        attempt.current().started_python = True
-        if (process._start_method or multiprocessing.get_start_method()) != "fork":
-            raise NeedsRealGpu("a spawned process has no virtual GPU")  # each would first spend seconds on imports
-        start(process)
+    def hear(self) -> list[Note]:
+        """The new notes. Their facts and warnings become this process's own."""
+        notes = self._journal.take()
+        for note in notes:
+            for fact in note.facts:
+                device.fact(fact)
+            for warning in note.warnings:
+                library_warnings.add(warning)
+        return notes
 
-    multiprocessing.process.BaseProcess.start = start_and_note  # type: ignore[method-assign,assignment]
+    def hear_import(self, path: str) -> list[Note]:
+        """An import that may have gone another way than on a real GPU takes all the tests under `path` with it."""
+        notes = self.hear()
+        for note in notes:
+            if note.undecidable:
+                self._lasting.setdefault(path, Note(undecidable=note.undecidable))
+        return notes
 
-
-def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _EVENTS or threading.current_thread().name.startswith(OWN_THREADS):
-        return
-    if event in ("os.fork", "os.forkpty"):
-        attempt.current().started_python = True
-    elif event == "os.system":
-        _note_command(["sh", arguments[0]])
-    else:
-        _note_command(arguments[1])
-
-
-def _note_command(command: Any) -> None:
-    if isinstance(command, (str, bytes, os.PathLike)):
-        command = [command]
-    words = [os.fsdecode(word) for word in command]
-    if not words:
-        return
-    through_shell = _SHELL.fullmatch(os.path.basename(words[0]))
-    if _PYTHON.search(" ".join(words) if through_shell else words[0]):
-        attempt.current().started_python = True
-    elif through_shell or _is_script(words[0]):
-        attempt.current().started_script = True
+    def hear_test(self, file: Path) -> list[Note]:
+        return [*self.hear(), *(note for path, note in self._lasting.items() if not path or file.is_relative_to(path))]
 
 
-def _is_script(program: str) -> bool:
-    try:
-        with open(shutil.which(program) or program, "rb") as file:
-            return file.read(2) == b"#!"
-    except OSError:
-        return False
+def kernels_in(notes: Sequence[Note]) -> list[Kernel]:
+    """A kernel that was compiled and then launched is listed once, with the outcome of its launch."""
+    launched = {kernel.id: kernel for note in notes for kernel in note.launched}
+    compiled = {kernel.id: kernel for note in notes for kernel in note.compiled}
+    taken = set(map(_specialisation, launched.values()))
+    return [*launched.values(), *(kernel for kernel in compiled.values() if _specialisation(kernel) not in taken)]
+
+
+def judge(result: Result, notes: Sequence[Note], tier: Tier, about_a_kernel: bool) -> Result:
+    """`about_a_kernel` says whether the test's own process failed on one."""
+    if result.status in ("not-run", "unsupported"):
+        return result
+    if undecidable := next((note.undecidable for note in notes if note.undecidable), ""):
+        return _inconclusive(result, undecidable)
+    if fatal := next((note.fatal for note in notes if note.fatal), None):
+        return _with_cause(result, result_of(fatal))
+    if about_a_kernel:
+        return result
+    uncaught = [note.uncaught for note in notes if note.uncaught] if result.status == "fail" else []
+    if telling := next((each for each in uncaught if each.kind != "error"), None):
+        return _with_cause(result, telling)
+    if unseen := next((note.unseen for note in notes if note.unseen), ""):
+        return _inconclusive(result, unseen)
+    if result.status == "fail" and not uncaught and (doubt := _doubt_about_failure(result, notes, tier)):
+        return _inconclusive(result, doubt)
+    return result
+
+
+def _doubt_about_failure(result: Result, notes: Sequence[Note], tier: Tier) -> str:
+    if not tier.computes_values and any(note.launches for note in notes):
+        return "it may have failed on a child process's values, which no kernel computed"
+    if tier.needs_device and "Cannot re-initialize CUDA in forked subprocess" in result.log:
+        return "a forked process cannot use the GPU here, since CUDA is started before the first test"
+    return next((note.unreliable for note in notes if note.unreliable), "")
+
+
+def _inconclusive(result: Result, reason: str) -> Result:
+    return replace(result, status="inconclusive", kind=None, message=one_line(reason))
+
+
+def _with_cause(result: Result, cause: Result) -> Result:
+    log, location = result.log or cause.log, cause.location or result.location
+    return replace(result, status=cause.status, kind=cause.kind, message=cause.message, log=log, location=location)
+
+
+def _specialisation(kernel: Kernel) -> str:
+    return repr((kernel.file, kernel.name, kernel.signature, kernel.config))

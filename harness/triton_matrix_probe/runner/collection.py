@@ -19,6 +19,7 @@ from triton_matrix_probe.contract.failures import chain, result_of
 from triton_matrix_probe.contract.records import WHOLE_SUITE, Result
 from triton_matrix_probe.fake_cuda import device
 from triton_matrix_probe.runner import library_warnings, verdicts
+from triton_matrix_probe.runner.children import Children, judge
 from triton_matrix_probe.tiers.executor import BaseExecutor
 
 # pytest can give several cases one id. The second is called "...#2", and so on.
@@ -40,8 +41,10 @@ def _place_of(collector: Any) -> str:
 
 
 class Collection:
-    def __init__(self, executor: BaseExecutor) -> None:
+    def __init__(self, executor: BaseExecutor, children: Children) -> None:
         self._executor = executor
+        self._children = children
+        self._loading = ""  # the path of the file or folder
         self._host = executor.host
         self._cases: Counter[str] = Counter()  # by id
 
@@ -74,6 +77,8 @@ class Collection:
         if not self._wanted(_place_of(collector)):
             return pytest.CollectReport(collector.nodeid, "passed", None, [])
         os.truncate(self._host.output, 0)
+        self._children.hear_import(self._loading)
+        self._loading = _place_of(collector)
         self._host.tell(messages.Loading(name_of(collector), _place_of(collector)))
         return None
 
@@ -85,13 +90,15 @@ class Collection:
     def pytest_collectreport(self, report: Any) -> None:
         steps = attempt.current().trace.steps.values()
         attempt.begin_afresh()
-        failures = (step.blame() for step in steps)
+        notes = self._children.hear_import(self._loading)
+        failures = [*(step.blame() for step in steps), *(note.fatal for note in notes)]
         fatal = next((failure for failure in failures if failure and not failure.catchable), None)
         if fatal and not report.failed:  # the suite caught what would have ended a real process
             file = report.nodeid.partition("::")[0] or WHOLE_SUITE
             self._report(replace(result_of(fatal), test=file), path=f"died {file}")
         elif report.skipped:
-            self._report(replace(verdicts.of_skip(report), test=report.nodeid), path=f"skipped {report.nodeid}")
+            result = judge(verdicts.of_skip(report), notes, self._host.orders.tier, about_a_kernel=False)
+            self._report(replace(result, test=report.nodeid), path=f"skipped {report.nodeid}")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self) -> None:
@@ -106,6 +113,8 @@ class Collection:
     def _report_error(self, name: str, error: BaseException, path: str) -> None:
         unwrapped = next((link for link in chain(error) if not type(link).__module__.startswith("_pytest")), error)
         result = verdicts.of_import(unwrapped, attempt.current(), self._host.output)
+        notes = self._children.hear_import(self._loading)
+        result = judge(result, notes, self._host.orders.tier, verdicts.is_about_a_kernel(unwrapped))
         if result.status == "fail" and (doubt := self._executor.doubt_about_import(unwrapped)):
             result = replace(result, status="inconclusive", kind=None, message=doubt)
         self._report(replace(result, test=name), path)

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import faulthandler
-import functools
 import importlib
 import os
 import sys
-from typing import Any
 
 import pytest
 from _pytest.config import default_plugins
-from triton.compiler.compiler import ASTSource
 
 from triton_matrix_probe import attempt, fake_cuda
 from triton_matrix_probe.contract import messages, tiers
@@ -19,7 +16,8 @@ from triton_matrix_probe.contract.channel import Channel
 from triton_matrix_probe.contract.failures import describe
 from triton_matrix_probe.contract.host_link import HostLink
 from triton_matrix_probe.fake_cuda import driver
-from triton_matrix_probe.runner import children
+from triton_matrix_probe.runner import child
+from triton_matrix_probe.runner.children import Children
 from triton_matrix_probe.runner.collection import Collection
 from triton_matrix_probe.runner.session import Session
 from triton_matrix_probe.runner.takeover import Takeover
@@ -50,33 +48,18 @@ def main(channel: Channel, output: str) -> None:
     except canary.CannotRunError as error:
         host.tell(messages.CannotRun(str(error)))
         return
-    _time_the_front_end(host)
-    if not orders.tier.needs_device:
-        children.watch()
+    child.expect(executor)
 
     attempt.begin_afresh()
     os.truncate(output, 0)
     sys.path.insert(0, orders.root)  # as `python -m pytest` does
     options = ["--capture=no", "--tb=short", "--color=no", "-qq", "--continue-on-collection-errors"]
     options += ["--basetemp", os.path.join(orders.scratch, "tmp"), "-o", f"cache_dir={orders.scratch}/cache"]
-    plugins = [Takeover(), Collection(executor), Session(executor)]
+    children = Children(orders)
+    plugins = [Takeover(), Collection(executor, children), Session(executor, children)]
     exit_code = pytest.main([*orders.pytest_args, *options], plugins=plugins)
     driver.launcher_builders.shutdown()
     host.tell(messages.PytestEnded(int(exit_code)))
-
-
-def _time_the_front_end(host: HostLink) -> None:
-    make_ir = ASTSource.make_ir
-
-    @functools.wraps(make_ir)
-    def timed(source: Any, *args: Any, **kwargs: Any) -> Any:
-        host.tell(messages.Lowering(source.name))
-        try:
-            return make_ir(source, *args, **kwargs)
-        finally:
-            host.tell(messages.Lowering(""))
-
-    ASTSource.make_ir = timed
 
 
 def _prepared_executor(host: HostLink) -> BaseExecutor:

@@ -8,14 +8,14 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from triton_matrix_probe.attempt import FinishedAttempt
-from triton_matrix_probe.attempt.trace import Step, Use
 from triton_matrix_probe.contract import messages
-from triton_matrix_probe.contract.digests import digest
 from triton_matrix_probe.contract.records import Kernel
 from triton_matrix_probe.fake_cuda import device
 from triton_matrix_probe.runner import library_warnings
+from triton_matrix_probe.runner.kernel_records import KernelRecords
 from triton_matrix_probe.tiers.executor import BaseExecutor
 
 # Of a test's attempts, the one whose status comes first here gives the result.
@@ -28,6 +28,7 @@ _MOST_UNREPORTED = 200
 class _Unreported:
     attempts: Sequence[FinishedAttempt]
     compile_keys: set[str]
+    kernels_of_children: Sequence[Kernel]
     warnings: Sequence[str]
 
 
@@ -36,13 +37,12 @@ class Reporter:
         self._executor = executor
         self._host = executor.host
         self._unreported: deque[_Unreported] = deque()
-        self._kernel_ids: dict[tuple[object, ...], str] = {}
-        self._unsent_kernels: list[Kernel] = []
-        self._messages_with_reproducer: set[str] = set()
+        self._records = KernelRecords()
+        self._sent_kernels: set[str] = set()
 
-    def add(self, attempts: Sequence[FinishedAttempt]) -> None:
+    def add(self, attempts: Sequence[FinishedAttempt], kernels_of_children: Sequence[Kernel]) -> None:
         keys = {key for each in attempts for key in each.trace.compile_keys()}
-        self._unreported.append(_Unreported(attempts, keys, library_warnings.take()))
+        self._unreported.append(_Unreported(attempts, keys, kernels_of_children, library_warnings.take()))
 
     def report_until(self, unfinished_compiles: int) -> None:
         """Reports what is ready, and waits until at most that many compiles are unfinished."""
@@ -62,48 +62,25 @@ class Reporter:
         if results is None:
             self._host.tell(messages.Void(attempts[0].result.test))
             return
+        kernels: dict[str, Kernel] = {}
+        for kernel in chain(*map(self._kernels_of, attempts), test.kernels_of_children):
+            kernels.setdefault(kernel.id, kernel)
         result = replace(
             min(results, key=lambda each: _PRECEDENCE.index(each.status)),
-            kernels=list(dict.fromkeys(id for each in attempts for id in self._kernels_of(each))),
+            kernels=list(kernels),
             launches=max(each.launches for each in results),
             seconds=round(sum(each.seconds for each in results), 3),
             warnings=test.warnings,
         )
-        self._host.tell(messages.Reported(result, self._unsent_kernels, device.facts_read()))
-        self._unsent_kernels = []
+        unsent = [kernel for kernel in kernels.values() if kernel.id not in self._sent_kernels]
+        self._sent_kernels.update(kernels)
+        self._host.tell(messages.Reported(result, unsent, device.facts_read()))
 
-    def _kernels_of(self, finished: FinishedAttempt) -> Iterator[str]:
+    def _kernels_of(self, finished: FinishedAttempt) -> Iterator[Kernel]:
         """A kernel that was compiled and then launched is listed once, with the outcome of its launch."""
         steps = finished.trace.steps.values()
         launched = {use.kernel for step in steps for use in step.uses if use.launched}
         for step in steps:
             for use in step.uses:
                 if use.launched or use.kernel not in launched:
-                    outcome, message = _outcome(use, step, finished)
-                    yield self._kernel_id(use, outcome, message, autotuned=step.tuner is not None)
-
-    def _kernel_id(self, use: Use, outcome: str, message: str, autotuned: bool) -> str:
-        key = (use.kernel, outcome, message, autotuned)
-        if key not in self._kernel_ids:
-            record = use.kernel.record(outcome, message, autotuned)
-            self._kernel_ids[key] = digest(use.kernel.key, replace(record, seconds=None), length=12)
-            if outcome in ("crash", "compile", "timeout") and message not in self._messages_with_reproducer:
-                self._messages_with_reproducer.add(message)
-                record = replace(record, reproducer=use.kernel.reproducer())
-            self._unsent_kernels.append(replace(record, id=self._kernel_ids[key]))
-        return self._kernel_ids[key]
-
-
-def _outcome(use: Use, step: Step, finished: FinishedAttempt) -> tuple[str, str]:
-    """A kernel record's `outcome` and `message`."""
-    if use in finished.wrong_configs:
-        return finished.result.kind or "error", finished.result.message
-    failure = use.kernel_failure()
-    if failure is None:
-        return "ok", ""
-    another_fits = not all(each.kernel_failure() for each in step.uses)
-    if another_fits and step.drops(failure):
-        return "dropped", failure.message
-    if failure.kind == "host":
-        return "error", failure.message
-    return failure.kind, failure.message
+                    yield self._records.of(use, step, finished.result if use in finished.wrong_configs else None)

@@ -17,9 +17,11 @@ from _pytest.runner import runtestprotocol
 from triton_matrix_probe import attempt
 from triton_matrix_probe.attempt import Attempt, Observation
 from triton_matrix_probe.contract import messages
-from triton_matrix_probe.fake_cuda import device
+from triton_matrix_probe.fake_cuda import device, forks
 from triton_matrix_probe.runner import verdicts
+from triton_matrix_probe.runner.children import Children, judge, kernels_in
 from triton_matrix_probe.runner.collection import name_of
+from triton_matrix_probe.runner.journal import Note
 from triton_matrix_probe.runner.reporter import Reporter
 from triton_matrix_probe.tiers.executor import BaseExecutor
 
@@ -29,11 +31,13 @@ class _Passed(Exception):
 
 
 class Session:
-    def __init__(self, executor: BaseExecutor) -> None:
+    def __init__(self, executor: BaseExecutor, children: Children) -> None:
         self._executor = executor
+        self._children = children
         self._host = executor.host
         self._reporter = Reporter(executor)
         self._phases: list[verdicts.Phase] = []  # of the attempt that is running
+        self._notes: list[Note] = []  # of all the attempts at its test
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> bool:
@@ -41,10 +45,14 @@ class Session:
         session.config.pluginmanager.register(_Protocol(self))
         items = {name_of(item): item for item in session.items}
         files = {name: str(item.path) for name, item in items.items()}
+        self._children.hear_import("")
         self._host.tell(messages.Listed(files, device.facts_read()))
         queue = self._host.next_tests()
+        cuda_started_by_imports, file = forks.started, None
         while queue:
             item = items[queue.pop(0)]
+            if item.path != file:  # which files share a runner is chance
+                forks.started, file = cuda_started_by_imports, item.path
             if not queue:  # hooks and fixtures go by the test that really comes next
                 queue = self._host.next_tests()
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=items[queue[0]] if queue else None)
@@ -53,12 +61,13 @@ class Session:
         return True
 
     def run_test(self, item: Any, following: Any) -> None:
+        self._notes = []
         if name_of(item) in self._host.replayed:
             self._replay(item, following)
             return
         attempts = self._executor.run_test(name_of(item), functools.partial(self._run_once, item, following))
         self._host.tell(messages.Ran())
-        self._reporter.add(attempts)
+        self._reporter.add(attempts, kernels_in(self._notes))
         if attempts[-1].device_lost:
             self._reporter.report_until(unfinished_compiles=0)
             os._exit(0)  # the host gives the other tests to a new process
@@ -85,10 +94,15 @@ class Session:
         started = time.monotonic()
         attempt.begin(this)
         runtestprotocol(item, log=False, nextitem=following)
-        if self._host.channel.inherited:  # the test forked, and the child has come back into pytest
+        if self._host.is_in_fork:  # the test forked, and the child has come back into pytest
             os._exit(0)
         attempt.begin_afresh()
+        notes = self._children.hear_test(item.path)
+        self._notes += notes
+        this.trace.launches += sum(note.launches for note in notes)
         seen = verdicts.of_phases(self._phases, this, self._host.output)
+        if notes:
+            seen = replace(seen, result=judge(seen.result, notes, this.tier, verdicts.is_about_a_kernel(seen.error)))
         seconds = time.monotonic() - started
         return replace(seen, result=replace(seen.result, test=name_of(item), seconds=seconds))
 

@@ -60,7 +60,7 @@ def of_phases(phases: Sequence[Phase], this: Attempt, output: str) -> Observatio
             expected_to_fail = True
             result = Result("", "fail", "error", one_line(log))
         else:
-            result = _of_error(error, this, output)
+            result = of_error(error, this, output)
         result = replace(result, log=shorten(f"{result.log}\n{log}".strip()))
     return Observation(replace(result, launches=this.trace.launches), error, expected_to_fail)
 
@@ -77,12 +77,17 @@ def of_skip(report: Any) -> Result:
 
 def of_import(error: BaseException, this: Attempt, output: str) -> Result:
     """For a test file or conftest file that raised `error`."""
-    result = _of_error(error, this, output)
+    result = of_error(error, this, output)
     if result.status == "fail" and result.kind not in ("crash", "timeout"):
         result = replace(result, kind="import")
     lines = traceback.format_exception(type(error), error, error.__traceback__)
     log = "".join(line for line in lines if not _RUNS_THE_IMPORT.search(line))
     return replace(result, log=shorten(_with_printed(log, output)))
+
+
+def is_about_a_kernel(error: BaseException | None) -> bool:
+    """Whether it stands for a kernel that was refused or that faulted, whatever values and other processes did."""
+    return error is not None and (isinstance(error, DeviceFault) or _failure_behind(error, "") is not None)
 
 
 def _without_harmless_subtests(phases: Sequence[Phase]) -> list[Phase]:
@@ -91,7 +96,7 @@ def _without_harmless_subtests(phases: Sequence[Phase]) -> list[Phase]:
     return [phase for phase in phases if phase.report.failed or not any(phase is each for each in subtests)]
 
 
-def _of_error(error: BaseException, this: Attempt, output: str) -> Result:
+def of_error(error: BaseException, this: Attempt, output: str) -> Result:
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)

@@ -60,6 +60,8 @@ def _canary(source, target):  # type: ignore[no-untyped-def]
 
 def check_compiler(gpu: Gpu, launch: Callable[[Any], Any]) -> None:
     """Has `launch` run the simplest of kernels."""
+    if attempt.current().in_child:
+        return  # the runner has, and it is for the child's own code to start CUDA
     try:
         launch(triton.jit(_canary))
     except Exception as error:

@@ -32,8 +32,8 @@ from triton_matrix_probe.unknowns.outcomes import Outcome, needs_hardware
 _NEEDS_A_GPU = re.compile(
     r"Found no NVIDIA driver|No (CUDA|HIP) GPUs are available|not compiled with CUDA|no CUDA-capable device"
     r"|CUDA driver version is insufficient|cudaErrorInsufficientDriver"
-    r"|libcu(da|blas|dart|dnn)\w*\.so|libamdhip64|libnvidia-ml|NVMLError"
-    r"|nvidia-smi|rocm-smi|amd-smi|rocminfo|CUDA_HOME|ProcessGroupNCCL"
+    r"|libcu(da|blas|dart|dnn)\w*\.so|libamdhip64|AmdSmiLibraryException"
+    r"|CUDA_HOME|ProcessGroupNCCL"
 )
 # Another attempt at the test gives the result.
 _SET_ASIDE = Doubt("a guess was wrong")
@@ -146,8 +146,6 @@ def _beyond_a_cpu(this: Attempt, seen: Observation) -> str:
     error, launched = seen.error, this.trace.launches > 0
     if os.environ.get("TRITON_INTERPRET", "0").lower() in ("1", "true", "on", "yes"):
         return "the suite sets TRITON_INTERPRET itself, so its kernels were not compiled"
-    if this.started_python or (this.started_script and seen.result.kind == "error"):
-        return "it starts another process, which has no virtual GPU"
     if error is not None and (reason := _needs_a_gpu(error) or dynamo.doubt(error)):
         return reason
     if not launched:

@@ -35,7 +35,7 @@ def test_each_costs_only_itself(project):
         "test_unruly[hang]": "inconclusive",
         "test_unruly[flood]": "error",
         "test_unruly[disk]": "not-run",
-        "test_fork_that_returns_into_pytest": "inconclusive",
+        "test_fork_that_returns_into_pytest": "pass",
         "test_last": "pass",
     }
 

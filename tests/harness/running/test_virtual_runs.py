@@ -49,7 +49,6 @@ ON_EVERY_TRITON = {
     "test_reading_the_compiled_kernel": ("pass", None),
     "test_xfail_that_fails": ("skip", None),
     "test_xfail_that_may_fail_on_a_gpu": ("inconclusive", None),
-    "test_child_process": ("inconclusive", None),
     "test_rule": ("unsupported", None),
 }
 

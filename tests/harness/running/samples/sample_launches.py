@@ -1,5 +1,4 @@
 import functools
-import multiprocessing
 
 import pytest
 import torch
@@ -196,13 +195,6 @@ def test_xfail_that_fails():
 @pytest.mark.xfail(strict=True)
 def test_xfail_that_may_fail_on_a_gpu():
     increment[(1,)](ones(64), ones(64), 64)
-
-
-def test_child_process():
-    child = multiprocessing.get_context("fork").Process(target=test_plain)
-    child.start()
-    child.join()
-    assert child.exitcode == 0
 
 
 def test_rule():
