@@ -3,8 +3,11 @@
 tests/harness/test_virtual_gpu.py runs them, and holds the reason that each must give for not passing.
 """
 
+import contextlib
 import functools
 import math
+import queue
+import sys
 import time
 import timeit
 import unittest
@@ -231,7 +234,38 @@ def by_a_thread():
     return lambda: right
 
 
+def by_a_swallowed_exception():
+    right = False
+    with contextlib.suppress(AssertionError):
+        assert is_85(total())
+        right = True
+    return lambda: right
+
+
+def by_a_short_circuit():
+    found = []
+    is_85(total()) and found.append(1)
+    return lambda: found
+
+
+def by_a_call_not_made():
+    box = SimpleNamespace(right=False)
+    if is_85(total()):
+        setattr(box, "right", True)  # noqa: B010
+    return lambda: box.right
+
+
+def in_a_queue():
+    totals = queue.Queue()
+    totals.put(total())
+    return lambda: is_85(totals.get())
+
+
 KEEPERS = [
+    by_a_swallowed_exception,
+    by_a_short_circuit,
+    by_a_call_not_made,
+    in_a_queue,
     in_an_attribute,
     by_setattr,
     under_an_alias,
@@ -273,11 +307,18 @@ def total_in_a_class():
     return Kept().total
 
 
+def total_in_a_module():
+    module = sys.modules[__name__]
+    if not hasattr(module, "set_from_outside"):
+        module.set_from_outside = total()
+    return set_from_outside  # noqa: F821
+
+
 class Kept:
     pass
 
 
-CACHES = [cached_total, total_in_a_global, total_in_a_dict, total_in_a_class]
+CACHES = [cached_total, total_in_a_global, total_in_a_dict, total_in_a_class, total_in_a_module]
 DISTRACTIONS = {
     "clock": time.time,
     "plain number": total,
@@ -361,6 +402,18 @@ class TestPasses:
             assert int(count.item()) == expected
         assert int(count.item()) == len(range(12345))
         assert float(count.item()) == 5.0 and int(count > 0) == 1
+
+    def test_two_plain_numbers_in_one_check(self):
+        whole, largest = int(fives().sum()), int(fives().max())
+        assert (whole, largest) == (85, 5)
+
+    def test_both_sides_of_a_plain_number(self, x, out):
+        peak = float(out.max())
+        if peak > len(range(80)):
+            x = x / peak
+        if math.isnan(peak):
+            x = x * 0
+        through_kernel(x)
 
     def test_plain_numbers_in_a_loop(self):
         values, expected = fives(), [5, 6, 7]
@@ -550,6 +603,10 @@ class TestFails:
     def test_unknown_values_of_different_shapes(self, x, out, compare):
         assert compare(out[:5], x[:4])
 
+    def test_wrong_shape_of_an_unknown_array(self, out):
+        array = out.cpu().numpy()
+        assert array.shape == (4,)
+
     def test_known_integers(self, out):
         assert torch.arange(4, device="cuda").cumsum(0).tolist() == [0, 1, 3, 7]
 
@@ -593,6 +650,14 @@ class TestInconclusive:
 
     def test_kernel_behind_a_number_that_is_never_tried(self, x):
         if not is_85(total()):
+            fail_to_compile(x)
+
+    def test_kernel_on_a_side_that_no_guess_reaches(self, x):
+        if is_85(total()):
+            fail_to_compile(x)
+
+    def test_kernel_behind_a_function_written_in_c(self, x, out):
+        if math.sqrt(out.sum().item()) > 5:
             fail_to_compile(x)
 
     def test_error_on_one_side_of_a_branch(self, x, out):

@@ -29,6 +29,7 @@ class Guess:
     escaped: bool = False  # it reached a launch, or something that outlives the function which asked
     entered: bool = False  # a statement ran because of it
     launch_follows: bool = False
+    sides: set[tuple[Any, bool]] = field(default_factory=set)  # each `if` that it decided unheard, and which way
     bounds: list[float] = field(default_factory=list)  # what it was compared with, other than in a check
     numbers: list[float] = field(default_factory=list)  # all that it met, the latest first
 

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from triton_matrix_probe.attempt.guess_log import Doubt, Guess, GuessLog, Site
 from triton_matrix_probe.unknowns import flow
 from triton_matrix_probe.unknowns.outcomes import Outcome, outcome_of
+from triton_matrix_probe.unknowns.statements import Statement
 
 MAX_ATTEMPTS = 24
 _MOST_FAILURES_IN_ONE_PLACE = 8
+_FAR_APART: dict[type, Sequence[float]] = {int: (1000, 0, 1, -1), float: (1000.0, 0.0, 1.0, -1.0, math.nan)}
 _UNKNOWN = "values that no kernel computed"
 
 Choices = dict[Site, Any]
@@ -83,6 +87,8 @@ class Exploration:
         others = self._outcomes[self._outcomes.index(failed) :] if varied else self._telling()
         if not self._fails_alike(others, failed, varied):
             return _blame(failed, (varied or self._changed())[0])
+        if failed.is_check and (stuck := self._one_sided()):
+            return _blame(failed, stuck[0])
         return None
 
     def _fails_alike(self, outcomes: Sequence[Outcome], failed: Outcome, guesses: Sequence[Guess]) -> bool:
@@ -90,6 +96,16 @@ class Exploration:
         answers = [(site, guess.answer) for each in outcomes for site, guess in each.log.guesses.items()]
         changed = all(any(site == each.site and answer != each.answer for site, answer in answers) for each in guesses)
         return changed and all(each.failure == failed.failure for each in outcomes)
+
+    def _one_sided(self) -> list[Guess]:
+        """The numbers that decided an `if` whose other side no attempt has taken."""
+        guesses = [guess for each in self._outcomes for guess in each.log.guesses.values()]
+        taken = {side for guess in guesses for side in guess.sides}
+
+        def is_missed(statement: Statement, entered: bool) -> bool:
+            return (statement, not entered) not in taken and not (entered and statement.is_optional)
+
+        return [guess for guess in guesses if guess.steers and any(is_missed(*side) for side in guess.sides)]
 
     def _changed(self) -> list[Guess]:
         """The guesses that some attempt was to answer otherwise, the latest first."""
@@ -109,6 +125,8 @@ class Exploration:
             return Doubt(f"it is expected to fail, and may do so on {_UNKNOWN}", asked[0].location)
         if _constexprs_differ([each for each in telling if not each.failure]):
             return Doubt(f"a kernel's constexpr depends on {_UNKNOWN}", self._changed()[0].location)
+        if stuck := self._one_sided():
+            return Doubt(f"no guess at {_UNKNOWN} led to the other side of a branch", stuck[0].location)
         if self._untried() is not None:
             return Doubt(f"it has too many branches on {_UNKNOWN} to try them all", self._changed()[0].location)
         return None
@@ -117,7 +135,11 @@ class Exploration:
         telling, tried = self._telling(), [each.log.choices for each in self._outcomes]
         places = [each.place for each in self._outcomes]
         hopeful = [each for each in self._outcomes if places.count(each.place) < _MOST_FAILURES_IN_ONE_PLACE]
-        candidates = _other_paths(telling) if telling else _ways_out(hopeful if self._outcomes[-1] in hopeful else [])
+        candidates: Iterator[Choices]
+        if telling:
+            candidates = itertools.chain(_other_paths(telling), _far_off(telling[0].log.choices, self._one_sided()))
+        else:
+            candidates = _ways_out(hopeful if self._outcomes[-1] in hopeful else [])
         return next((each for each in candidates if each not in tried), None)
 
 
@@ -185,10 +207,17 @@ def _other_paths(telling: list[Outcome]) -> Iterator[Choices]:
                 yield {**choices, each.site: not each.answer}
 
 
+def _far_off(choices: Choices, guesses: list[Guess]) -> Iterator[Choices]:
+    return ({**choices, guess.site: number} for guess in guesses for number in _FAR_APART[guess.kind])
+
+
 def _ways_out(failed: list[Outcome]) -> Iterator[Choices]:
     """Choices that may get past a failure, the likeliest first."""
     for outcome in reversed(failed):
         own = [each for each in outcome.culprits if each is outcome.log.guesses.get(each.site)]
+        if len(own) == len(outcome.constants) > 1 and all(each.plain for each in own):  # `(a, b) == (1, 2)`
+            pairs = zip(reversed(own), outcome.constants)
+            yield {**outcome.log.choices, **{guess.site: guess.kind(number) for guess, number in pairs}}
         # An answer that was changed on the way here is not changed back.
         for guess in [each for each in own if each.kind is not bool or not each.answer]:
             yield from ({**outcome.log.choices, guess.site: each} for each in _other_answers(guess, guess.numbers))

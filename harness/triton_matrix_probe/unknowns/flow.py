@@ -12,7 +12,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
-from types import FrameType, TracebackType
+from types import FrameType, ModuleType, TracebackType
 from typing import Any
 
 from triton_matrix_probe import attempt
@@ -22,6 +22,8 @@ from triton_matrix_probe.unknowns.statements import Statement, value_of
 
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _MOST_NUMBERS = 6
+# Of an unknown array, these are known.
+_LAYOUT = ("shape", "dtype", "ndim", "size")
 
 
 @dataclass
@@ -30,6 +32,7 @@ class Reach:
 
     values: Taint = CLEAN  # in what it computes with
     control: Taint = CLEAN  # in the decision to run it
+    numbers: Taint = CLEAN  # those of `values` that it asked for, was returned, or read as a plain number
 
     @property
     def all(self) -> Taint:
@@ -44,6 +47,8 @@ class _Follower:
         self.governed: dict[range, Taint] = {range(sys.maxsize): control} if control else {}
         self.reached: dict[Statement, Reach] = {}  # when each last ran
         self.during: dict[Statement, Taint] = {}  # all that was asked or read in a `with`, in calls too
+        self.passed_in = CLEAN  # with its arguments
+        self.is_raising = False
         self.statement: Statement | None = None
         self.reach = Reach()
         self.before: list[tuple[Any, Any]] = []  # what the statement can get at, each with its state
@@ -51,15 +56,22 @@ class _Follower:
 
     def __call__(self, frame: FrameType, event: str, argument: Any) -> _Follower:
         if event == "line" and (statement := statements.running(frame)) is not self.statement:
-            self.finish(frame)
+            self.finish(frame, statement)
             self.start(frame, statement)
-        elif event == "exception" and self.reach.values:
-            # pytest keeps the parts of a failed assertion in variables that no source could name.
-            parts = [value for name, value in frame.f_locals.items() if not name.isidentifier()]
-            _note_numbers(self.reach.values, list(filter(statements.is_number, parts)))
+        elif event == "exception" and self.statement:
+            self.note_exception(frame, self.statement)
         elif event == "return":
             self.leave(frame, argument)
+        self.is_raising = event == "exception"
         return self
+
+    def note_exception(self, frame: FrameType, statement: Statement) -> None:
+        # pytest keeps the parts of a failed assertion in variables that no source could name.
+        parts = [value for name, value in frame.f_locals.items() if not name.isidentifier()]
+        _note_numbers(self.reach.values, list(filter(statements.is_number, parts)))
+        if taint := self.during.get(statement.context):
+            for lines in statement.cut_short:
+                self.branch(frame, lines, taint)
 
     def start(self, frame: FrameType, statement: Statement) -> None:
         self.statement = statement
@@ -67,9 +79,12 @@ class _Follower:
         control = CLEAN.union(*(taint for lines, taint in self.governed.items() if statement.lines.start in lines))
         for guess in control:
             guess.entered = True
-        values = CLEAN.union(*(self.taint_of(frame, path) for path in statement.reads))
+        read = {path: taint for path in statement.reads if (taint := self.taint_of(frame, path))}
+        values = CLEAN.union(*read.values())
+        numbers = [read[path] for path in read if len(path) == 1 and type(value_of(frame, path)) in (int, float, bool)]
+        self.reach.numbers = CLEAN.union(*numbers)
         self.add(frame, values, control)
-        if not (values or control or _watch.busy or holders.any_alive()):
+        if not (_watch.busy or holders.any_alive() or _is_any_statement_tainted(frame)):
             _watch.stop()
 
     def taint_of(self, frame: FrameType, path: statements.Path) -> Taint:
@@ -77,7 +92,14 @@ class _Follower:
         if holders.any_alive():
             value = value_of(frame, path[:1])
             taint |= holders.of_variable(path[0], value) | holders.of_path(value, path[1:])
+        if taint and path[1:] and path[1] in _LAYOUT:
+            array = type(value_of(frame, path[:1]))
+            return frozenset(guess for guess in taint if guess.kind is not array)
         return taint
+
+    def receive(self, frame: FrameType, taint: Taint) -> None:
+        self.reach.numbers |= taint
+        self.add(frame, taint)
 
     def add(self, frame: FrameType, values: Taint, control: Taint = CLEAN) -> None:
         if not self.statement or not (values or control):
@@ -88,22 +110,18 @@ class _Follower:
             self.before = [(part, holders.state_of(part)) for part in found]
         self.reach.values |= values
         self.reach.control |= control
-        self.may_raise(values)
+        self.may_raise(frame, values)
         if threading.current_thread() is not threading.main_thread():  # it may come back by any queue or future
             attempt.current().guess_log.unfollowed |= values
         if any(guess.varies for guess in values):
             self.note_comparisons(frame, self.statement, values)
 
-    def may_raise(self, taint: Taint) -> None:
+    def may_raise(self, frame: FrameType, taint: Taint) -> None:
         if self.statement and taint:
             context = self.statement.context
             self.during[context] = self.during.get(context, CLEAN) | taint
             for lines in self.statement.caught_by:
-                self.govern(lines, taint)
-
-    def govern(self, lines: range, taint: Taint) -> None:
-        self.governed[lines] = self.governed.get(lines, CLEAN) | taint
-        _watch.busy.add(self)
+                self.branch(frame, lines, taint)
 
     def note_comparisons(self, frame: FrameType, statement: Statement, taint: Taint) -> None:
         bounds = statement.bounds(frame)
@@ -116,12 +134,15 @@ class _Follower:
             for guess in taint:
                 guess.bounds = _newest([each for each in bounds if each != guess.answer], guess.bounds)
 
-    def finish(self, frame: FrameType) -> None:
+    def finish(self, frame: FrameType, following: Statement | None = None) -> None:
         statement, taint = self.statement, self.reach.all
         if not statement:
             return
         for name in statement.replaces:
             self.variables.pop(name, None)
+        for name, original in statement.renames.items():
+            if imported := holders.of_variable(original, value_of(frame, (name,))):
+                self.taint_variable(frame, name, imported)
         if not taint:
             return
         self.taint_effects(frame, statement, taint)
@@ -130,24 +151,47 @@ class _Follower:
                 holders.taint_object(part, _escaping(taint))
         self.before = []
         if statement.governs and self.reach.values:
-            self.branch(frame, statement, self.reach.values)
+            is_check = statement.passing_outcome(frame) is not None
+            self.branch(frame, statement.governs, self.reach.values, has_effects=not is_check)
+            if not is_check:
+                self.note_side(statement, statement.enters(following))
 
-    def branch(self, frame: FrameType, statement: Statement, taint: Taint) -> None:
-        """What a side that is not taken would have changed depends on the guess as well."""
-        is_new = not taint <= self.governed.get(statement.governs, CLEAN)
-        self.govern(statement.governs, taint)
-        if is_new and statement.passing_outcome(frame) is None:
-            for each in statement.function.within():
-                if each.lines.start in statement.governs:
-                    self.taint_effects(frame, each, taint)
+    def note_side(self, statement: Statement, entered: bool | None) -> None:
+        """A truth test that was heard can be answered either way. Any other has to be met with the right number."""
+        numbers = self.reach.numbers - self.passed_in
+        if entered is not None and not any(guess.kind is bool for guess in numbers):
+            for guess in numbers:
+                if guess.kind in (int, float):
+                    guess.sides.add((statement, entered))
+
+    def branch(self, frame: FrameType, lines: range, taint: Taint, has_effects: bool = True) -> None:
+        """The guesses decide whether these lines run, so what they would change is tainted even if they do not."""
+        if taint <= self.governed.get(lines, CLEAN):
+            return
+        self.governed[lines] = self.governed.get(lines, CLEAN) | taint
+        _watch.busy.add(self)
+        for each in self.statement.function.within() if self.statement and has_effects else ():
+            if each.lines.start in lines:
+                self.taint_effects(frame, each, taint)
 
     def taint_effects(self, frame: FrameType, statement: Statement, taint: Taint) -> None:
         for name in statement.writes:
             self.taint_variable(frame, name, taint)
-        receivers = [value_of(frame, path) for path in statement.receivers]
-        changed = [each for each in receivers if issubclass(type(each), holders.CONTAINERS)]
-        for each in [*changed, *(value_of(frame, path) for path in statement.stores_into)]:
+        receivers = [(value_of(frame, path), path[0] in frame.f_locals) for path in statement.receivers]
+        # A queue or a file keeps what it is given out of our sight. One in a global is most often a log.
+        changed = [
+            each
+            for each, is_local in receivers
+            if issubclass(type(each), holders.CONTAINERS) or (is_local and holders.is_opaque(each))
+        ]
+        for each in changed:
             holders.taint_object(each, _escaping(taint))
+        for path, attribute in statement.stores_into:
+            owner = value_of(frame, path)
+            if type(owner) is ModuleType and attribute:
+                holders.taint_global(vars(owner), attribute, _escaping(taint))
+            else:
+                holders.taint_object(owner, _escaping(taint))
 
     def taint_variable(self, frame: FrameType, name: str, taint: Taint) -> None:
         self.variables[name] = self.variables.get(name, CLEAN) | taint
@@ -159,17 +203,19 @@ class _Follower:
         elif name in code.co_cellvars:
             holders.taint_variable(name, value, taint)
         elif name in code.co_names and name in namespace and name not in code.co_varnames:
-            holders.taint_variable(name, value, _escaping(taint), lambda: namespace.get(name) is value)
+            holders.taint_global(namespace, name, _escaping(taint))
 
     def leave(self, frame: FrameType, result: Any) -> None:
         self.finish(frame)
         if not frame.f_code.co_flags & _RESUMABLE:
             _watch.busy.discard(self)
+        if self.is_raising and frame.f_back and frame.f_back.f_globals.get("__name__") == "_pytest.python":
+            _watch.stop()  # the test has failed, and pytest's report of that is slow to trace
         is_expression = frame.f_code.co_name.startswith("<")  # a lambda or a comprehension
         if self.statement and self.reach.all and (is_expression or self.statement.function.gives_values):
             _give_to_fixture(frame, result, self.reach.all)
             if caller := next(suites_frames(frame.f_back), None):
-                _follower_of(caller).add(caller, self.reach.all)
+                _follower_of(caller).receive(caller, self.reach.all)
 
 
 class _Watch(threading.local):
@@ -186,8 +232,7 @@ class _Watch(threading.local):
             threading.settrace(_on_call)  # a thread that finds no taint stops at its first statement
 
     def stop(self) -> None:
-        waiting = (each.f_trace for each in suites_frames(sys._getframe()))
-        if sys.gettrace() is _on_call and not any(isinstance(each, _Follower) and each.reach.all for each in waiting):
+        if sys.gettrace() is _on_call:
             sys.settrace(self._displaced)
 
 
@@ -203,7 +248,7 @@ def _on_call(frame: FrameType, event: str, argument: Any) -> _Follower | None:
     reach = _follower_of(caller).reach if caller else Reach()
     follower = _Follower(frame, reach.control)
     if caller and reach.values:
-        calling = _follower_of(caller)
+        calling, follower.passed_in = _follower_of(caller), reach.values
         paths = [path[:1] for path in statements.running(caller).reads]
         clean = [value_of(caller, path) for path in paths if not calling.taint_of(caller, path)]
         for name, value in frame.f_locals.items():
@@ -225,6 +270,10 @@ def suites_frames(frame: FrameType | None) -> Iterator[FrameType]:
         if is_the_suites(frame):
             yield frame
         frame = frame.f_back
+
+
+def _is_any_statement_tainted(frame: FrameType) -> bool:
+    return any(isinstance(each.f_trace, _Follower) and each.f_trace.reach.all for each in suites_frames(frame))
 
 
 def _follower_of(frame: FrameType) -> _Follower:
@@ -288,8 +337,8 @@ def introduce(guess: Guess) -> None:
         attempt.current().guess_log.unfollowed |= taint
         return
     for frame in frames:
-        _follower_of(frame).may_raise(taint)
-    _follower_of(frames[0]).add(frames[0], taint)
+        _follower_of(frame).may_raise(frame, taint)
+    _follower_of(frames[0]).receive(frames[0], taint)
     _watch.start()
 
 

@@ -51,6 +51,11 @@ def _is_open(value: Any) -> bool:
     return issubclass(type(value), _TRANSPARENT) or is_the_suites(str(owner.__module__))
 
 
+def is_opaque(value: Any) -> bool:
+    """Whether it could change without `state_of` showing that."""
+    return not _is_open(value) and not issubclass(type(value), (type, ModuleType, str, int, float, torch.Tensor))
+
+
 def _contents(value: Any) -> list[Any]:
     is_long = type(value) in (*CONTAINERS, tuple) and len(value) > _MOST_PARTS
     return gc.get_referents(value) if _is_open(value) and not is_long else []
@@ -83,6 +88,11 @@ def taint_object(value: Any, taint: Taint) -> None:
 def taint_variable(name: str, value: Any, taint: Taint, lives: Callable[[], bool] = bool) -> None:
     """Unless it `lives`, it is forgotten before the next attempt."""
     _variables[name, id(value)] = _Held(value, taint | of_variable(name, value), lives)
+
+
+def taint_global(namespace: dict[str, Any], name: str, taint: Taint) -> None:
+    value = namespace.get(name)
+    taint_variable(name, value, taint, lambda: namespace.get(name) is value)
 
 
 def of_variable(name: str, value: Any) -> Taint:

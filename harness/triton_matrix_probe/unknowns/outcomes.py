@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import traceback
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
@@ -35,6 +36,7 @@ class Outcome:
     failure: Any = None  # what tells one failure from another; None for a pass
     name: str = ""  # of the exception's class
     place: Any = None  # the suite's lines that it came through
+    constants: Sequence[float] = ()  # in the last of those
     by_triton: bool = False
     is_check: bool = False
     culprits: tuple[Guess, ...] = ()  # the guesses that reached the failure, the latest first
@@ -72,6 +74,7 @@ def outcome_of(log: GuessLog, error: BaseException | None) -> Outcome:
         else (type(error), message, place),
         name=type(error).__name__,
         place=place,
+        constants=statements.running(*frames[-1]).constants if frames else (),
         by_triton=by_triton,
         is_check=is_check,
         culprits=culprits,

@@ -85,7 +85,13 @@ class Statement:
     def reads(self) -> set[Path]:
         loaded = [node for node in self._of_kind(ast.Name, ast.Attribute) if isinstance(node.ctx, ast.Load)]
         updated = [node.target for node in self._of_kind(ast.AugAssign)]
-        return set(filter(None, map(_path, [*loaded, *updated])))
+        owners = {node.value for node in loaded if isinstance(node, ast.Attribute)}
+        return set(filter(None, (_path(node) for node in [*loaded, *updated] if node not in owners)))
+
+    @cached_property
+    def renames(self) -> dict[str, str]:
+        """What it imports under other names, by those names."""
+        return {node.asname: node.name for node in self._of_kind(ast.alias) if node.asname}
 
     @cached_property
     def writes(self) -> set[str]:
@@ -99,16 +105,20 @@ class Statement:
         return {node.id for node in getattr(self.node, "targets", ()) if isinstance(node, ast.Name)}
 
     @cached_property
-    def stores_into(self) -> set[Path]:
+    def stores_into(self) -> set[tuple[Path, str]]:
+        """Each object, with the attribute that is set, or "" for an item."""
         if isinstance(self.node, (*_FUNCTIONS, ast.ClassDef)):
             return set()
         targets = [node for node in self._of_kind(ast.Attribute, ast.Subscript) if not isinstance(node.ctx, ast.Load)]
-        return set(filter(None, (_path(node.value, through_items=True) for node in targets)))
+        owners = {node: _path(node.value, through_items=True) for node in targets}
+        return {(owner, getattr(node, "attr", "")) for node, owner in owners.items() if owner}
 
     @cached_property
     def receivers(self) -> set[Path]:
         """The objects whose methods it calls only for their effect."""
-        calls = [node.value.func for node in self._of_kind(ast.Expr) if isinstance(node.value, ast.Call)]
+        values = [node.value for node in self._of_kind(ast.Expr)]
+        values += [each for node in values if isinstance(node, (ast.BoolOp, ast.IfExp)) for each in ast.walk(node)]
+        calls = [node.func for node in values if isinstance(node, ast.Call)]
         methods = [each for each in calls if isinstance(each, ast.Attribute)]
         return set(filter(None, (_path(each.value, through_items=True) for each in methods)))
 
@@ -128,6 +138,18 @@ class Statement:
         tries = [each for each in self.enclosing[1:] if isinstance(each.node, ast.Try) and each.node.handlers]
         guarding = [each for each in tries if self.lines.start < each.node.handlers[0].lineno]
         return [range(self.lines.stop, each.lines.stop) for each in guarding]
+
+    @cached_property
+    def cut_short(self) -> list[range]:
+        """The lines that do not run if it raises, and a `with` swallows that."""
+        withs = [each for each in self.enclosing[1:] if isinstance(each.node, _WITHS)]
+        return [range(self.lines.stop, each.lines.stop) for each in withs]
+
+    def enters(self, following: Statement | None) -> bool | None:
+        """For an `if`, whether this shows that its condition held."""
+        if not isinstance(self.node, ast.If) or not self.children or self.children[0].node is not self.node.body[0]:
+            return None
+        return following is not None and self.children[0] in following.enclosing
 
     @cached_property
     def context(self) -> Statement:
