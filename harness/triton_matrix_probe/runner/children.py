@@ -14,6 +14,8 @@ from triton_matrix_probe.fake_cuda import device
 from triton_matrix_probe.runner import library_warnings
 from triton_matrix_probe.runner.journal import Journal, Note
 
+_BAD_FORK = "Cannot re-initialize CUDA in forked subprocess"
+
 
 class Children:
     def __init__(self, orders: Orders) -> None:
@@ -63,18 +65,20 @@ def judge(result: Result, notes: Sequence[Note], tier: Tier, about_a_kernel: boo
     uncaught = [note.uncaught for note in notes if note.uncaught] if result.status == "fail" else []
     if telling := next((each for each in uncaught if each.kind != "error"), None):
         return _with_cause(result, telling)
+    if tier.needs_device:  # a child that was out of reach still had the GPU
+        if result.status == "fail" and any(_BAD_FORK in each.message + each.log for each in [result, *uncaught]):
+            return _inconclusive(result, "it uses the GPU after a fork, and CUDA is started before the first test")
+        return result
     if unseen := next((note.unseen for note in notes if note.unseen), ""):
         return _inconclusive(result, unseen)
-    if result.status == "fail" and not uncaught and (doubt := _doubt_about_failure(result, notes, tier)):
+    if result.status == "fail" and not uncaught and (doubt := _doubt_about_failure(notes, tier)):
         return _inconclusive(result, doubt)
     return result
 
 
-def _doubt_about_failure(result: Result, notes: Sequence[Note], tier: Tier) -> str:
+def _doubt_about_failure(notes: Sequence[Note], tier: Tier) -> str:
     if not tier.computes_values and any(note.launches for note in notes):
         return "it may have failed on a child process's values, which no kernel computed"
-    if tier.needs_device and "Cannot re-initialize CUDA in forked subprocess" in result.log:
-        return "a forked process cannot use the GPU here, since CUDA is started before the first test"
     return next((note.unreliable for note in notes if note.unreliable), "")
 
 

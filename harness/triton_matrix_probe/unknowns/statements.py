@@ -9,6 +9,7 @@ import ast
 import contextlib
 import dis
 import functools
+import gc
 import linecache
 import math
 from collections.abc import Iterator, Sequence
@@ -254,10 +255,15 @@ def _at(filename: str, line: int) -> Statement:
 
 @functools.cache
 def _module(filename: str) -> Statement:
+    collects = gc.isenabled()
+    gc.disable()  # Python 3.11's parser fails if a finaliser lets another thread parse in its midst.
     try:
         return Statement(ast.parse("".join(linecache.getlines(filename))))
     except SyntaxError:  # the file is not what was compiled
         return Statement(ast.Module([], []))
+    finally:
+        if collects:
+            gc.enable()
 
 
 def _blocks(node: ast.AST) -> Iterator[ast.stmt]:
