@@ -41,7 +41,8 @@ _MEASURES: dict[Measure, tuple[str, str]] = {
 }
 
 
-def blocks(audit: Audit, causes: Causes) -> Iterator[Block]:
+def blocks(audit: Audit, causes: Causes, *, whole: bool = False) -> Iterator[Block]:
+    """`whole` lists every cause."""
     yield Heading([f"From {audit.before.name} to {audit.after.name}"])
     yield Paragraph([conclusion(audit)])
     if audit.pairs:
@@ -54,12 +55,13 @@ def blocks(audit: Audit, causes: Causes) -> Iterator[Block]:
         if grouped or lapsed:
             yield Heading([title])
         yield from lapsed
-        for cause, changes in grouped[:_MOST_CAUSES]:
+        shown = grouped if whole else grouped[:_MOST_CAUSES]
+        for cause, changes in shown:
             yield Heading(cause_text.title(cause), 2)
             facts = [] if section == "still_failing" else [*cause_text.kernels(cause), *cause_text.upstream(cause)]
             yield Bullets([*_tests_by_gpu((each.failure.cell, each.test) for each in changes), *facts])
-        if len(grouped) > _MOST_CAUSES:
-            yield Paragraph([f"And {counted(len(grouped) - _MOST_CAUSES, 'smaller cause')}."])
+        if len(shown) < len(grouped):
+            yield Paragraph([f"And {counted(len(grouped) - len(shown), 'smaller cause')}."])
     if audit.warnings:
         yield Heading(["New warnings from Triton or torch"])
         yield Bullets(list(_warnings(audit)))
@@ -216,7 +218,7 @@ def _tests_by_gpu(sightings: Iterable[tuple[MergedCell, str]]) -> Iterator[Line]
     for cell, names in tests.items():
         cells[tuple(names)].append(cell)
     for shared, where in cells.items():
-        yield [f"on {_places(where)}: ", *cause_text.some(shared)]
+        yield [f"on {_places(where)}: ", *cause_text.some(shared, where[0])]
 
 
 def _kernel_regressions(found: Sequence[KernelRegression]) -> Iterator[Line]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from triton_matrix.analysis import config_conditions
 from triton_matrix.analysis.causes import Cause, KernelFault
 from triton_matrix.analysis.config_conditions import Condition
-from triton_matrix.reports.document import Code, Line, Link, joined
+from triton_matrix.reports.document import CauseId, Code, Line, Link, MoreTests, NamedTest, joined
 from triton_matrix.reports.english import clipped, counted, listed
 from triton_matrix.results.kernel_configs import config_text
 from triton_matrix.results.merging import Matrix, MergedCell
@@ -17,7 +17,7 @@ _MOST_TESTS = 3
 
 
 def title(cause: Cause) -> Line:
-    return [Code(cause.id), f" {cause.kind}: ", Code(clipped(cause.headline, 200))]
+    return [CauseId(cause.id), f" {cause.kind}: ", Code(clipped(cause.headline, 200))]
 
 
 def details(cause: Cause, matrix: Matrix, *, whole: bool = False) -> list[Line]:
@@ -95,11 +95,11 @@ def kernels(cause: Cause, *, whole: bool = False) -> Iterator[Line]:
             yield [f"raised at {listed(locations, most=2)}"]
 
 
-def some(tests: Sequence[str]) -> Line:
-    """The first few of `tests`."""
+def some(tests: Sequence[str], cell: MergedCell | None = None) -> Line:
+    """The first few of `tests`. `cell` holds the results that are meant."""
     shown = tests if len(tests) <= _MOST_TESTS else tests[: _MOST_TESTS - 1]
-    rest = [f" and {len(tests) - len(shown):,} more"] if len(shown) < len(tests) else []
-    return [*joined([Code(test) for test in shown]), *rest]
+    rest = [MoreTests(tests[len(shown) :], cell)] if len(shown) < len(tests) else []
+    return [*joined([NamedTest(test, cell) for test in shown]), *rest]
 
 
 def upstream(cause: Cause) -> Iterator[Line]:

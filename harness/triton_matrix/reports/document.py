@@ -6,6 +6,9 @@ Every string is plain text. Only the renderers make markup, so nothing from a su
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
+
+from triton_matrix.results.merging import MergedCell
 
 
 class Code(str):
@@ -14,6 +17,33 @@ class Code(str):
 
 class Link(str):
     """A web address."""
+
+
+class CauseId(Code):
+    """The page links it to its cause."""
+
+
+class NamedTest(Code):
+    """The page links it to its results, and opens the one in `cell`."""
+
+    cell: MergedCell | None
+
+    def __new__(cls, test: str, cell: MergedCell | None = None) -> Self:
+        piece = super().__new__(cls, test)
+        piece.cell = cell
+        return piece
+
+
+class MoreTests(str):
+    """Reads " and 5 more". The page has room to name and link them."""
+
+    tests: Sequence[str]
+    cell: MergedCell | None
+
+    def __new__(cls, tests: Sequence[str], cell: MergedCell | None = None) -> Self:
+        piece = super().__new__(cls, f" and {len(tests):,} more")
+        piece.tests, piece.cell = tests, cell
+        return piece
 
 
 @dataclass(frozen=True)
@@ -41,11 +71,14 @@ class Paragraph:
 @dataclass(frozen=True)
 class Bullets:
     lines: Sequence[Line]
+    rest: Sequence[Line] = ()  # those that the last line only counts, for the page to unfold
 
     @classmethod
     def first(cls, lines: Sequence[Line], most: int = 8) -> "Bullets":
         """The first of `lines`, and how many more there are."""
-        return cls(lines if len(lines) <= most + 1 else [*lines[:most], [f"and {len(lines) - most:,} more"]])
+        if len(lines) <= most + 1:
+            return cls(lines)
+        return cls([*lines[:most], [f"and {len(lines) - most:,} more"]], lines[most:])
 
 
 @dataclass(frozen=True)

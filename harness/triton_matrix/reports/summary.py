@@ -172,7 +172,7 @@ def _disagreements(matrix: Matrix) -> Iterator[Line]:
     for (failing, passing, kind), tests in grouped.items():
         how = "passed on" if passing.tier.computes_values else "compiled for"
         yield [
-            *cause_text.some(tests),
+            *cause_text.some(tests, failing),
             f" failed ({kind}) with {cause_text.places([failing], matrix)}, but {how} {cause_text.place(passing)}",
         ]
 
@@ -180,7 +180,7 @@ def _disagreements(matrix: Matrix) -> Iterator[Line]:
 def _flaky(matrix: Matrix) -> Iterator[Line]:
     for cell in matrix.cells:
         if tests := [test for test, result in cell.results.items() if result.flaky]:
-            yield [*cause_text.some(tests), f" with {cause_text.places([cell], matrix)}"]
+            yield [*cause_text.some(tests, cell), f" with {cause_text.places([cell], matrix)}"]
 
 
 def _inconclusive(matrix: Matrix) -> Iterator[Line]:
