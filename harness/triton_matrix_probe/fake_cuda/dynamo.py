@@ -54,7 +54,7 @@ def _take_properties_for_constants(utils: Any) -> None:
 
 def _adapt(dynamo: Any) -> None:
     dynamo.trace_rules.add(triton_matrix_probe.__name__)  # as torch's own code is, ours is not traced
-    internals.wrap_dispatch_handler(dynamo.disable)
+    internals.hide_dispatch_from_dynamo()
     _teach_is_cpu(dynamo.variables)
     _guard_on_devices(dynamo.guards.GuardBuilder, dynamo.source.AttrSource)
 

@@ -65,8 +65,18 @@ def hand_over_higher_order_operators() -> None:
     kind.dispatch = dispatch_to_mode
 
 
-def wrap_dispatch_handler(wrap: Callable[[Any], Any]) -> None:
-    _Mode.__torch_dispatch__ = wrap(_Mode.__torch_dispatch__)
+def hide_dispatch_from_dynamo() -> None:
+    """As `torch.compiler.disable` would, but without a frame of torch's between the suite and the handler."""
+    handler, set_callback = _Mode.__torch_dispatch__, _C._dynamo.eval_frame.set_eval_frame
+
+    def handle(*args: Any, **kwargs: Any) -> Any:
+        callback = set_callback(None)
+        try:
+            return handler(*args, **kwargs)
+        finally:
+            set_callback(callback)
+
+    _Mode.__torch_dispatch__ = handle
 
 
 def enter_on_this_thread(mode: Any) -> None:
