@@ -10,6 +10,7 @@ import inspect
 import re
 import sys
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -55,8 +56,24 @@ def _take_properties_for_constants(utils: Any) -> None:
 def _adapt(dynamo: Any) -> None:
     dynamo.trace_rules.add(triton_matrix_probe.__name__)  # as torch's own code is, ours is not traced
     internals.hide_dispatch_from_dynamo()
+    dynamo.convert_frame._compile = unfollowed(dynamo.convert_frame._compile)
     _teach_is_cpu(dynamo.variables)
     _guard_on_devices(dynamo.guards.GuardBuilder, dynamo.source.AttrSource)
+
+
+def unfollowed(compile_graph: Callable[..., Any]) -> Callable[..., Any]:
+    """No guess flows through a compile, and following one line by line through sympy would take minutes."""
+
+    @functools.wraps(compile_graph)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        follower = sys.gettrace()
+        sys.settrace(None)
+        try:
+            return compile_graph(*args, **kwargs)
+        finally:
+            sys.settrace(follower)
+
+    return function
 
 
 def _teach_is_cpu(variables: Any) -> None:

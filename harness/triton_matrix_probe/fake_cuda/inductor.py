@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import torch
 
 from triton_matrix_probe import attempt
-from triton_matrix_probe.fake_cuda import imports, internals, reading, recipes, static_launcher
+from triton_matrix_probe.fake_cuda import dynamo, imports, internals, reading, recipes, static_launcher
 from triton_matrix_probe.fake_cuda.marks import GPU, mark_of
 from triton_matrix_probe.unknowns import guesses
 
@@ -43,7 +43,7 @@ def install(directory: str) -> None:
             "torch._inductor.runtime.benchmarking": _stop_the_clock,
             "torch._inductor.runtime.triton_heuristics": functools.partial(static_launcher.install, directory),
             "torch._inductor.async_compile": _watch_cpu_kernels,
-            "torch._inductor.compile_fx": _refuse_graphs,
+            "torch._inductor.compile_fx": _adapt_compiler,
         }
     )
 
@@ -79,11 +79,13 @@ def _try_once(candidate: Callable[[], Any], *args: Any, quantiles: Any = None, *
     return [_MILLISECONDS] if options.get("return_mode") == "all" else _MILLISECONDS
 
 
-def _refuse_graphs(compile_fx: Any) -> None:
+def _adapt_compiler(compile_fx: Any) -> None:
     def cudagraphify(*args: Any, **kwargs: Any) -> NoReturn:
         guesses.give_up("torch.compile would replay CUDA graphs, whose memory pools need a real GPU")
 
     compile_fx.cudagraphify = cudagraphify
+    # A backward graph is compiled when it is first needed, and so not within Dynamo.
+    compile_fx.fx_codegen_and_compile = dynamo.unfollowed(compile_fx.fx_codegen_and_compile)
 
 
 def _watch_cpu_kernels(async_compile: Any) -> None:
