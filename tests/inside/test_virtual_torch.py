@@ -257,6 +257,12 @@ def test_registered_kernel_falls_back_on_torchs():
         assert (-torch.tensor([3], device="cuda")).tolist() == [-6]
 
 
+def test_kernel_registered_for_a_comparison():
+    x = torch.ones(3, device="cuda")
+    with replaced("equal", "CUDA", lambda a, b: False):
+        assert [torch.equal(x, x), x.equal(x), x.cpu().equal(x.cpu())] == [False, False, True]
+
+
 def test_kernel_registered_for_backward():
     x = torch.ones(3, device="cuda", requires_grad=True)
     with replaced("tanh_backward", "CUDA", lambda gradient, _: gradient * 7):

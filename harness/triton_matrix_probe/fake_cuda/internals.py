@@ -25,6 +25,7 @@ Generator = _C.Generator
 without_dispatch = _C._DisableTorchDispatch
 without_overrides = _C.DisableTorchFunction
 modes_below = _C._len_torch_dispatch_stack  # inside a handler, which has taken its own mode off the stack
+native_functions = _C._VariableFunctions
 parse_to = _C._nn._parse_to
 
 # Where torch's C++ code is told that a traced tensor is, if Python is told `cuda:0`. No real tensor is there.

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import internals
 from triton_matrix_probe.fake_cuda.marks import GPU, HOST, mark_of, names_gpu, state
 from triton_matrix_probe.fake_cuda.operators import Operator, tensors_in
@@ -47,7 +48,23 @@ def _autograd_kernel(func: Any) -> Callable[..., Any]:
     return kernel
 
 
+def _unless_replaced(func: Any, shortcut: Callable[..., Any]) -> Callable[..., Any]:
+    registration = internals.cuda_registration(func)
+
+    @functools.wraps(shortcut)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        replaced = internals.is_registered(registration) and _is_for_gpu(args, kwargs)
+        return (getattr(internals.native_functions, shortcut.__name__) if replaced else shortcut)(*args, **kwargs)
+
+    return function
+
+
 def install() -> None:
+    # `reading` answers these without passing the dispatcher, unless all values are computed.
+    for name in () if attempt.current().tier.computes_values else ("equal", "allclose"):
+        function = _unless_replaced(internals.find_operator("aten", name), getattr(torch, name))
+        setattr(torch, name, function)
+        setattr(torch.Tensor, name, function)
     register = torch.library.Library.impl
 
     @functools.wraps(register)
