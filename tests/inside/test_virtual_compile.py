@@ -24,7 +24,9 @@ def add_one(source, target, n, BLOCK: tl.constexpr):
     tl.store(target + at, tl.load(source + at, at < n) + 1, at < n)
 
 
-tuned_add_one = triton.autotune([triton.Config({"BLOCK": block}) for block in (32, 64)], key=["n"])(add_one)
+# No GPU has room for 64 warps.
+CONFIGS = [triton.Config({"BLOCK": block}, num_warps=warps) for block, warps in [(16, 64), (32, 1), (64, 2)]]
+tuned_add_one = triton.autotune(CONFIGS, key=["n"])(add_one)
 
 
 def incremented(x, warps=4):
@@ -84,7 +86,8 @@ class TestPasses:
             tuned_add_one[lambda meta: (triton.cdiv(100, meta["BLOCK"]),)](x, result, 100)
             return result
 
-        agrees(function, random(100))
+        x = random(100)
+        assert_close(torch.compile(function, fullgraph=True)(x), x + 1)
 
     def test_operators_that_take_functions(self):
         def function(x):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 
 import torch
 import triton
@@ -11,15 +12,19 @@ import triton
 import triton_matrix_probe
 
 _MACHINERY = tuple(os.path.dirname(str(package.__file__)) + os.sep for package in (triton_matrix_probe, torch, triton))
+# Inductor names each file that it writes by a digest, in a folder that differs from run to run.
+_GENERATED = re.compile(r"/[a-z2-7]{2}/c[a-z2-7]{51}\.py$")
 
 
 def is_machinery(path: str) -> bool:
-    return path.startswith(_MACHINERY)
+    return path.startswith(_MACHINERY) or bool(_GENERATED.search(path))
 
 
 @functools.cache
 def short(path: str, root: str) -> str:
     """Relative to site-packages, or else to the project's `root`."""
+    if _GENERATED.search(path):
+        return "<inductor>"
     for packages in ("/site-packages/", "/dist-packages/"):
         if packages in path:
             return path.rpartition(packages)[2]

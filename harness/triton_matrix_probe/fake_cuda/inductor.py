@@ -6,11 +6,13 @@ import functools
 import inspect
 import os
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import torch
 
 from triton_matrix_probe import attempt
+from triton_matrix_probe.attempt.trace import Step
 from triton_matrix_probe.fake_cuda import dynamo, imports, internals, reading, recipes, static_launcher
 from triton_matrix_probe.fake_cuda.marks import GPU, mark_of
 from triton_matrix_probe.unknowns import guesses
@@ -41,7 +43,7 @@ def install(directory: str) -> None:
             "torch._inductor.runtime.cache_dir_utils": use_directory,
             "torch._inductor.runtime.runtime_utils": use_directory,
             "torch._inductor.runtime.benchmarking": _stop_the_clock,
-            "torch._inductor.runtime.triton_heuristics": functools.partial(static_launcher.install, directory),
+            "torch._inductor.runtime.triton_heuristics": functools.partial(_adapt_tuner, directory),
             "torch._inductor.async_compile": _watch_cpu_kernels,
             "torch._inductor.compile_fx": _adapt_compiler,
         }
@@ -63,6 +65,25 @@ def _use_directory(directory: str, module: Any) -> None:
     module.cache_dir = cache_dir
     if hasattr(module, "do_bench_gpu"):  # until Inductor had benchmarkers
         module.do_bench_gpu = _try_once
+
+
+def _adapt_tuner(directory: str, heuristics: Any) -> None:
+    static_launcher.install(directory, heuristics)
+    precompile = heuristics.CachingAutotuner.precompile
+
+    @functools.wraps(precompile)
+    def precompile_as_one_step(self: Any, *args: Any, **kwargs: Any) -> Any:
+        """It has dropped the configs that failed, if it returns."""
+        trace = attempt.current().trace
+        earlier = set(trace.steps)
+        result = precompile(self, *args, **kwargs)
+        configs = [key for key in trace.steps if key not in earlier]
+        if any(trace.steps[key].blame() for key in configs):
+            uses = dict.fromkeys(use for key in configs for use in trace.steps.pop(key).uses)
+            trace.keep(Step(tuner=SimpleNamespace(base_fn=self.fn.fn), uses=uses))
+        return result
+
+    heuristics.CachingAutotuner.precompile = precompile_as_one_step
 
 
 def _stop_the_clock(benchmarking: Any) -> None:
