@@ -20,6 +20,9 @@ _SECRET_WORD = (
     r"|(?:api|access|secret|private|license|auth)[_-]?key|(?<=[_-])(?:auth|pass|pat)|authorization)"
 )
 _SECRET_NAME = re.compile(rf"[\w.-]*{_SECRET_WORD}", re.IGNORECASE)
+# Such a name is a secret's only if its value looks like one.
+_DOUBTFUL_NAME = re.compile(rf"(?:.*[_-])?(?:{_SECRET_WORD}|key)(?:[_-].*)?", re.IGNORECASE)
+_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=-][\w+/=-]{15,}")
 # A switch, a small number, or the path of a file that holds the secret.
 _NO_SECRET = re.compile(r"(?i).{0,3}|true|false|none|null|\d{1,5}|~?(/[\w.-]+){2,}")
 _WORD = re.compile(r"[A-Za-z][a-z]{0,11}")
@@ -114,13 +117,19 @@ def _named_values(words: Sequence[str]) -> list[tuple[str, str]]:
     """Each word, with the end of it that a secret's name comes before, or ""."""
     found = []
     for before, word in zip(["", *words], words, strict=False):
-        *names, _ = word.split("=", 2)
-        named = [name for name in names if _SECRET_NAME.fullmatch(name)]
-        value = word.partition(f"{named[0]}=")[2] if named else ""
-        if before.startswith("-") and _SECRET_NAME.fullmatch(before) and not word.startswith("-"):
-            value = word
-        found.append((word, "" if _NO_SECRET.fullmatch(value) else value))
+        name, _, value = word.partition("=")
+        inner_name, _, inner_value = value.partition("=")  # as in `--override-ini=token=...`
+        pairs = [(name, value), (inner_name, inner_value)]
+        if before.startswith("-") and "=" not in before and not word.startswith("-"):
+            pairs.insert(0, (before, word))
+        found.append((word, next((value for name, value in pairs if _is_secret(name, value)), "")))
     return found
+
+
+def _is_secret(name: str, value: str) -> bool:
+    if _SECRET_NAME.fullmatch(name):
+        return not _NO_SECRET.fullmatch(value)
+    return bool(_DOUBTFUL_NAME.fullmatch(name) and _RANDOM.fullmatch(value))
 
 
 def _masked(found: re.Match[str]) -> str:

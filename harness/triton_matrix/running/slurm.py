@@ -18,7 +18,7 @@ from pathlib import Path
 from shutil import which
 from typing import Any
 
-from triton_matrix.config.credentials import redact, scrub
+from triton_matrix.config.credentials import redact, scrub, scrub_arguments
 from triton_matrix.config.errors import NotRunError, UsageError
 from triton_matrix.config.settings import Settings, Slurm
 from triton_matrix.environments.linker import linker
@@ -27,8 +27,8 @@ from triton_matrix.plan.cells import Environment, Plan, Prepare
 from triton_matrix.results.writing import Claims
 from triton_matrix.running import matrix
 
-# They may hold a token. A job gets the variables of the command that submits it, and Slurm keeps those to itself.
-_PYTEST_ARGS = "TRITON_MATRIX_PYTEST_ARGS"
+# A job gets the variables of the command that submits it, and unlike its plan they are not stored with the results.
+_SECRETS = "TRITON_MATRIX_WITHHELD"
 _FORGOTTEN = "FORGOTTEN"  # our word for a job that squeue no longer lists
 _CUT_SHORT = {"PREEMPTED", "TIMEOUT", "NODE_FAIL", "BOOT_FAIL", _FORGOTTEN}
 _ENDED = {*_CUT_SHORT, "COMPLETED", "FAILED", "CANCELLED", "OUT_OF_MEMORY", "DEADLINE"}
@@ -90,14 +90,16 @@ class _Cluster:
     def submit(self, task: _Task) -> None:
         executor = self.submitit.SlurmExecutor(self.logs)
         executor.update_parameters(**_request(task, self.settings.slurm))
-        plan = _without_credentials(task.job.plan)
-        os.environ[_PYTEST_ARGS] = json.dumps(task.job.plan.pytest_args)
+        plan, withheld = _without_credentials(task.job.plan), _secrets_of(task.job.plan)
+        if withheld:
+            os.environ[_SECRETS] = withheld
+            plan = replace(plan, pytest_args=(), cells=tuple(replace(cell, variables={}) for cell in plan.cells))
         if task.compiles_ahead:
             plan = replace(plan, compile_only=True)
         plan = replace(plan, compiled_ahead=task.executes_on_gpu and plan.use_cache)
         with _signals_held():  # or Ctrl-C could come between submitting a job and learning its id
             try:
-                submitted = executor.submit(_work, plan, task.environment, self.settings.jobs)
+                submitted = executor.submit(_work, plan, task.environment, self.settings.jobs, bool(withheld))
             except self.submitit.core.utils.FailedJobError as error:
                 self._give_up(task, f"Slurm refused the job: {str(error).strip().splitlines()[0]}")
                 return
@@ -169,10 +171,24 @@ def _without_credentials(plan: Plan) -> Plan:
         replace(cell, environment=replace(cell.environment, indexes=(), requirements=(), triton_requirement=""))
         for cell in plan.cells
     )
-    return replace(plan, cells=tuple(cells), pytest_args=(), requirements=tuple(map(redact, plan.requirements)))
+    return replace(plan, cells=tuple(cells), requirements=tuple(map(redact, plan.requirements)))
 
 
-def _work(plan: Plan, environment: Environment, workers: int | None) -> list[Path]:
+def _secrets_of(plan: Plan) -> str:
+    """pytest's arguments and each cell's variables, if any of them holds a credential."""
+    words = [*plan.pytest_args, *(f"{name}={value}" for cell in plan.cells for name, value in cell.variables.items())]
+    if scrub_arguments(words) == words:
+        return ""
+    return json.dumps([plan.pytest_args, [dict(cell.variables) for cell in plan.cells]])
+
+
+def _with_secrets(plan: Plan) -> Plan:
+    arguments, variables = json.loads(os.environ.pop(_SECRETS))
+    cells = (replace(cell, variables=own) for cell, own in zip(plan.cells, variables, strict=True))
+    return replace(plan, pytest_args=tuple(arguments), cells=tuple(cells))
+
+
+def _work(plan: Plan, environment: Environment, workers: int | None, lacks_secrets: bool) -> list[Path]:
     """What runs on a node."""
     # submitit ignores SIGTERM, by which Slurm ends a job, and requeues on SIGUSR2. We resubmit instead.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
@@ -180,7 +196,8 @@ def _work(plan: Plan, environment: Environment, workers: int | None) -> list[Pat
     if not plan.compile_only and any(cell.tier.needs_device for cell in plan.cells):
         present = detection.devices()
         plan = replace(plan, cells=tuple(planning.with_executors(cell, present) for cell in plan.cells))
-    plan = replace(plan, pytest_args=tuple(json.loads(os.environ.pop(_PYTEST_ARGS))))
+    if lacks_secrets:
+        plan = _with_secrets(plan)
     granted = min(machine.cores(), int(os.environ.get("SLURM_CPUS_ON_NODE", machine.cores())))
     return matrix.run(replace(plan, jobs=workers or granted), lambda _: environment)
 

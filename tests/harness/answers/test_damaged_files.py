@@ -20,6 +20,7 @@ ODD_VALUES = [None, -1, 1e999, float("nan"), 10**400, "", "\ud800", "1/999999999
 
 def test_any_value_in_any_field_gives_an_answer_or_one_line(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    sys.stderr.reconfigure(errors="backslashreplace")  # as the real one has it
     write(tmp_path / "r", cell("3.1.0"), passed("a::a", kernel()), passed("a::b", kernel()))
     path = write(tmp_path / "r", cell(shard="1/1"), passed("a::a", kernel(shared_bytes=1)), crashed("a::b"))
     records = list({each["record"]: each for each in map(json.loads, path.read_text().splitlines())}.values())

@@ -42,18 +42,19 @@ def test_a_run_stores_and_prints_none(new_project):
         "git+https://S3CRET0123456789ab@host.invalid/repo",
         "{'Authorization': 'Bearer S3CRET.0123456789'}",
         "bad token ghp_S3CRET" + "a" * 30,
+        "refused S3CRET0123456789",
         "the password is S3CRET/p@ss",
         "as a URL has it, S3CRET%2Fp%40ss",
     ],
 )
 def test_a_secret_is_known_by_shape_or_by_value(text):
-    credentials.learn(["--db-password", "S3CRET/p@ss"])
+    credentials.learn(["--db-password", "S3CRET/p@ss", "SERVICE_KEY_PROD=S3CRET0123456789"])
     assert "S3CRET" not in credentials.scrub(text)
 
 
 def test_ordinary_text_is_left_alone():
     credentials.learn(["--max-tokens=409600", "--tokenizer=gpt2-large", "USE_AUTH=true", "--eos-token=endoftext"])
-    credentials.learn(["PGPASSWORD=triton", "GOOGLE_CREDENTIALS=/home/me/key.json", "--compass=north"])
+    credentials.learn(["PGPASSWORD=triton", "GOOGLE_CREDENTIALS=/home/me/key.json", "--compass=north", "--key=north"])
     text = (
         "409600 gpt2-large true endoftext north /home/me/key.json site-packages/triton/language/core.py triton.jit "
         "http://localhost:8000/a@b https://host.invalid/0123456789abcdef0123/x?page=2 git@host.invalid:a/b tensor(...)"
