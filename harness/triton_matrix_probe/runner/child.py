@@ -22,7 +22,15 @@ from triton_matrix_probe.contract import messages
 from triton_matrix_probe.contract.failures import describe
 from triton_matrix_probe.contract.host_link import HostLink
 from triton_matrix_probe.fake_cuda import device, forks
-from triton_matrix_probe.runner import commands, front_end_clock, library_warnings, sent_tensors, vendor_tools, verdicts
+from triton_matrix_probe.runner import (
+    commands,
+    file_guards,
+    front_end_clock,
+    library_warnings,
+    sent_tensors,
+    vendor_tools,
+    verdicts,
+)
 from triton_matrix_probe.runner.journal import Journal, Note
 from triton_matrix_probe.runner.kernel_records import KernelRecords
 from triton_matrix_probe.tiers.executor import BaseExecutor, executor_for
@@ -58,6 +66,7 @@ def join(scratch: str) -> None:
     except Exception as error:
         Journal(scratch).write(Note(undecidable=f"a child process could not be given the GPU: {describe(error)}"))
         raise
+    file_guards.in_child(orders)
     _watch(executor)
     _Child(executor).begin()
 

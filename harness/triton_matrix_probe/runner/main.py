@@ -16,7 +16,7 @@ from triton_matrix_probe.contract.channel import Channel
 from triton_matrix_probe.contract.failures import describe
 from triton_matrix_probe.contract.host_link import HostLink
 from triton_matrix_probe.fake_cuda import driver
-from triton_matrix_probe.runner import child
+from triton_matrix_probe.runner import child, file_guards
 from triton_matrix_probe.runner.children import Children
 from triton_matrix_probe.runner.collection import Collection
 from triton_matrix_probe.runner.session import Session
@@ -50,6 +50,7 @@ def main(channel: Channel, output: str) -> None:
         return
     child.expect(executor)
 
+    file_guards.in_runner(orders)
     attempt.begin_afresh()
     os.truncate(output, 0)
     sys.path.insert(0, orders.root)  # as `python -m pytest` does

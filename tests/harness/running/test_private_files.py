@@ -1,0 +1,94 @@
+"""What a suite saves on a CPU tier stays with its runner, and what was there before stays readable."""
+
+import pytest
+
+TUNER = """
+import json, os, pathlib, sqlite3, subprocess, tempfile, torch
+from triton.runtime.cache import get_cache_manager
+
+HOME = pathlib.Path.home()
+
+def folders():
+    named = [os.environ[name] for name in ("XDG_DATA_HOME", "MYLIB_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")]
+    ours = [tempfile.gettempdir(), get_cache_manager("ab" * 32).cache_dir, os.path.dirname(__file__) + "/tuned"]
+    return [(HOME / ".cache/mylib/deep").resolve(), *map(pathlib.Path, named + ours)]
+
+def save():
+    for folder in folders():
+        folder.mkdir(parents=True, exist_ok=True)
+        assert not (folder / "best.json").exists()
+        (folder / "draft").write_text("pretend")
+        os.replace(folder / "draft", folder / "best.json")
+        assert (folder / "best.json").read_text() == "pretend"
+    with open(HOME / ".cache/mylib/log.txt", "a") as log:
+        log.write("pretend")
+    torch.save("pretend", HOME / ".cache/mylib/state.pt")
+    sqlite3.connect(HOME / ".cache/mylib/times.db").execute("create table pretend (ms)")
+    subprocess.run("echo pretend > ~/.cache/by-a-child", shell=True, check=True)
+"""
+SUITE = """
+import shutil, subprocess, sys, torch
+from mylib.tuner import HOME, save
+
+def test_saves():
+    torch.cuda.get_device_name()
+    save()
+
+def test_reads(tmp_path):
+    assert (HOME / ".cache/huggingface/hub/model/weights").read_text() == "real"
+    assert (HOME / ".cache/mylib/log.txt").read_text().startswith("real")
+    assert (HOME / "NVIDIA H100 80GB HBM3.csv").exists()
+    assert len(list((HOME / ".cache/huggingface").rglob("weights"))) == 1
+    shutil.copytree(HOME / ".cache/huggingface", tmp_path / "copy")
+
+def test_a_child_saves():
+    code = "import torch; from mylib.tuner import HOME; (HOME / '.cache/mylib/deep/other.json').write_text('pretend')"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+def test_sees_no_real_tuning():
+    if "H100" in torch.cuda.get_device_name():
+        assert not list((HOME / ".cache/mylib").glob("real*"))
+
+def test_shares_tensors_with_other_processes():
+    from multiprocessing.connection import Listener
+    Listener().close()
+"""
+BEFORE = {
+    ".cache/huggingface/hub/model/weights": "real",
+    ".cache/mylib/deep/other.json": "real",
+    ".cache/mylib/log.txt": "real",
+    ".cache/mylib/state.pt": "real",
+    ".cache/mylib/times.db": "",
+    ".cache/mylib/real-NVIDIA_H100_80GB_HBM3.bin": "real",
+    ".cache/mylib/real.json": '{"NVIDIA H100 80GB HBM3": 64}',
+    "NVIDIA H100 80GB HBM3.csv": "real",
+}
+
+
+@pytest.fixture(scope="module")
+def project(new_project):
+    project = new_project()
+    project.home = project.root.parent / "home"
+    for name, text in BEFORE.items():
+        (project.home / name).parent.mkdir(parents=True, exist_ok=True)
+        (project.home / name).write_text(text)
+    (project.home / "tmp").mkdir()
+    project.write("mylib/__init__.py", "")
+    project.write("mylib/tuner.py", TUNER.replace('"draft"', '"best.json.tmp"'))
+    project.write("test_it.py", SUITE)
+    folders = {"HOME": "", "TMPDIR": "tmp", "XDG_DATA_HOME": "data", "MYLIB_CACHE_DIR": "mine"}
+    project.run(gpu="a100,h100", **{name: str(project.home / folder) for name, folder in folders.items()})
+    return project
+
+
+@pytest.mark.parametrize("gpu", ["a100", "h100"])
+def test_a_cell_reads_what_was_there_and_what_it_saved_but_nothing_of_another_cell(project, gpu):
+    results = project.results(gpu)
+    assert len(results) == 5
+    assert {test: result.log for test, result in results.items() if result.status != "pass"} == {}
+
+
+def test_nothing_outlives_the_run(project):
+    files = [file for file in project.home.rglob("*") if file.is_file()]
+    assert {str(file.relative_to(project.home)): file.read_text() for file in files} == BEFORE
+    assert not list(project.root.parent.rglob("best.json*"))
