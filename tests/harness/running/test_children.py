@@ -91,7 +91,7 @@ def test_on_the_interpreter(new_project):
 def test_on_hardware(new_project):
     project = new_project().copy("sample_children.py")
     project.program = [Path(__file__).with_name("fake_gpu") / "with_fake_gpus.py"]
-    (result,) = project.run("--", "-k", "spawn", on="hardware").values()
+    (result,) = project.run("--", "-k", "value_from", on="hardware").values()
     assert (result.status, result.launches, len(result.kernels)) == ("pass", 1, 1)
 
 
