@@ -8,6 +8,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from triton_matrix.analysis import install_commands, ratings
 from triton_matrix.analysis.advice import Advice, GpuAdvice
 from triton_matrix.analysis.findings import Findings
+from triton_matrix.analysis.message_shapes import portable
 from triton_matrix.analysis.ratings import Option, Standing
 from triton_matrix.config.releases import Releases
 from triton_matrix.config.versions import public, selects, version_order
@@ -180,7 +181,7 @@ def _obstacles(advice: Advice, findings: Findings) -> Iterator[Line]:
     for reason, options in by_reason.items():
         versions = list(dict.fromkeys(findings.matrix.name(option.entry.toolchain) for option in options))
         where = names.of_gpus(option.about for option in options)
-        yield [f"Triton {listed(versions)} cannot run on {where}: ", Code(clipped(reason, 200))]
+        yield [f"Triton {listed(versions)} cannot run on {where}: ", Code(clipped(portable(reason), 200))]
 
 
 def _declared(advice: Advice) -> Iterator[Line]:
@@ -224,12 +225,12 @@ def _unseen(findings: Findings) -> Iterator[Line]:
             else:
                 yield [
                     "No test reached a kernel in ",
-                    *names.code_list(sorted(map(names.of_module, untouched)), 20),
+                    *names.code_list(sorted(map(names.of_module, untouched)), 20, "or"),
                     ".",
                 ]
         if others := sorted({function.name for function in unreached if function.file not in untouched}):
             opening = "In the modules that were tested, no test reached " if untouched else "No test reached "
-            yield [opening, *names.code_list(others, 10), "."]
+            yield [opening, *names.code_list(others, 10, "or"), "."]
     if findings.left_out:
         yield ["The tests of ", *names.code_list(findings.left_out, 10), " are left out."]
 

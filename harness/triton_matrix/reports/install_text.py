@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from triton_matrix.analysis import install_commands
+from triton_matrix.analysis.message_shapes import portable
 from triton_matrix.analysis.ratings import Option
 from triton_matrix.config.releases import Releases
 from triton_matrix.config.versions import public
@@ -38,7 +39,7 @@ def torch_compile(options: Sequence[Option], where: str = "with this pair") -> l
     """Of one pair that is off torch's pin."""
     outcomes = [cell.about.torch_compile for option in options for cell in option.entry.cells]
     if errors := [outcome for outcome in outcomes if outcome not in ("", TORCH_COMPILE_PASSED)]:
-        return [Code("torch.compile"), f" does not work {where}: ", Code(clipped(errors[0], 200)), "."]
+        return [Code("torch.compile"), f" does not work {where}: ", Code(clipped(portable(errors[0]), 200)), "."]
     if TORCH_COMPILE_PASSED in outcomes:
         return [Code("torch.compile"), f" still builds its kernels {where}, going by one small function."]
     return ["Whether ", Code("torch.compile"), f" works {where} was not checked."]

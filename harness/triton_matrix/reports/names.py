@@ -29,12 +29,12 @@ def of_module(file: str) -> str:
     return ".".join(parts) if parts and all(map(str.isidentifier, parts)) else file
 
 
-def code_list(words: Sequence[str], most: int = 4) -> list[str]:
+def code_list(words: Sequence[str], most: int = 4, last: str = "and") -> list[str]:
     """Such as "`a`, `b` and `c`", or "`a`, `b` and 7 more"."""
     shown: list[str] = [Code(word) for word in words]
     if len(words) > most + 1:
         shown = [*shown[:most], f"{len(words) - most:,} more"]
-    return [*joined(shown[:-1]), " and ", shown[-1]] if len(shown) > 1 else shown
+    return [*joined(shown[:-1]), f" {last} ", shown[-1]] if len(shown) > 1 else shown
 
 
 def of_modules(files: Iterable[str]) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any
 from triton._C.libtriton import ir
 from triton.compiler import compiler
 
-from triton_matrix_probe.compiler import pipeline, ttir
+from triton_matrix_probe.compiler import helpers, pipeline, ttir
 from triton_matrix_probe.compiler.writes import Writes, find_writes
 from triton_matrix_probe.contract.digests import digest
 from triton_matrix_probe.contract.messages import Job
@@ -73,14 +73,15 @@ def is_gluon(function: Any) -> bool:
 def make_ir(source: Any, backend: Any, context: Any, options: Any, **codegen_overrides: Any) -> Any:
     """Runs Triton's front end, and returns its module. An error in the kernel's source is raised as Triton does."""
     try:
-        return pipeline.call(
-            source.make_ir,
-            target=backend.target,
-            options=options,
-            codegen_fns={**pipeline.call(backend.get_codegen_implementation, options=options), **codegen_overrides},
-            module_map=backend.get_module_map() if hasattr(backend, "get_module_map") else {},
-            context=context,
-        )
+        with helpers.noted(source):
+            return pipeline.call(
+                source.make_ir,
+                target=backend.target,
+                options=options,
+                codegen_fns={**pipeline.call(backend.get_codegen_implementation, options=options), **codegen_overrides},
+                module_map=backend.get_module_map() if hasattr(backend, "get_module_map") else {},
+                context=context,
+            )
     except Exception as error:
         compiler.filter_traceback(error)
         raise

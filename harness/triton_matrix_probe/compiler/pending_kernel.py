@@ -16,7 +16,7 @@ from typing import Any
 from triton.compiler import compiler
 from triton.compiler.compiler import CompiledKernel
 
-from triton_matrix_probe.compiler import binaries, errors, front_end, pipeline, places, sources, standalone
+from triton_matrix_probe.compiler import binaries, errors, front_end, helpers, pipeline, places, sources, standalone
 from triton_matrix_probe.compiler.writes import Writes
 from triton_matrix_probe.contract.failures import Failure, read_output, tag, tagged_failure
 from triton_matrix_probe.contract.host_link import HostLink
@@ -159,6 +159,7 @@ class PendingKernel:
             outcome=outcome,
             message=message,
             autotuned=autotuned,
+            helpers=helpers.of(self.src, self._host.orders.root),
             shared_bytes=self._real.metadata.shared if self._real else None,
         )
         if (built := self.built()) is None:

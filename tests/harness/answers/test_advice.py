@@ -246,7 +246,7 @@ def test_a_failure_names_its_python(ask, results):
     [
         ("", "Whether `torch.compile` works with this pair was not checked."),
         ("ok", "`torch.compile` still builds its kernels with this pair"),
-        ("ImportError: triton_key", "`torch.compile` does not work with this pair: `ImportError: triton_key`."),
+        ("no key in /home/me/a.py", "`torch.compile` does not work with this pair: `no key in a.py`."),
     ],
 )
 def test_a_pair_off_torchs_pin_says_what_becomes_of_torch_compile(ask, results, outcome, said):
