@@ -80,6 +80,7 @@ def _add_selection(parser: argparse.ArgumentParser) -> None:
 def _add_execution(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("how to run it").add_argument
     add("--out", metavar="DIR", help="where results go (default: matrix-results)")
+    add("--fail-under", metavar="PERCENT", help="exit 1 if a smaller share of the project's kernels compiled")
     add("--jobs", "-j", metavar="N", help="processes at work at once (default: one for each core)")
     add("--no-cache", action="store_true", help="compile and run everything again")
     add("--compile-timeout", metavar="SECONDS", help="for one kernel and config (default: 300)")

@@ -54,6 +54,7 @@ class Environment:
     fingerprint: str  # changes whenever anything that is installed does
     lock: str = ""
     off_pin: bool = False
+    torch_compile: str = ""  # as `Cell.torch_compile` has it, once a run has found out
     triton_source: str = ""
     torch_index: str = ""
     declared_triton: str = ""

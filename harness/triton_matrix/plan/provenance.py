@@ -33,6 +33,7 @@ def describe(cell: PlannedCell, plan: Plan, suite: str, environment: Environment
         triton_source=environment.triton_source,
         torch_index=environment.torch_index,
         off_pin=environment.off_pin,
+        torch_compile=environment.torch_compile,
         torch_stand_in=cell.imitates_target and vendor_of_torch(environment.torch) != cell.target.vendor,
         python=environment.python_version,
         lock=environment.lock or environment.fingerprint[:16],

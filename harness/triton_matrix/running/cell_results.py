@@ -7,6 +7,7 @@ from triton_matrix.plan.cells import Plan
 from triton_matrix.results.writing import ResultFile
 from triton_matrix.running.resuming import UnfinishedCell
 from triton_matrix.running.reuse import Entry, KnownResults
+from triton_matrix.selection.kernel_census import Census
 from triton_matrix_probe.contract.messages import Listed, Reported
 from triton_matrix_probe.contract.records import WHOLE_SUITE, Collected, End, Kernel, Record, Result
 
@@ -44,6 +45,10 @@ class CellResults:
     @property
     def complete(self) -> bool:
         return self.files is not None and not self.owed
+
+    @property
+    def kernel_files(self) -> set[str]:
+        return {kernel.file for kernel in self._kernels.values()}
 
     def take_over(self, known: KnownResults) -> None:
         """Takes what another cell has measured as its own."""
@@ -91,7 +96,7 @@ class CellResults:
         for test in list(self.owed):
             self._write_result(Result(test, "not-run", message=reason))
 
-    def finish(self, seconds: float, gpu_seconds: float, plan: Plan) -> None:
+    def finish(self, seconds: float, gpu_seconds: float, plan: Plan, census: Census) -> None:
         notes: dict[str, object] = {}
         if self.files:
             if not self.chosen:
@@ -100,7 +105,7 @@ class CellResults:
                 notes["changed_only"] = True
             if plan.shard and not plan.changed_since:
                 notes["tests_in_all_shards"] = len(self.files)
-        self._write([End(round(seconds, 3), round(gpu_seconds, 3), notes)])
+        self._write([End(round(seconds, 3), round(gpu_seconds, 3), notes, census.library, census.tests)])
 
     def _may_be_reused(self, measured: Measured) -> bool:
         """A timeout or a fault of the machine may not happen again."""

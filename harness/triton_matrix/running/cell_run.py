@@ -1,6 +1,7 @@
 """Runs one cell in an environment that is ready."""
 
 import asyncio
+import os
 import time
 from collections import defaultdict
 from collections.abc import Mapping
@@ -20,8 +21,10 @@ from triton_matrix.running.compile_queue import CompileQueue
 from triton_matrix.running.progress import Progress
 from triton_matrix.running.supervisor import Timeouts
 from triton_matrix.running.threads import in_thread
+from triton_matrix.running.torch_compile_check import TorchCompileCheck
 from triton_matrix.running.workplace import Workplace
 from triton_matrix.selection import Selector, suite_version
+from triton_matrix.selection.kernel_census import CensusTaker
 from triton_matrix_probe.contract import tiers
 from triton_matrix_probe.contract.bounds import Bounds
 from triton_matrix_probe.contract.digests import digest
@@ -41,6 +44,8 @@ class CellRunner:
         self._progress = progress
         self._suite = suite_version.of(plan)
         self._selector = Selector(plan, progress.say)  # it reads the last results, before they are replaced
+        self._census = CensusTaker(plan)
+        self._torch_compile = TorchCompileCheck(plan.cache)
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._measured: defaultdict[str, list[tuple[Gpu, reuse.KnownResults]]] = defaultdict(list)
         self._unfinished: list[resuming.UnfinishedCell] = []
@@ -58,6 +63,8 @@ class CellRunner:
         except NotRunError as error:
             self.write_not_run(cell, environment, str(error))
             return
+        torch_compile = await self._torch_compile.outcome(cell, workplace, partial(self._run_folder, workplace))
+        environment = replace(environment, torch_compile=torch_compile)
         file = (
             None
             if cell.tier.needs_device and self._plan.compile_only
@@ -116,7 +123,8 @@ class CellRunner:
                 results.give_up(obstacle)
             self._measured[conditions].append((cell.target, results.reusable))
             seconds = time.monotonic() - began
-            results.finish(seconds, gpus.seconds_held, self._plan)
+            census = self._census.take(results.kernel_files, _import_path(workplace))
+            results.finish(seconds, gpus.seconds_held, self._plan, census)
             if file and seconds > 1:
                 self._progress.say(f"{planning.name_of(cell)}: {results.chosen} tests, {results.failed} failed")
             return obstacle
@@ -128,6 +136,12 @@ class CellRunner:
             await passes.on_gpus(results, setup, gpus)
         else:
             await passes.on_cpu(results, setup, lanes.Cores(self._capacity, workplace.rank))
+
+    async def _run_folder(self, workplace: Workplace, cell: PlannedCell, folder: Path, results: CellResults) -> None:
+        """Runs tests of our own in place of the project's."""
+        linker = await in_thread(partial(variables.of_linker, cell, workplace.environment, self._plan.cache))
+        orders = replace(self._orders(cell, workplace.environment, linker), root=str(folder), pytest_args=[])
+        await self._run_passes(results, orders, workplace, lanes.Gpus(0, self._gpus_of(cell)))
 
     def _orders(self, cell: PlannedCell, environment: Environment, linker: dict[str, str]) -> Orders:
         return Orders(
@@ -166,6 +180,10 @@ class CellRunner:
     def _open(self, cell: PlannedCell, environment: Environment | None, libraries: Mapping[str, str]) -> ResultFile:
         about = provenance.describe(cell, self._plan, self._suite, environment)
         return self.folder.open(replace(about, libraries=libraries))
+
+
+def _import_path(workplace: Workplace) -> list[str]:
+    return [*workplace.variables.get("PYTHONPATH", "").split(os.pathsep), *workplace.environment.import_path]
 
 
 def _conditions(cell: PlannedCell, orders: Orders, workplace: Workplace, plan: Plan) -> str:

@@ -1,0 +1,79 @@
+"""Finds out whether `torch.compile` survives a Triton that its torch does not pin.
+
+Inductor uses Triton's internals, so it often does not, and a suite that never calls it would not notice. One small test
+runs on a virtual GPU, once for each such environment.
+"""
+
+import asyncio
+import tempfile
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from pathlib import Path
+
+from triton_matrix.config import atomic, gpus
+from triton_matrix.config.errors import NotRunError
+from triton_matrix.plan.cells import PlannedCell
+from triton_matrix.running.cell_results import CellResults
+from triton_matrix.running.workplace import Workplace
+from triton_matrix.running.zygotes import PROBE
+from triton_matrix_probe.contract import tiers
+from triton_matrix_probe.contract.digests import digest, digest_of_file
+from triton_matrix_probe.contract.records import TORCH_COMPILE_PASSED, Result
+
+# Every torch of a vendor has code for these.
+_TARGETS = {"nvidia": "a100", "amd": "mi210"}
+_SWITCHES = ("TORCH", "TRITON", "PYTEST")  # the variables that could change the outcome start so
+_TEST = """
+import torch
+
+def test_torch_compile():
+    # A reduction and a pointwise kernel, which Inductor generates in different ways.
+    compiled = torch.compile(lambda x, y: (x.softmax(-1), y.sin() + 1), fullgraph=True)
+    compiled(torch.ones(8, 64, device="cuda"), torch.ones(100, device="cuda"))
+"""
+
+# Runs the tests in a folder as a cell, into the results that it is given.
+RunFolder = Callable[[PlannedCell, Path, CellResults], Awaitable[None]]
+
+
+class TorchCompileCheck:
+    def __init__(self, cache: Path) -> None:
+        self._folder = cache / "inspected"
+        self._turn = asyncio.Lock()  # the cells of an environment wait for the first one's answer
+
+    async def outcome(self, cell: PlannedCell, workplace: Workplace, run: RunFolder) -> str:
+        """As `Cell.torch_compile` has it."""
+        environment = workplace.environment
+        target = _TARGETS.get(gpus.vendor_of_torch(environment.torch) or "")
+        if not (environment.off_pin and cell.tier.speaks_for_gpu and target):
+            return ""
+        probe = [digest_of_file(file) for file in sorted(PROBE.rglob("*.py"))]
+        switches = sorted(item for item in workplace.variables.items() if item[0].startswith(_SWITCHES))
+        memo = self._folder / f"torch-compile-{digest(environment.fingerprint, _TEST, probe, switches)}"
+        async with self._turn:
+            if not memo.is_file():
+                result = await _measure(replace(cell, target=gpus.find(target), tier=tiers.VIRTUAL, executors=()), run)
+                if result is None:
+                    return ""
+                self._folder.mkdir(parents=True, exist_ok=True)
+                atomic.write_whole(memo, _outcome_of(result).encode(errors="replace"))
+            return memo.read_text(encoding="utf-8")
+
+
+async def _measure(cell: PlannedCell, run: RunFolder) -> Result | None:
+    """None if the machine failed or time ran out, which may not happen again."""
+    results = CellResults(None, list, None)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "pytest.ini").touch()
+        Path(folder, "test_torch_compile.py").write_text(_TEST)
+        try:
+            await run(cell, Path(folder), results)
+        except NotRunError:
+            return None
+    return results.reusable.results.get("test_torch_compile.py::test_torch_compile")
+
+
+def _outcome_of(result: Result) -> str:
+    if not result.counts:
+        return ""
+    return TORCH_COMPILE_PASSED if result.status == "pass" else result.message or "it failed without a message"
