@@ -26,7 +26,7 @@ _PYTHON_PROGRAM = re.compile(r"pytest|torchrun|.*\.py")
 _SHELL = re.compile(r"(ba|da|z)?sh|env|make|uvx?|mpirun|srun|timeout|nohup")
 _IGNORES_PYTHONPATH = re.compile(r"-[bBdiOPqRsuv]*[IES]\w*")
 # What Triton and torch start on their own account is a compiler, and none of the suite's code.
-_STARTS_COMPILERS = re.compile(r"(triton|triton_matrix_probe|torch\._inductor)(\.|$)")
+_STARTS_COMPILERS = re.compile(r"(triton|triton_matrix_probe|torch\._inductor|torch\._dynamo)(\.|$)")
 
 
 def lead_to(scratch: str) -> None:
