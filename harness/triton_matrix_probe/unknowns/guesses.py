@@ -22,7 +22,16 @@ _ROUNDS_BEFORE_LEAVING_A_LOOP = 3
 _ROUNDS_BEFORE_GIVING_UP = 1000
 
 # Modules of torch that only pass a call on.
-_FORWARDERS = frozenset({"torch._ops", "torch._tensor", "torch.overrides", "torch.utils._device"})
+_FORWARDERS = frozenset(
+    {
+        "torch._ops",
+        "torch._tensor",
+        "torch.overrides",
+        "torch.utils._device",
+        "torch._compile",
+        "torch._dynamo.eval_frame",
+    }
+)
 
 
 class UndecidableError(Exception):
