@@ -1,6 +1,7 @@
 """The environment variables that a cell's processes get."""
 
 import os
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -20,7 +21,7 @@ _LINKER = "TRITON_HIP_LLD_PATH"
 def of_zygote(environment: Environment, asked: Mapping[str, str], triton_cache: Path, cache: Path) -> dict[str, str]:
     variables = {**_DEFAULTS, **os.environ, **asked}
     variables |= {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(triton_cache), "PYTHONUNBUFFERED": "1"}
-    variables["PATH"] = os.pathsep.join([str(environment.python.parent), variables.get("PATH", os.defpath)])
+    variables["PATH"] = _path(environment, variables)
     for name in ("PYTEST_CURRENT_TEST", "PYTEST_XDIST_WORKER", "PYTHONDONTWRITEBYTECODE"):
         variables.pop(name, None)
     if environment.borrowed:
@@ -40,13 +41,24 @@ def of_runner(cell: PlannedCell) -> dict[str, str]:
 
 
 def of_linker(cell: PlannedCell, environment: Environment, cache: Path) -> dict[str, str]:
-    """This may download one."""
-    calls_one = cell.target.vendor == "amd" and Version(environment.triton).release < (3, 5)
-    if not calls_one or _LINKER in {**os.environ, **cell.variables} or _ROCM_LINKER.is_file():
+    """Those that Triton calls and this machine lacks. This may download them."""
+    given = {**os.environ, **cell.variables}
+    calls_linker = cell.target.vendor == "amd" and Version(environment.triton).release < (3, 5)
+    lacks_linker = calls_linker and _LINKER not in given and not _ROCM_LINKER.is_file()
+    path = _path(environment, given)
+    has_compiler = "CC" in given or any(shutil.which(name, path=path) for name in ("gcc", "clang"))
+    if has_compiler and not lacks_linker:
         return {}
-    from triton_matrix.environments.linker import linker
+    from triton_matrix.environments.linker import c_compiler, linker
 
-    return {_LINKER: str(linker(cache, cell.environment.indexes))}
+    tools = {_LINKER: linker(cache, cell.environment.indexes)} if lacks_linker else {}
+    if not has_compiler:
+        tools["TRITON_MATRIX_CC"] = c_compiler(cache, cell.environment.indexes)
+    return {name: str(tool) for name, tool in tools.items()}
+
+
+def _path(environment: Environment, variables: Mapping[str, str]) -> str:
+    return os.pathsep.join([str(environment.python.parent), variables.get("PATH", os.defpath)])
 
 
 def _shadows(directory: Path) -> bool:

@@ -30,7 +30,7 @@ from triton_matrix_probe.fake_cuda import driver_library
 OWN_THREADS = "triton-matrix"  # what threads of this name do is not the suite's doing
 
 # Optimising would double the time of a build, and no launch here is in a hurry.
-_FLAGS = ("-O0", "-fPIC", "-w", "-pipe")
+_FLAGS = ("-O0", "-fPIC", "-pipe", "-Werror=implicit-function-declaration")
 
 _for_stand_in: ContextVar[bool] = ContextVar("for_stand_in", default=False)
 
@@ -76,7 +76,7 @@ class _Builder:
     def __init__(self, backend: Path) -> None:
         self._compiler = _find_compiler()
         self._variables = dict(os.environ)  # A test may change them.
-        self._includes = [f"-I{backend / 'include'}", f"-I{_python_headers()}"]
+        self._includes = [f"-I{backend / 'include'}", *_python_headers()]
         code = [(backend / name).read_text(encoding="utf-8") for name in ("driver.c", "driver.py")]
         self._library_source = driver_library.source(code)
         self._salt = repr((digest_of_file(Path(__file__)), self._library_source, sys.version, self._includes))
@@ -92,7 +92,7 @@ class _Builder:
         with tempfile.TemporaryDirectory() as directory:
             source, library = Path(directory, "library.c"), Path(directory, name)
             source.write_text(self._library_source, encoding="utf-8")
-            self._compile([str(source), "-shared", f"-Wl,-soname,{name}", "-ldl", "-o", str(library)])
+            self._compile([str(source), "-shared", f"-Wl,-soname,{name}", "-o", str(library)])
             return str(cache.put(library.read_bytes(), name, binary=True))
 
     def module(self, name: str, source: str, directory: str, *_: Any, **__: Any) -> str:
@@ -116,13 +116,20 @@ class _Builder:
 
 
 def _find_compiler() -> str:
-    """As Triton does."""
-    names = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
+    """As Triton does, unless the host has had to fetch one."""
+    named = os.environ.get("TRITON_MATRIX_CC") or os.environ.get("CC")
+    names = [named] if named else ["gcc", "clang"]
     for name in names:
         if path := shutil.which(name):
             return path
     raise CannotBuildError(f"Triton's launcher needs a C compiler, and there is no {' or '.join(names)}")
 
 
-def _python_headers() -> str:
-    return sysconfig.get_paths("posix_prefix")["include"]
+def _python_headers() -> list[str]:
+    """As options for the compiler. Linux distributions ship them in a package that few machines have."""
+    installed = Path(sysconfig.get_paths("posix_prefix")["include"])
+    if (installed / "Python.h").is_file():
+        return [f"-I{installed}"]
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        raise CannotBuildError(f"Triton's launcher needs Python's headers, and {installed} has none")
+    return [f"-I{Path(__file__).with_name('include')}", f"-DPY_VERSION_HEX={sys.hexversion}"]

@@ -16,6 +16,7 @@ A pointer is what the argument's `data_ptr` gave. Where a tier computes values, 
 from __future__ import annotations
 
 import functools
+import math
 import os
 import sys
 from collections.abc import Callable, Iterable
@@ -33,6 +34,7 @@ from triton_matrix_probe.compiler.pending_kernel import PendingKernel
 from triton_matrix_probe.contract.failures import Failure
 from triton_matrix_probe.fake_cuda import c_modules, device, driver_calls, limits
 from triton_matrix_probe.fake_cuda.c_modules import OWN_THREADS
+from triton_matrix_probe.unknowns.scalars import UnknownFloat, guessed
 
 __all__ = ["OWN_THREADS", "backend_classes", "install", "launcher_builders", "load", "run_launcher"]
 
@@ -54,6 +56,7 @@ def install(builds_launchers: bool) -> None:
             launcher.__init__ = _also_for_real(launcher.__init__, tritons_own)
     triton.runtime.driver.active.get_current_target()  # Triton makes its driver on first use.
     _make_benchmarks_brief()
+    _refuse_to_wait_during_capture()
 
 
 def backend_classes(suffix: str) -> list[Any]:
@@ -133,6 +136,52 @@ def _also_for_real(construct: Callable[..., None], tritons_own: Callable[..., No
     return construct_both
 
 
+def _refuse_to_wait_during_capture() -> None:
+    """So no benchmark or autotuner can run while a graph is captured."""
+    wait = torch.cuda.synchronize
+
+    def synchronize(*args: Any, **kwargs: Any) -> None:
+        if torch.cuda.is_current_stream_capturing():
+            platform = "CUDA" if limits.is_nvidia() else "HIP"
+            raise RuntimeError(f"{platform} error: operation not permitted when stream is capturing")
+        wait(*args, **kwargs)
+
+    torch.cuda.synchronize = synchronize
+
+
+class _Time(UnknownFloat):
+    """Unknown, but finite: tuners give a config that does not fit an infinite time."""
+
+    __hash__ = UnknownFloat.__hash__
+
+    def __lt__(self, other: Any) -> Any:
+        return _is_infinite(other) or super().__lt__(other)
+
+    def __le__(self, other: Any) -> Any:
+        return _is_infinite(other) or super().__le__(other)
+
+    def __ne__(self, other: Any) -> Any:
+        return _is_infinite(other) or super().__ne__(other)
+
+    def __gt__(self, other: Any) -> Any:
+        return not _is_infinite(other) and super().__gt__(other)
+
+    def __ge__(self, other: Any) -> Any:
+        return not _is_infinite(other) and super().__ge__(other)
+
+    def __eq__(self, other: Any) -> Any:
+        return not _is_infinite(other) and super().__eq__(other)
+
+
+def _is_infinite(value: Any) -> bool:
+    return type(value) is float and value == math.inf
+
+
+def _time() -> float:
+    time = fake_cuda.unknown_time()
+    return _Time(guessed(time)) if isinstance(time, UnknownFloat) else time
+
+
 def _make_benchmarks_brief() -> None:
     """They run as they are, on a clock of their own. What they return is unknown, like any time on this GPU."""
     unknown_time = torch.cuda.Event.elapsed_time
@@ -144,7 +193,7 @@ def _make_benchmarks_brief() -> None:
         @functools.wraps(benchmark)
         def run(*args: Any, **kwargs: Any) -> Any:
             times = benchmark(*args, **kwargs)
-            return [fake_cuda.unknown_time() for _ in times] if isinstance(times, list) else fake_cuda.unknown_time()
+            return [_time() for _ in times] if isinstance(times, list) else _time()
 
         return run
 

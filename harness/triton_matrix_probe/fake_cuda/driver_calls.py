@@ -25,6 +25,8 @@ _CUDA_VERSION, _HIP_VERSION = 13000, 70000000
 # Only estimates of speed use these.
 _CLOCK_KHZ, _BUS_BITS = 1_500_000, 5120
 
+_CLUSTERED_BLOCKS_PER_PROCESSOR = 8
+
 _LAUNCH_CONFIG = struct.Struct("<7I4xQQI")
 _LAUNCH_ATTRIBUTE = struct.Struct("<I4x3I52x")
 _COOPERATIVE, _CLUSTER_SIZES = 2, 4
@@ -181,6 +183,7 @@ def _configured_launch(config: int, handle: int, parameters: int) -> Launch:
 def _active_clusters(out: int, handle: int, config: int, *_: int) -> None:
     launch = _configured_launch(config, handle, 0)
     blocks = limits.resident_blocks(launch.function, launch.block[0], launch.shared_bytes)
+    blocks = min(blocks, _CLUSTERED_BLOCKS_PER_PROCESSOR * fact("processors"))
     _put(out, blocks // (launch.cluster[0] * launch.cluster[1] * launch.cluster[2]))
 
 
@@ -217,7 +220,11 @@ def _encode_im2col(out: int, *words: int) -> None:
 
 
 def _encode(out: int, fields: TensorMap) -> None:
-    if rule := "it must lie at a multiple of 64 bytes" if out % 64 else tensor_maps.broken_rule(fields):
+    if (
+        rule := "it must lie at a multiple of 64 bytes"
+        if out % 64
+        else tensor_maps.broken_rule(fields, limits.shared_per_processor())
+    ):
         raise RefusedError(INVALID_VALUE, f"of a TMA descriptor, {rule}")
     descriptor = tensor_maps.to_bytes(fields)
     ctypes.memmove(out, descriptor, len(descriptor))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from dataclasses import dataclass
 
@@ -72,8 +73,8 @@ def from_bytes(descriptor: bytes) -> TensorMap:
     )
 
 
-def broken_rule(fields: TensorMap) -> str:
-    """The first of the rules in `cuda.h` that these fields break, or ""."""
+def broken_rule(fields: TensorMap, shared_bytes: int) -> str:
+    """The first rule that these fields break, or "". `cuda.h` lists all but that on the size of a box."""
     if fields.data_type >= len(ELEMENT_BITS) or fields.swizzle >= len(SWIZZLE_BYTES):
         return "its data type or swizzle does not exist"
     padded = fields.data_type in _PADDED_TYPES
@@ -92,6 +93,7 @@ def broken_rule(fields: TensorMap) -> str:
         ),
         "a row of its box must be a multiple of 16 bytes": row_bits % 128 == 0,
         f"a row of its box may be at most the swizzle's {swizzle} bytes": not swizzle or row_bits <= swizzle * 8,
+        f"its box may be at most {shared_bytes} bytes": row_bits * math.prod(fields.box[1:]) <= shared_bytes * 8,
         "each element stride must be from 1 to 8": all(0 < stride <= 8 for stride in fields.element_strides),
         "only floats can be padded with NaN": not fields.fills_with_nan or fields.data_type in _FLOAT_TYPES,
         "4-bit values must come in pairs": fields.data_type != _PAIRED_TYPE or fields.sizes[0] % 2 == 0,

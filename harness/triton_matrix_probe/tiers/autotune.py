@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import enum
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import torch
 import triton.testing
 from triton.compiler.compiler import CompiledKernel
 from triton.runtime import autotuner
@@ -23,7 +25,6 @@ _BEST, _WORSE = [0.0] * 3, [1.0] * 3
 # In milliseconds, for each config. Triton's 25 and 100 would be most of the time that a GPU is held.
 _WARM_UP, _REPEAT = 1, 4
 
-_tritons_own_run = Autotuner.run
 _tritons_own_bench = Autotuner._bench
 _tritons_own_prune = Autotuner.prune_configs
 
@@ -40,55 +41,86 @@ def install(tuning: Tuning) -> None:
         if tuning is Tuning.TIME_ALL and not trace.choice_is_forced:
             return triton.testing.do_bench(launch, warmup=_WARM_UP, rep=_REPEAT, quantiles=quantiles)
         launch()
+        if tuning is Tuning.COMPILE_ALL:
+            torch.cuda.synchronize()  # as any benchmark does, and as none may while a graph is captured
         if trace.tuning and trace.choice_is_forced:
             index = trace.forced[trace.tuning.tuned]
             return _BEST if trace.trying in trace.tuning.tuner.configs[index : index + 1] else _WORSE
         return _BEST
 
+    def steer(tuner_class: Any) -> None:
+        """Libraries derive tuners of their own, which need not call the methods that they override."""
+        if "run" in vars(tuner_class):
+            tuner_class.run = _steered_run(tuner_class.run, tuning, measure)
+        if "_bench" in vars(tuner_class):
+            tuner_class._bench = _steered_bench(tuner_class._bench, tuning)
+
+    def prune_configs(self: Any, kwargs: dict[str, Any]) -> Any:
+        configs = _tritons_own_prune(self, kwargs)
+        if tuning is Tuning.TIME_ALL or (tuning is Tuning.COMPILE_ALL and shows_errors_to_the_suite(self)):
+            _start_compiling(self, configs, kwargs)
+        return configs
+
+    for existing in (Autotuner, *Autotuner.__subclasses__()):
+        steer(existing)
+    Autotuner.__init_subclass__ = classmethod(steer)
+    Autotuner.prune_configs = prune_configs
+    autotuner.do_bench = measure  # where the autotuner has no `do_bench` of its own
+    if tuning is Tuning.COMPILE_ALL:
+        Autotuner.best_config = property(_best_config, lambda self, config: vars(self).update(best_config=config))
+
+
+def shows_errors_to_the_suite(tuner: Any) -> bool:
+    """A hook of the suite's own is given each config's exception, and a tuner of its own may remember which fit."""
+    kind = type(tuner)
+    is_tritons = kind.run is Autotuner.run and kind._bench is Autotuner._bench
+    return not is_tritons or getattr(tuner.post_hook, "__module__", None) != autotuner.__name__
+
+
+def _steered_run(own_run: Callable[..., Any], tuning: Tuning, measure: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(own_run)
     def run(self: Any, *args: Any, **kwargs: Any) -> Any:
         trace = attempt.current().trace
         self.do_bench, self.use_cuda_graph, self.cache_results = measure, False, False
         if len(self.configs) == 1 or trace.tuning:
-            return _tritons_own_run(self, *args, **kwargs)
+            return own_run(self, *args, **kwargs)
         step = trace.tuning = Step(tuner=self)
         afresh = tuning is Tuning.COMPILE_ALL or trace.choice_is_forced
+        if tuning is Tuning.COMPILE_ALL and torch.cuda.is_current_stream_capturing():
+            afresh = False
+            _remember_configs_that_fit(self)
         vars(self).update(_step=None, _found_one=False)
         try:
-            with _choices_hidden(self) if afresh else contextlib.nullcontext():
-                kernel = _tritons_own_run(self, *args, **kwargs)
+            with _choices_hidden(self, step) if afresh and isinstance(self.cache, dict) else contextlib.nullcontext():
+                kernel = own_run(self, *args, **kwargs)
             _make_trials_that_were_put_off(trace, step)
         finally:
             trace.tuning = None
             step.put_off.clear()
             trace.keep(step)
-        if tuning is not Tuning.COMPILE_ALL or not step.uses:
+        if tuning is not Tuning.COMPILE_ALL or not step.uses or shows_errors_to_the_suite(self):
             return kernel
         self._step = step
         return _Choice(step)
 
-    def bench(self: Any, *args: Any, config: Any, **meta: Any) -> Any:
-        if tuning is Tuning.FIRST_THAT_FITS and vars(self).get("_found_one"):
+    return run
+
+
+def _steered_bench(own_bench: Callable[..., Any], tuning: Tuning) -> Callable[..., Any]:
+    @functools.wraps(own_bench)
+    def bench(self: Any, *args: Any, **meta: Any) -> Any:
+        if tuning is Tuning.FIRST_THAT_FITS and vars(self).get("_found_one") and own_bench is _tritons_own_bench:
             return _WORSE
         trace = attempt.current().trace
-        outer, trace.trying = trace.trying, config
+        outer, trace.trying = trace.trying, meta.get("config", trace.trying)
         try:
-            timing = _tritons_own_bench(self, *args, config=config, **meta)
+            timing = own_bench(self, *args, **meta)
         finally:
             trace.trying = outer
         self._found_one = timing is _BEST
         return timing
 
-    Autotuner.run, Autotuner._bench = run, bench
-    autotuner.do_bench = measure  # where the autotuner has no `do_bench` of its own
-    if tuning is Tuning.COMPILE_ALL:
-        Autotuner.best_config = property(_best_config, lambda self, config: vars(self).update(best_config=config))
-    if tuning is Tuning.TIME_ALL:
-        Autotuner.prune_configs = _prune_and_start_compiling
-
-
-def shows_errors_to_the_suite(tuner: Any) -> bool:
-    """A hook of the suite's own is given each config's exception."""
-    return bool(getattr(tuner.post_hook, "__module__", None) != autotuner.__name__)
+    return bench
 
 
 def raise_if_dropped(step: Step, failure: Failure | None) -> None:
@@ -106,17 +138,24 @@ def _make_trials_that_were_put_off(trace: Trace, step: Step) -> None:
 
 
 @contextlib.contextmanager
-def _choices_hidden(tuner: Any) -> Iterator[None]:
+def _choices_hidden(tuner: Any, step: Step) -> Iterator[None]:
     """Makes the autotuner try its configs again. Choices that the suite itself put in its cache still hold."""
-    ours = vars(tuner).setdefault("_our_keys", set())
+    ours = vars(tuner).setdefault("_our_choices", {})
     hidden = {key: tuner.cache.pop(key) for key in ours if key in tuner.cache}
     theirs = set(tuner.cache)
     try:
         yield
     finally:
-        ours.update(set(tuner.cache) - theirs)
+        ours.update(dict.fromkeys(set(tuner.cache) - theirs, step))
         for key, config in hidden.items():
             tuner.cache.setdefault(key, config)
+
+
+def _remember_configs_that_fit(tuner: Any) -> None:
+    """Our choices were made before the compiles had ended, and the autotuner is about to rely on them."""
+    for key, step in vars(tuner).get("_our_choices", {}).items():
+        if key in tuner.cache and step.uses:
+            tuner.cache[key] = step.uses[step.first_that_fits()] or tuner.cache[key]
 
 
 def _best_config(tuner: Any) -> Any:
@@ -146,15 +185,14 @@ class _Choice:
         return self._step.first_that_fits().kernel.handle[grid]
 
 
-def _prune_and_start_compiling(self: Any, kwargs: dict[str, Any]) -> Any:
-    """So that configs which the virtual pass missed are compiled side by side, not as each is timed."""
-    configs = _tritons_own_prune(self, kwargs)
-    if attempt.current().trace.tuning is not None:
-        token = compiling.only_starting.set(True)
-        try:
-            for config in configs:
-                with contextlib.suppress(Exception):  # an error is raised again when that config's turn comes
-                    self.fn.run(*self.nargs.values(), **{**kwargs, "warmup": True}, **config.all_kwargs())
-        finally:
-            compiling.only_starting.reset(token)
-    return configs
+def _start_compiling(tuner: Any, configs: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    """Where each trial waits for its compile, this has the configs compiled side by side."""
+    if attempt.current().trace.tuning is None:
+        return
+    token = compiling.only_starting.set(True)
+    try:
+        for config in configs:
+            with contextlib.suppress(Exception):  # an error is raised again when that config's turn comes
+                tuner.fn.run(*tuner.nargs.values(), **{**kwargs, "warmup": True}, **config.all_kwargs())
+    finally:
+        compiling.only_starting.reset(token)

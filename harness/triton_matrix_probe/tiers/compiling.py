@@ -32,11 +32,11 @@ def install(executor: BaseExecutor) -> None:
         target = target or triton.runtime.driver.active.get_current_target()
         parsed = compiler.make_backend(target).parse_options(dict(options or {}, **src.parse_options()))
         kernel = PendingKernel(executor.host, executor.load, src, target, parsed)
-        if executor.runs_ahead:
-            launching.let_run_ahead(kernel, executor)
         if only_starting.get():
             kernel.start()
             raise StartedError
+        if executor.runs_ahead:
+            launching.let_run_ahead(kernel, executor)
         if executor.orders.tier.compiles:
             _start(kernel, waits=not executor.runs_ahead)
         return kernel.handle if executor.runs_ahead else kernel.real()

@@ -116,7 +116,7 @@ def _run_with_unknown_scalars(self: Any, *args: Any, grid: Any, warmup: bool, **
     args = (*map(known, self.arg_names, args), *surplus)
     kwargs = {name: known(name, value) for name, value in kwargs.items()}
     kernel = _tritons_own_run(self, *args, grid=grid, warmup=warmup, **kwargs)
-    if warmup and (pending := launching.kernel_behind(kernel)):
+    if warmup and not compiling.only_starting.get() and (pending := launching.kernel_behind(kernel)):
         compiling.note_compile(pending)
         attempt.current().trace.launches += 1  # it shows as much as a launch does here
     return kernel
