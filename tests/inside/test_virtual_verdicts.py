@@ -450,6 +450,16 @@ class TestPasses:
         through_kernel(x)
         print(time.perf_counter() - started)
 
+    def test_guess_and_clock_around_a_traced_function(self, x, count):
+        def scale(values, rows):
+            started = time.time()
+            sizes = [rows, values]
+            return values * 2 if int(count) > 3 else values * len(sizes), time.time() - started
+
+        scaled, _seconds = torch.compile(scale, backend="eager")(x, int(count))
+        assert scaled.shape == x.shape
+        assert int(count) == 5
+
     def test_numbers_given_to_torch_testing(self, x, out):
         torch.testing.assert_close(out.tolist(), x.tolist())
         torch.testing.assert_close(out.sum().item(), 3.0)
