@@ -17,7 +17,8 @@ import torch
 
 import triton_matrix_probe
 from triton_matrix_probe import attempt
-from triton_matrix_probe.contract.failures import chain, describe, tagged_failure
+from triton_matrix_probe.contract.failures import Failure, chain, describe, tagged_failure
+from triton_matrix_probe.contract.records import Result
 from triton_matrix_probe.fake_cuda import cuda, imports, internals
 
 # How a tracer names what it has met of the virtual GPU: our code, an unknown number, or the CPU beneath.
@@ -46,6 +47,12 @@ def doubt(error: BaseException) -> str:
         if compiled and _SEEN_THROUGH.search(str(link)):
             return f"torch.compile met what a virtual GPU does differently: {describe(error)}"
     return ""
+
+
+def quotes(result: Result, failure: Failure) -> bool:
+    """Whether a test failed of this. `torch.compile` raises an error of its own, which only quotes Triton's."""
+    wrapped = result.kind == "error" and result.message.startswith(("InductorError", "BackendCompilerFailed"))
+    return wrapped and f"{failure.exception.partition(':')[2]}: " in result.log
 
 
 def _take_properties_for_constants(utils: Any) -> None:

@@ -125,7 +125,7 @@ class CpuExecutor(BaseExecutor):
                 return replace(result, launches=seen.launches, seconds=seen.seconds)
             if failure and not step.raised:
                 return None
-            if failure and seen.kind == "error" and failure.message in seen.message:  # Inductor only quotes it.
+            if failure and dynamo.quotes(seen, failure):
                 quoted = result_of(failure)
                 seen = replace(seen, status=quoted.status, kind=quoted.kind, message=quoted.message)
         return seen
