@@ -29,6 +29,7 @@ _SETTINGS = {
     "autotune_remote_cache": False,
     "bundled_autotune_remote_cache": False,
 }
+_MEGAHERTZ = 1500  # only its estimates of speed use this
 _MILLISECONDS = 1.0  # all that it times takes as long, so it picks the first
 
 
@@ -37,6 +38,7 @@ def install(directory: str) -> None:
     use_directory = functools.partial(_use_directory, directory)
     guards = torch._C._dynamo.guards
     guards._empty_strided_cuda = lambda size, stride, dtype: torch.empty_strided(size, stride, dtype=dtype, device=GPU)
+    torch._utils_internal.max_clock_rate = lambda *_: _MEGAHERTZ  # which it would ask nvidia-smi for
     imports.after_import(
         {
             "torch._inductor.config": _configure,
