@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import re
 import sys
 import traceback
+from collections.abc import Iterator
 
 from triton.compiler.errors import CompilationError
 from triton.runtime import autotuner
@@ -23,6 +26,8 @@ from triton_matrix_probe.contract.failures import (
 )
 
 _LAUNCH_TOO_LARGE = re.compile(r"Triton Error \[\w+\].*(invalid (configuration )?argument|too many resources)")
+# MLIR's passes, which may print an error and recover, put a location first.
+_LLVM_ERROR = re.compile(rb"(?:<inline asm>:[\d:]+ )?(error: .*)")
 
 
 class CompilerDied(Exception):
@@ -47,10 +52,23 @@ def compile_failure(error: BaseException, printed: str) -> Failure:
     fault = host_fault_in_compile(error, printed)
     if fault or isinstance(error, CannotDrive):
         return Failure("host", fault or str(error), shorten(log))
+    if isinstance(error, CompilerDied):
+        return Failure("compile", one_line(str(error)), shorten(log))
     message = getattr(innermost, "error_message", None) or describe(innermost)
     if isinstance(innermost, RuntimeError):  # from MLIR, which prints the reason
         message = telling_line(printed) or message
     return Failure("compile", one_line(message), shorten(log), _name(error), [message])
+
+
+@contextlib.contextmanager
+def raising_what_llvm_prints(output: str) -> Iterator[None]:
+    """Around a compile in this process. LLVM reports an error, leaves the instruction out, and goes on."""
+    start = os.path.getsize(output)
+    yield
+    with open(output, "rb") as printed:
+        printed.seek(start)
+        if found := next(filter(None, map(_LLVM_ERROR.match, printed)), None):
+            raise CompilerDied(found[1].decode(errors="replace"))
 
 
 def launch_failure(error: Exception) -> Failure:

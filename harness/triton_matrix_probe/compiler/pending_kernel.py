@@ -69,7 +69,9 @@ class PendingKernel:
         self._started = True
         try:
             if front_end.needs_tritons_own_compile(self.target, vars(self.options)):
-                self._real = self.handle = self._own(self._compile_here())
+                with errors.raising_what_llvm_prints(self._host.output):
+                    compiled = self._compile_here()
+                self._real = self.handle = self._own(compiled)
                 return
             key, job, self.writes = front_end.make_job(
                 self.src, self.target, self.options, self._host.orders.triton_build

@@ -48,6 +48,10 @@ def test_fallback_is_not_taken():
         cosine[(1,)](torch.ones(64, device="cuda"))
     except RuntimeError:
         pass
+
+def test_with_tritons_own_compile(monkeypatch):
+    monkeypatch.setenv("TRITON_ALWAYS_COMPILE", "1")
+    cosine[(1,)](torch.ones(64, device="cuda"), num_warps=1)
 """
 
 
@@ -74,9 +78,9 @@ def test_what_befalls_a_tool_is_told_from_what_it_says_of_a_kernel(new_project, 
 def test_a_compiler_that_prints_an_error_and_goes_on_has_failed(new_project):
     project = new_project("3.9.0")
     project.write("test_it.py", IMPORTS + PTX_ASSEMBLY)
-    [result] = project.run(gpu="h100,mi300x").values()
-    assert (result.kind, result.message[:6]) == ("compile", "error:")
-    assert verdicts(project.results("h100")) == {"fallback_is_not_taken": "pass"}
+    results = project.run(gpu="h100,mi300x").values()
+    assert [(result.kind, result.message[:6]) for result in results] == [("compile", "error:")] * 2
+    assert set(verdicts(project.results("h100")).values()) == {"pass"}
 
 
 def hidden_by_from_none(error):
