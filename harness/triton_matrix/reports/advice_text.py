@@ -63,7 +63,7 @@ def _answer(advice: Advice, findings: Findings, known: Releases) -> Iterator[Blo
     if len(by_pair) > 1:
         yield Paragraph(["It depends on your GPU."])
     for options in by_pair.values():
-        yield from _recommendation(options, findings)
+        yield from _recommendation(options, advice, findings)
         yield from install_text.blocks(options, known)
     by_reason = defaultdict(list)
     for each in (each for each in advice.gpus if not each.best):
@@ -82,7 +82,7 @@ def _why_none(gpu: GpuAdvice) -> str:
     return "every version fails there" if gpu.has_say else "no test of a kernel passed there"
 
 
-def _recommendation(options: Sequence[Option], findings: Findings) -> Iterator[Block]:
+def _recommendation(options: Sequence[Option], advice: Advice, findings: Findings) -> Iterator[Block]:
     pair = pair_text.name(min((option.about for option in options), key=install_commands.needs_vendor_torch))
     clean = [option for option in options if option.standing == Standing.CLEAN]
     flawed = [option for option in options if option.standing != Standing.CLEAN]
@@ -96,12 +96,14 @@ def _recommendation(options: Sequence[Option], findings: Findings) -> Iterator[B
     for option in (option for option in flawed if option.doubt):
         by_doubt[pair_text.doubt(option.doubt)].append(option)
     problems += [[f"Unproven on {_gpus(group)}: {doubt}"] for doubt, group in by_doubt.items()]
+    flawed_gpus = {option.entry.gpu for option in flawed}
+    rivals = [option for each in advice.gpus if each.gpu in flawed_gpus for option in each.options]
     if all(option.standing.usable for option in flawed):
         opening = f"No version is clean on {_gpus(flawed)}. Use {pair}, which fails only what every version fails"
-    elif all(option.failures or option.shared_failures for option in flawed):
+    elif all(option.broken or option.standing == Standing.CANNOT_RUN for option in rivals):
         opening = f"No version is clean on {_gpus(flawed)}. The least bad is {pair}, in which this is broken"
     else:
-        opening = f"No version has been shown to pass everything on {_gpus(flawed)}. The nearest is {pair}"
+        opening = f"No version was shown to pass everything on {_gpus(flawed)}. The nearest is {pair}, but"
     yield Paragraph([opening + (":" if problems else ".")])
     if problems:
         yield Bullets.first(problems)

@@ -119,7 +119,9 @@ def _avoid(gpu: GpuAdvice, failing: Sequence[Option], failures: Sequence[TestFai
         else f"{option.about.triton} with torch {option.about.torch}"
         for option in failing
     ]
-    return f"avoid Triton {listed(pairs)} ({_how_seen(failures)}).{_other_pythons(failures) or _BLAME[culprit]}"
+    # Where the least bad pair has it too, there may be nothing better to turn to.
+    verb = "this affects" if gpu.best in failing else "avoid"
+    return f"{verb} Triton {listed(pairs)} ({_how_seen(failures)}).{_other_pythons(failures) or _BLAME[culprit]}"
 
 
 def _way_out(cause: Cause, gpus: Sequence[GpuAdvice]) -> Toolchain | None:
@@ -158,8 +160,10 @@ def _facts(cause: Cause) -> Iterator[Line]:
             yield ["Likewise in ", *names.of_modules(files[_MOST_MODULES:]), "."]
     elif parts[0].kind == "module":
         yield [f"{what} in ", *names.of_modules(files), "."]
-    if parts[0].kind == "tests" or cause.kind in RUN_KINDS:
-        yield [f"{what} in ", *cause_text.some(cause.tests), "."]
+    else:
+        yield [f"{what} in ", *names.code_list(cause.tests, 2), "."]
+    if parts[0].kind != "tests" and cause.kind in RUN_KINDS:
+        yield ["It shows in ", *names.code_list(cause.tests, 2), "."]
     if cause.conditions:
         yield [f"It happens {cause_text.separating(cause)}."]
     known = cause.signature

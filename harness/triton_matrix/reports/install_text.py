@@ -39,10 +39,10 @@ def torch_compile(options: Sequence[Option], where: str = "with this pair") -> l
     """Of one pair that is off torch's pin."""
     outcomes = [cell.about.torch_compile for option in options for cell in option.entry.cells]
     if errors := [outcome for outcome in outcomes if outcome not in ("", TORCH_COMPILE_PASSED)]:
-        return [Code("torch.compile"), f" does not work {where}: ", Code(clipped(portable(errors[0]), 200)), "."]
+        return [Code("torch.compile"), f" is broken {where}: ", Code(clipped(portable(errors[0]), 200)), "."]
     if TORCH_COMPILE_PASSED in outcomes:
         return [Code("torch.compile"), f" still builds its kernels {where}, going by one small function."]
-    return ["Whether ", Code("torch.compile"), f" works {where} was not checked."]
+    return [Code("torch.compile"), f" was not checked {where}."]
 
 
 def _off_pin(options: Sequence[Option]) -> Line:

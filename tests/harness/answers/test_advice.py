@@ -244,9 +244,9 @@ def test_a_failure_names_its_python(ask, results):
 @pytest.mark.parametrize(
     ("outcome", "said"),
     [
-        ("", "Whether `torch.compile` works with this pair was not checked."),
+        ("", "`torch.compile` was not checked with this pair."),
         ("ok", "`torch.compile` still builds its kernels with this pair"),
-        ("no key in /home/me/a.py", "`torch.compile` does not work with this pair: `no key in a.py`."),
+        ("no key in /home/me/a.py", "`torch.compile` is broken with this pair: `no key in a.py`."),
     ],
 )
 def test_a_pair_off_torchs_pin_says_what_becomes_of_torch_compile(ask, results, outcome, said):
@@ -328,3 +328,11 @@ def test_a_headline_holds_no_one_gpus_figures_and_a_common_message_no_link(ask, 
     faq = ask("advise", results).out
     assert "### `out of resource: shared memory, Required: 114688, Hardware limit: ...`" in faq
     assert "https://" not in faq + ask("report", results).out
+
+
+def test_a_gpu_is_not_called_unclean_while_a_version_is_untried_there(ask, results):
+    write(results, cell("3.1.0"), crashed(A), passed(B))
+    write(results, cell("3.2.0"), owed=[A, B], end=False)
+    faq = ask("advise", results).out
+    assert "No version is clean" not in faq and "The nearest is Triton 3.1.0" in faq
+    assert "this affects Triton 3.1.0" in faq and "avoid Triton" not in faq
