@@ -59,7 +59,7 @@ class CellRunner:
         try:
             if obstacle := provenance.obstacle(cell, environment):
                 raise NotRunError(obstacle)
-            linker = await in_thread(partial(variables.of_linker, cell, environment, self._plan.cache))
+            tools = await in_thread(partial(variables.of_tools, cell, environment, self._plan.cache))
         except NotRunError as error:
             self.write_not_run(cell, environment, str(error))
             return
@@ -71,9 +71,9 @@ class CellRunner:
             else self._open(cell, environment, workplace.libraries)
         )
         if cell.tier.needs_device and not self._plan.compiled_ahead:
-            await self._compile_ahead(cell, workplace, linker)
+            await self._compile_ahead(cell, workplace, tools)
         if file:
-            await self._measure(cell, workplace, linker, file)
+            await self._measure(cell, workplace, tools, file)
 
     def write_not_run(self, cell: PlannedCell, environment: Environment | None, reason: str) -> None:
         self._open(cell, environment, {}).append([Result(WHOLE_SUITE, "not-run", message=reason), End()])
@@ -82,19 +82,19 @@ class CellRunner:
         for unfinished in self._unfinished:
             unfinished.close(run_has_ended)
 
-    async def _compile_ahead(self, cell: PlannedCell, workplace: Workplace, linker: dict[str, str]) -> None:
+    async def _compile_ahead(self, cell: PlannedCell, workplace: Workplace, tools: dict[str, str]) -> None:
         """Runs the suite on a virtual twin of the GPU, so that the real one is held only to execute."""
-        obstacle = await self._measure(replace(cell, tier=tiers.VIRTUAL), workplace, linker, file=None)
+        obstacle = await self._measure(replace(cell, tier=tiers.VIRTUAL), workplace, tools, file=None)
         if obstacle and self._plan.compile_only:
             self.write_not_run(cell, workplace.environment, obstacle)
         elif obstacle:
             self._progress.say(f"{planning.name_of(cell)}: nothing was compiled ahead, since {obstacle}")
 
     async def _measure(
-        self, cell: PlannedCell, workplace: Workplace, linker: dict[str, str], file: ResultFile | None
+        self, cell: PlannedCell, workplace: Workplace, tools: dict[str, str], file: ResultFile | None
     ) -> str:
         """Returns why the cell could not be run to its end, or ""."""
-        orders = self._orders(cell, workplace.environment, linker)
+        orders = self._orders(cell, workplace.environment, tools)
         conditions = _conditions(cell, orders, workplace, self._plan)
         # GPUs of one architecture take turns, since the first one's results may hold for the next.
         async with self._turns[conditions]:
@@ -139,17 +139,17 @@ class CellRunner:
 
     async def _run_folder(self, workplace: Workplace, cell: PlannedCell, folder: Path, results: CellResults) -> None:
         """Runs tests of our own in place of the project's."""
-        linker = await in_thread(partial(variables.of_linker, cell, workplace.environment, self._plan.cache))
-        orders = replace(self._orders(cell, workplace.environment, linker), root=str(folder), pytest_args=[])
+        tools = await in_thread(partial(variables.of_tools, cell, workplace.environment, self._plan.cache))
+        orders = replace(self._orders(cell, workplace.environment, tools), root=str(folder), pytest_args=[])
         await self._run_passes(results, orders, workplace, lanes.Gpus(0, self._gpus_of(cell)))
 
-    def _orders(self, cell: PlannedCell, environment: Environment, linker: dict[str, str]) -> Orders:
+    def _orders(self, cell: PlannedCell, environment: Environment, tools: dict[str, str]) -> Orders:
         return Orders(
             target=cell.target,
             tier=cell.tier,
             root=str(self._plan.root),
             pytest_args=[*self._plan.paths, *self._plan.pytest_args],
-            variables=variables.of_runner(cell) | linker,
+            variables=variables.of_runner(cell) | tools,
             triton_build=environment.triton_build,
             backlog=_BACKLOG_PER_CORE * self._plan.jobs,
             each_config=self._plan.each_config and cell.tier.needs_device,

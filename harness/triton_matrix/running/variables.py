@@ -40,7 +40,7 @@ def of_runner(cell: PlannedCell) -> dict[str, str]:
     return variables
 
 
-def of_linker(cell: PlannedCell, environment: Environment, cache: Path) -> dict[str, str]:
+def of_tools(cell: PlannedCell, environment: Environment, cache: Path) -> dict[str, str]:
     """Those that Triton calls and this machine lacks. This may download them."""
     given = {**os.environ, **cell.variables}
     calls_linker = cell.target.vendor == "amd" and Version(environment.triton).release < (3, 5)
