@@ -1,9 +1,12 @@
 import csv
 import io
 import json
+import shutil
 from typing import NamedTuple
 
 import pytest
+from selenium import webdriver
+from visiting import Visitor
 
 from triton_matrix.cli import main
 
@@ -39,3 +42,23 @@ def ask(tmp_path, monkeypatch, capsys):
         return Answer(code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    if not shutil.which("chromedriver"):
+        pytest.skip("needs Chromium and its driver (Debian: chromium chromium-driver)")
+    options = webdriver.ChromeOptions()
+    for flag in ("--headless", "--no-sandbox", "--disable-background-networking", "--window-size=1300,900"):
+        options.add_argument(flag)
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
+        yield browser
+
+
+@pytest.fixture
+def visitor(chromium, page):
+    """A reader of the module's `page`."""
+    yield Visitor(chromium, page)
+    assert chromium.get_log("browser") == []
+    assert chromium.title == "triton-matrix report"

@@ -1,16 +1,11 @@
 """The HTML report in a real browser."""
 
-import contextlib
 import re
-import shutil
 
 import pytest
-from selenium import webdriver
-from selenium.webdriver import ActionChains, Keys
-from selenium.webdriver.support.wait import WebDriverWait
+from selenium.webdriver import Keys
 from stored_runs import MMA_TEXT, cell, crashed, failed, kernel, passed, write
-
-from triton_matrix.cli import main
+from visiting import page_of
 
 A, B = "test_ops.py::test_a", "test_ops.py::test_b"
 AWKWARD = "x.py::</script><script>document.title='broken'</script><img src=x> <!-- `|` &lt;"
@@ -27,54 +22,10 @@ def page(tmp_path_factory):
         cell("3.2.0"),
         passed(A),
         passed(B, small, large),
-        failed(AWKWARD, "compile", AWKWARD, awkward, log=AWKWARD),
+        failed(AWKWARD, "compile", AWKWARD, awkward, log=AWKWARD, location=AWKWARD, warnings=[AWKWARD]),
     )
     write(folder, cell("3.2.0", "a100", "hardware"), passed(A), passed(B, small))
-    path = folder / "report.html"
-    with contextlib.chdir(folder), path.open("w") as file, contextlib.redirect_stdout(file):
-        assert main.main(["report", str(folder), "--format", "html"]) == 1
-    return path
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    if not shutil.which("chromedriver"):
-        pytest.skip("needs Chromium and its driver (Debian: chromium chromium-driver)")
-    options = webdriver.ChromeOptions()
-    for flag in ("--headless", "--no-sandbox", "--disable-background-networking", "--window-size=1300,900"):
-        options.add_argument(flag)
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
-        yield browser
-
-
-class Visitor:
-    def __init__(self, browser, page):
-        self.browser, self.page = browser, page
-
-    def open(self, address):
-        self.browser.get("about:blank")
-        self.browser.get(address if "://" in address else f"{self.page.as_uri()}#{address}")
-
-    def find(self, selector):
-        return self.browser.find_element("css selector", selector)
-
-    def texts(self, selector):
-        shown = "[...document.querySelectorAll(arguments[0])].filter((node) => node.checkVisibility())"
-        return self.browser.execute_script(f"return {shown}.map((node) => node.textContent)", selector)
-
-    def sees(self, selector, texts):
-        WebDriverWait(self.browser, 20, 0.05).until(lambda _: self.texts(selector) == texts, selector)
-
-    def press(self, *keys):
-        ActionChains(self.browser).send_keys(*keys).perform()
-
-
-@pytest.fixture
-def visitor(chromium, page):
-    yield Visitor(chromium, page)
-    assert chromium.get_log("browser") == []
-    assert chromium.title == "triton-matrix report"
+    return page_of(folder, 1)
 
 
 def test_the_page_loads_nothing_from_elsewhere(page):
@@ -84,11 +35,12 @@ def test_the_page_loads_nothing_from_elsewhere(page):
 
 def test_from_an_entry_to_its_cause_test_and_configs_by_keyboard(visitor):
     visitor.open("")
-    visitor.press(*[Keys.TAB] * 6, Keys.ARROW_DOWN, Keys.ARROW_UP, Keys.ENTER)
+    stops_before = len(visitor.texts("header a, header select, #shortcuts a"))
+    visitor.press(*[Keys.TAB] * (stops_before + 1), Keys.ARROW_DOWN, Keys.ARROW_UP, Keys.ENTER)
     visitor.sees("article h3 code", [MMA_TEXT])
     visitor.press("/", "TEST_A")
     visitor.sees("#tests > details > summary code", [A])
-    visitor.sees("#tests td:first-child", ["crash"] * 4 + ["ok"] * 4)
+    visitor.sees("#tests td:first-child", ["crash"] * 4 + ["compiled"] * 4)
 
     visitor.open(visitor.browser.current_url)
     visitor.sees("#tests > details > summary code", [A])
@@ -106,6 +58,13 @@ def test_awkward_text_stays_text(visitor):
     visitor.open("status=fail&triton=3.2.0")
     for selector in ("#tests > details > summary code", "#tests .body summary code", "#tests pre", "article h3 code"):
         visitor.sees(selector, [AWKWARD])
+    assert visitor.texts(".location code, .warning code") == [AWKWARD] * 2
+    visitor.click("[data-tab=memory]")
+    assert AWKWARD in visitor.texts("#nearest code")
+    visitor.click("[data-tab=audit]")
+    assert visitor.texts("a.test")[0] == AWKWARD
+    visitor.click("[data-upgrade] a.test")
+    visitor.sees("#tests pre", [AWKWARD])
     assert not visitor.browser.find_elements("css selector", "img")
 
 
@@ -117,7 +76,7 @@ def test_the_audit_the_advice_and_the_chart(visitor):
     visitor.sees("h2", [*questions, "What does this error mean?", "What was tested?"])
     visitor.open("view=memory&kernel=matmul")
     visitor.sees("figcaption", ["a100 KiB; limit 163", "h100 KiB; limit 227"])
-    assert visitor.texts("svg .over") == ["3.2.0: 300,000 bytes"]
+    assert visitor.texts("svg .over") == ["3.2.0: 300,000 bytes in matmul"]
 
 
 def test_the_page_follows_the_systems_theme_unless_told_otherwise(visitor):

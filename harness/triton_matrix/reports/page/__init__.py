@@ -14,9 +14,15 @@ from triton_matrix.analysis.findings import Findings
 from triton_matrix.config.releases import Releases
 from triton_matrix.reports import advice_text, audit_text, cause_text, coverage_text, entry_text, summary
 from triton_matrix.reports.document import Block, printable
-from triton_matrix.reports.page import data, looks
+from triton_matrix.reports.page import addresses, data, looks, marks
 from triton_matrix_probe.contract import tiers
 from triton_matrix_probe.contract.digests import digest_of_bytes
+
+# They are joined into one script, in which each uses only those before it.
+_SCRIPTS = (
+    *("dom", "data", "address", "grid", "matching", "causes", "configs", "tests", "results"),
+    *("named_tests", "audit", "chart", "memory", "page"),
+)
 
 
 def write(findings: Findings, known: Releases, out: TextIO) -> None:
@@ -30,7 +36,10 @@ def write(findings: Findings, known: Releases, out: TextIO) -> None:
     )
     templates.filters["kind"] = lambda value: type(value).__name__
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    script = "".join(_text(name) for name in ("page.js", "tests.js", "chart.js"))
+    numbers, marked = data.test_numbers(findings.matrix), marks.of(findings)
+    templates.globals.update(addresses=addresses, cell_names=addresses.cell_names(findings.matrix))
+    templates.filters["test_numbers"] = lambda tests: [numbers[test] for test in tests]
+    script = "\n".join(_text(f"scripts/{name}.js") for name in _SCRIPTS)
     given = advice.advise(findings)
     page = templates.get_template("page.html").generate(
         findings=findings,
@@ -40,11 +49,14 @@ def write(findings: Findings, known: Releases, out: TextIO) -> None:
         coverage_text=coverage_text,
         entry_text=entry_text,
         looks=looks,
+        marks=marks,
+        marked=marked,
+        longest_headline=data.LONGEST_HEADLINE,
         tiers=tiers.TIERS,
         suites=sorted({cell.about.suite for cell in findings.matrix.cells} - {""}),
         audits=_audits(findings),
         advice=advice_text.blocks(given, findings, known) if given.gpus else (),
-        index=data.index(findings),
+        index=data.index(findings, numbers, marked),
         details=map(data.details, findings.matrix.cells),
         style=_text("page.css"),
         script=script,
@@ -59,7 +71,7 @@ def _audits(findings: Findings) -> Iterator[tuple[str, Iterator[Block]]]:
     versions = dict.fromkeys(cell.about.triton for cell in matrix.cells if cell.verdicts)
     for before, after in pairwise(audit.side(matrix, version) for version in versions):
         compared = audit.compare(before, after, findings.causes)
-        yield f"{before.name} to {after.name}", audit_text.blocks(compared, findings.causes)
+        yield f"{before.name} to {after.name}", audit_text.blocks(compared, findings.causes, whole=True)
 
 
 def _text(name: str) -> str:

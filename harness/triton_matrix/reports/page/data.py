@@ -3,60 +3,92 @@
 import base64
 import json
 import zlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, get_args
 
 from triton_matrix.analysis.findings import Findings
+from triton_matrix.reports.english import clipped
+from triton_matrix.reports.page import addresses, marks
 from triton_matrix.results.kernel_configs import config_text
 from triton_matrix.results.loading import Run
-from triton_matrix.results.merging import MergedCell
+from triton_matrix.results.merging import Matrix, MergedCell
 from triton_matrix_probe.contract.records import Status
+
+LONGEST_HEADLINE = 300
 
 _STATUSES = get_args(Status)
 _STATUS_DIGITS = {status: str(number) for number, status in enumerate(_STATUSES)}
-_KERNEL_NUMBERS = ("id", "line", "shared_bytes", "registers", "spills", "seconds")
+_KERNEL_NUMBERS = ("line", "shared_bytes", "registers", "spills", "seconds")
 _KERNEL_TEXTS = ("name", "file", "signature", "outcome", "message")
 
 
-def index(findings: Findings) -> dict[str, Any]:
-    """Enough to filter and search all results."""
-    matrix = findings.matrix
+def test_numbers(matrix: Matrix) -> dict[str, int]:
+    """The place of each test in the index."""
     tests = sorted(set().union(*(cell.results for cell in matrix.cells)))
-    numbers = {test: number for number, test in enumerate(tests)}
-    unexpected: dict[MergedCell, list[int]] = {cell: [] for cell in matrix.cells}
-    for cell, test in findings.unexpected:
-        unexpected[cell].append(numbers[test])
+    return {test: number for number, test in enumerate(tests)}
+
+
+def index(findings: Findings, numbers: Mapping[str, int], marked: marks.Marks) -> dict[str, Any]:
+    """Enough to list and filter all results."""
+    matrix = findings.matrix
+    names = addresses.cell_names(matrix)
+    # One cause is worded differently from cell to cell, as each GPU has its own limits.
+    wordings: dict[tuple[str, str, str], int] = {}
+
+    def wordings_of(cell: MergedCell, test: str) -> list[int]:
+        failures = findings.causes.failures(cell, test)
+        said = [(each.cause, each.kind, clipped(each.headline, LONGEST_HEADLINE)) for each in failures]
+        return [wordings.setdefault(wording, len(wordings)) for wording in said]
+
     cells = [
         {
+            "name": names[cell],
             "row": matrix.name(cell.toolchain),
             "about": {name: value for name, value in vars(cell.about).items() if value},
+            "compiles": cell.tier.compiles,
             "speaks_for_gpu": cell.tier.speaks_for_gpu,
             "tests": [numbers[test] for test in cell.results],
             "statuses": "".join([_STATUS_DIGITS[result.status] for result in cell.results.values()]),
-            "causes": {
-                numbers[result.test]: [failure.cause for failure in findings.causes.failures(cell, result.test)]
-                for result in cell.failures
-            },
-            "unexpected": sorted(unexpected[cell]),
+            "failures": {numbers[result.test]: wordings_of(cell, result.test) for result in cell.failures},
+            "marks": {mark: sorted(numbers[test] for test in marked[cell][mark]) for mark in marks.TITLES},
         }
         for cell in matrix.cells
     ]
-    causes = {cause.id: f"{cause.kind}: {cause.headline}" for cause in findings.causes.ranked}
-    return {"statuses": _STATUSES, "tests": tests, "cells": cells, "causes": causes, "gpus": matrix.gpus}
+    return {
+        "statuses": _STATUSES,
+        "marks": marks.TITLES,
+        "tests": list(numbers),
+        "cells": cells,
+        "wordings": [{"cause": cause, "kind": kind, "headline": headline} for cause, kind, headline in wordings],
+        "gpus": matrix.gpus,
+    }
 
 
 def details(cell: MergedCell) -> str:
     """Its results and kernels by column, as JSON that is deflated and then in base 64."""
     results = list(cell.results.values())
-    runs = {run: number for number, run in enumerate(cell.runs)}
     columns = {
-        **{name: _column(results, name) for name in ("launches", "seconds", "flaky")},
-        **{name: _coded(_column(results, name)) for name in ("message", "location", "log", "kernels")},
-        "run": [runs[cell.origins[test]] for test in cell.results],
+        **{name: _column(results, name) for name in ("launches", "seconds")},
+        **{name: _coded(_column(results, name)) for name in ("message", "location", "log")},
+        "warnings": _coded([tuple(result.warnings) for result in results]),
+        "launched": _launched(cell),
     }
-    text = json.dumps({"results": columns, "runs": list(map(_kernel_columns, cell.runs))}, separators=(",", ":"))
+    packed = {"results": columns, "runs": list(map(_kernel_columns, cell.runs))}
+    text = json.dumps(packed, separators=(",", ":"), check_circular=False)
     return base64.b64encode(zlib.compress(text.encode(), level=1)).decode()
+
+
+def _launched(cell: MergedCell) -> dict[str, Any]:
+    """For each result, its run and its kernels' rows there. Their ids would take far more room."""
+    runs = {run: number for number, run in enumerate(cell.runs)}
+    rows = [{kernel: row for row, kernel in enumerate(run.kernels)} for run in cell.runs]
+    coded = _coded([(runs[cell.origins[test]], tuple(result.kernels)) for test, result in cell.results.items()])
+    coded["distinct"] = [
+        {"run": run, "rows": [rows[run][kernel] for kernel in kernels if kernel in rows[run]]}
+        for run, kernels in coded["distinct"]
+    ]
+    return coded
 
 
 def _kernel_columns(run: Run) -> dict[str, Any]:
