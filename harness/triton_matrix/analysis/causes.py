@@ -21,9 +21,9 @@ from triton_matrix_probe.contract.records import Kernel, Kind, Result
 _Value = TypeVar("_Value", str, int)
 
 COMPILER_KINDS = ("crash", "compile", "resources", "timeout")
-RUN_KINDS = ("mismatch", "device-fault")
+RUN_KINDS = ("mismatch", "device-fault", "race")
 # The text of these is the suite's or the driver's, and says little of the root.
-UNTELLING_KINDS = ("mismatch", "timeout", "device-fault")
+UNTELLING_KINDS = ("mismatch", "timeout", "device-fault", "race")
 
 # These say that something broke and nothing of why, so two kernels that share one need not share a root.
 _UNTELLING = re.compile(

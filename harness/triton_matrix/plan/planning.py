@@ -46,6 +46,7 @@ def plan(settings: Settings, present: Sequence[Device], prepare: Prepare, *, add
     if present and not settings.gpu:
         # Nobody asked for the default GPUs, so they are not missed on a machine that has another.
         cells = [cell for cell in cells if not cell.lacks_executor]
+    _check_each_gpu_has_a_tier(targets, settings, all_are_meant=not add_present)
     unserved = _unserved(targets, cells, settings)
     if not cells or (unserved and not add_present):
         raise UsageError(
@@ -111,6 +112,15 @@ def _joins_unasked(device: Device, settings: Settings) -> bool:
     return detection.used_by_default(device) or any(tier.needs_device for tier in tier_words.named(settings.on))
 
 
+def _check_each_gpu_has_a_tier(targets: Sequence[_Target], settings: Settings, all_are_meant: bool) -> None:
+    """A tier passes over the GPUs of other vendors, unless that leaves out what the user has asked for."""
+    asked = [tier for tier in tier_words.named(settings.on) if tier.speaks_for_gpu]
+    left_out = [target.gpu.id for target in targets if not _tiers_of(target, settings)]
+    if asked and left_out and (all_are_meant or len(left_out) == len(targets)):
+        vendors = " and ".join(asked[0].vendors)
+        raise UsageError(f"--on {asked[0].name} serves only {vendors} GPUs, and so not {', '.join(left_out)}")
+
+
 def _unserved(targets: Sequence[_Target], cells: Sequence[PlannedCell], settings: Settings) -> list[str]:
     """The ids of the GPUs that should have a cell and have none."""
     served = {cell.gpu_id for cell in cells}
@@ -118,7 +128,8 @@ def _unserved(targets: Sequence[_Target], cells: Sequence[PlannedCell], settings
 
 
 def _tiers_of(target: _Target, settings: Settings) -> list[Tier]:
-    return tier_words.for_target(settings.on, is_present=bool(target.devices))
+    tiers = tier_words.for_target(settings.on, is_present=bool(target.devices))
+    return [tier for tier in tiers if target.gpu.vendor in tier.vendors]
 
 
 def _find(word: str, settings: Settings, present: Sequence[Device]) -> Gpu:

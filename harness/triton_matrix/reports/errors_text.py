@@ -30,6 +30,7 @@ _WHAT_HAPPENS = {
     "timeout": "It hangs, or takes very long",
     "mismatch": "The values are wrong",
     "device-fault": "The GPU faults",
+    "race": "Warps race for shared memory",
     "import": "Importing fails",
     "error": "An exception is raised",
 }

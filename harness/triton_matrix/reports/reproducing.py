@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from triton_matrix.analysis import install_commands
-from triton_matrix.analysis.causes import Cause, TestFailure, kernel_cause
+from triton_matrix.analysis.causes import COMPILER_KINDS, Cause, TestFailure, kernel_cause
 from triton_matrix.config.releases import Releases
 from triton_matrix.config.versions import public
 from triton_matrix.reports import cause_text
@@ -21,12 +21,16 @@ class Reproducer:
     cell: MergedCell
     kernel: Kernel  # holds the script
 
+    @property
+    def only_compiles(self) -> bool:
+        return self.kernel.outcome in COMPILER_KINDS
+
 
 def find(cause: Cause) -> Reproducer | None:
     """The shortest script for the newest Triton that has one."""
     found = [
         Reproducer(cell, kernel)
-        for cell in dict.fromkeys(failure.cell for failure in cause.failures if failure.before_running)
+        for cell in dict.fromkeys(failure.cell for failure in cause.failures if failure.kernels)
         for kernel in cell.kernels()
         if kernel.reproducer and kernel_cause(kernel) == cause.id
     ]
@@ -56,7 +60,10 @@ def upstream_report(
     yield Verbatim(kernel.message, "text")
     yield Bullets(list(_circumstances(cause, reproducer, matrix)))
     yield Heading(["To reproduce"], 2)
-    yield Paragraph(["The script only compiles. It needs no GPU and no torch."])
+    if reproducer.only_compiles:
+        yield Paragraph(["The script only compiles. It needs no GPU and no torch."])
+    else:
+        yield Paragraph([f"The script makes one launch and checks its results. It needs torch and an {cell.arch} GPU."])
     yield Verbatim(f"{install_commands.triton_command(cell, known)}\n{shlex.join(['python', script_name])}", "sh")
     yield Verbatim(kernel.reproducer, "python")
 
@@ -76,10 +83,12 @@ def _circumstances(cause: Cause, reproducer: Reproducer, matrix: Matrix) -> Iter
         other.about.triton
         for other in matrix.cells
         if other.about.gpu == cell.gpu
+        and (reproducer.only_compiles or other.tier.computes_values)
         and all(test in other.verdicts and other.results[test].status == "pass" for test in tests)
     ]
     if passing:
-        yield [f"For the same target, it compiles with Triton {listed(list(dict.fromkeys(passing)))}"]
+        verb = "compiles" if reproducer.only_compiles else "passes"
+        yield [f"For the same target, it {verb} with Triton {listed(list(dict.fromkeys(passing)))}"]
     if cause.signature and cause.signature.links:
         yield ["Perhaps already reported: ", *joined([Link(link) for link in cause.signature.links])]
 

@@ -41,6 +41,7 @@ class FinishedAttempt:
     trace: Trace
     device_lost: bool = False  # the GPU is of no more use to this process
     wrong_configs: Sequence[Use] = ()  # those that its failure was traced to
+    reproducer: str = ""  # a script that shows the failure of such a config on a GPU
 
 
 _current: Attempt

@@ -1,9 +1,13 @@
-"""A script that repeats one call of `triton.compile`, and needs nothing but that Triton."""
+"""Scripts that repeat one call of `triton.compile`, or one launch, and need nothing of the suite."""
 
 from __future__ import annotations
 
+import base64
+import lzma
 import os
 import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import triton
@@ -15,6 +19,7 @@ from triton_matrix_probe.compiler.definitions import Definitions
 # Besides those that Triton itself lists, these change what it accepts or generates.
 _VARIABLES = ("TRITON_ALLOW_NON_CONSTEXPR_GLOBALS", "TRITON_DEFAULT_FP_FUSION", "TRITON_F32_DEFAULT")
 _STANDARD_MODULES = ("os", "sys", "types")
+_RESERVED = (*_STANDARD_MODULES, "target", "compiled")
 _ALWAYS_SHOWN = ("num_warps", "num_stages")
 _ARGUMENT_INDENT = " " * 12  # of the source's arguments in _SCRIPT
 
@@ -26,8 +31,8 @@ _WITHOUT_LINKER = """\
 # This Triton asks ROCm's linker for its version before it compiles. Linking comes last, and can be left out.
 os.environ.setdefault("TRITON_HIP_LLD_PATH", "/bin/true")"""
 
-_SCRIPT = '''\
-"""Compiles {name} for {backend} {arch}. It needs only Triton {version}, and no GPU."""
+_SCRIPT = """\
+{docstring}
 
 {head}
 
@@ -37,7 +42,7 @@ _SCRIPT = '''\
 
 if __name__ == "__main__":
     target = {target}
-    triton.runtime.driver.set_active(types.SimpleNamespace(get_current_target=lambda: target))
+{before}\
     compiled = triton.compile(
         {source_class}(
             {kernel},
@@ -49,22 +54,128 @@ if __name__ == "__main__":
         target=target,
         options={options},
     )
-    print("Compiled, with", compiled.metadata.shared, "bytes of shared memory.")
-'''
+{after}\
+"""
+
+_WITHOUT_GPU = "    triton.runtime.driver.set_active(types.SimpleNamespace(get_current_target=lambda: target))\n"
+_REPORT = '    print("Compiled, with", compiled.metadata.shared, "bytes of shared memory.")\n'
+
+_GPU_HELPERS = '''\
+def unpack(text):
+    return torch.frombuffer(bytearray(lzma.decompress(base64.b64decode(text))), dtype=torch.uint8)
+
+
+def view(storage, dtype, shape, strides, offset):
+    return torch.empty(0, dtype=dtype, device="cuda").set_(storage.untyped_storage(), offset, shape, strides)
+
+
+def check(storage, expected, dtype, share):
+    """Rounding may move a result by this share of the largest."""
+    actual, expected = storage.cpu().view(dtype), unpack(expected).view(dtype)
+    if dtype.is_floating_point:
+        actual, expected = actual.double(), expected.double()
+    changed = expected[actual != expected].double().nan_to_num(0, 0, 0).abs()
+    bound = share * changed.max().item() if len(changed) else 0
+    torch.testing.assert_close(actual, expected, rtol=0, atol=bound, equal_nan=True)'''
+
+_LAUNCH = """\
+    if hasattr(triton, "set_allocator"):
+        triton.set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.int8, device="cuda"))
+    storages = [unpack(text).cuda() for text in INPUTS]
+    compiled[{grid}](
+{arguments}    )
+    torch.cuda.synchronize()
+{checks}    print("The results are right.")
+"""
+
+# A script is stored with the results, so the memory that it holds must be small.
+_MOST_RAW_BYTES, _MOST_PACKED_BYTES = 16 << 20, 1 << 20
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What a launch should leave in one storage."""
+
+    content: Any
+    dtype: Any
+    rounding: float  # as a share of the largest element
 
 
 def script(src: Any, target: Any, options: dict[str, Any]) -> str:
     """The script for `triton.compile(src, target=target, options=options)`, or "" if there can be none."""
+    docstring = (
+        f"Compiles {src.fn.__name__} for {target.backend} {target.arch}. "
+        f"It needs only Triton {triton.__version__}, and no GPU."
+    )
+    return _or_nothing(lambda: _script(Definitions(_RESERVED), src, target, options, docstring, _WITHOUT_GPU, _REPORT))
+
+
+def gpu_script(
+    src: Any,
+    target: Any,
+    options: dict[str, Any],
+    grid: Sequence[int],
+    arguments: Sequence[Any],
+    inputs: Mapping[int, Any],
+    expected: Mapping[int, Expected],
+) -> str:
+    """One that also launches the kernel and checks its results. Storages are given by their addresses."""
+    docstring = (
+        f"Launches {src.fn.__name__}, and compares its results with what its source means. "
+        f"It needs Triton {triton.__version__}, torch and an sm_{target.arch} GPU."
+    )
+
+    def write() -> str:
+        definitions = _WithTensors(list(inputs))
+        contents = [*inputs.values(), *(each.content for each in expected.values())]
+        if sum(map(len, contents)) > _MOST_RAW_BYTES:
+            return ""
+        packed = [f'    "{base64.b64encode(lzma.compress(each, preset=1)).decode()}",\n' for each in contents]
+        if sum(map(len, packed)) > _MOST_PACKED_BYTES:
+            return ""
+        checks = [
+            f"    check(storages[{list(inputs).index(address)}], EXPECTED[{index}], {each.dtype}, {each.rounding})\n"
+            for index, (address, each) in enumerate(expected.items())
+        ]
+        listed = "".join(f"        {definitions.expression(argument)},\n" for argument in arguments)
+        launch = _LAUNCH.format(grid=tuple(grid), arguments=listed, checks="".join(checks))
+        data = f"INPUTS = [\n{''.join(packed[: len(inputs)])}]\nEXPECTED = [\n{''.join(packed[len(inputs) :])}]"
+        definitions.name(src.fn)
+        definitions.statements += [_GPU_HELPERS, data]
+        definitions.imports |= {"import base64", "import lzma", "import torch"}
+        return _script(definitions, src, target, options, docstring, "", launch)
+
+    return _or_nothing(write)
+
+
+class _WithTensors(Definitions):
+    def __init__(self, addresses: list[int]) -> None:
+        super().__init__(
+            (*_RESERVED, "base64", "lzma", "torch", "unpack", "view", "check", "storages", "INPUTS", "EXPECTED")
+        )
+        self._addresses = addresses
+
+    def expression(self, value: Any) -> str:
+        if not hasattr(value, "untyped_storage"):
+            return super().expression(value)
+        if not value.numel():
+            return f'torch.empty({tuple(value.shape)}, dtype={value.dtype}, device="cuda")'
+        storage = f"storages[{self._addresses.index(value.untyped_storage().data_ptr())}]"
+        return f"view({storage}, {value.dtype}, {tuple(value.shape)}, {value.stride()}, {value.storage_offset()})"
+
+
+def _or_nothing(write: Callable[[], str]) -> str:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return _script(src, target, options)
+            return write()
     except Exception:  # A reproducer is an extra: the failure is reported without it.
         return ""
 
 
-def _script(src: Any, target: Any, options: dict[str, Any]) -> str:
-    definitions = Definitions(reserved=(*_STANDARD_MODULES, "target", "compiled"))
+def _script(
+    definitions: Definitions, src: Any, target: Any, options: dict[str, Any], docstring: str, before: str, after: str
+) -> str:
     parts = {
         "kernel": definitions.name(src.fn),
         "source_class": definitions.name(type(src)),
@@ -76,15 +187,14 @@ def _script(src: Any, target: Any, options: dict[str, Any]) -> str:
     }
     imports = sorted(definitions.imports, key=lambda line: (line.startswith("from"), line))
     setup = _setup(make_backend(target))
-    boilerplate = "\n".join([*setup, _SCRIPT])
+    boilerplate = "\n".join([*setup, before])
     standard = [f"import {name}" for name in _STANDARD_MODULES if f"{name}." in boilerplate]
     text = _SCRIPT.format(
-        name=src.fn.__name__,
-        backend=target.backend,
-        arch=target.arch,
-        version=triton.__version__,
+        docstring=f'"""{docstring}"""',
         head="\n\n".join("\n".join(lines) for lines in (standard, setup, imports) if lines),
         definitions="\n\n\n".join(definitions.statements),
+        before=before,
+        after=after,
         **parts,
     )
     compile(text, "<reproducer>", "exec")

@@ -20,7 +20,7 @@ from triton_matrix_probe.contract.tiers import BY_EVIDENCE, Tier
 FORMAT = 1
 
 Status = Literal["pass", "fail", "unsupported", "skip", "inconclusive", "not-run"]
-Kind = Literal["crash", "compile", "resources", "timeout", "mismatch", "device-fault", "import", "error"]
+Kind = Literal["crash", "compile", "resources", "timeout", "mismatch", "device-fault", "race", "import", "error"]
 
 # The `test` of a result that speaks for a whole cell whose tests could not be listed.
 WHOLE_SUITE = "(suite)"

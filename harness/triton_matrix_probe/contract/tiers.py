@@ -6,6 +6,7 @@ Code asks a tier what it does, and never which one it is. So a new tier is a rec
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -25,6 +26,8 @@ class Tier:
     place: str  # ends the sentence "It ran on ..."
     pass_word: str  # what a table says of a pass; it ends the sentence "It ..."
     pass_meaning: str  # and what its legend says of that word
+
+    vendors: Sequence[str] = ("nvidia", "amd", "intel")  # whose GPUs it can have as its target
 
 
 INTERPRETER = Tier(
@@ -55,6 +58,21 @@ VIRTUAL = Tier(
     pass_word="compiles",
     pass_meaning="every launch compiles and fits that GPU; no value was checked there.",
 )
+EMULATOR = Tier(
+    name="emulator",
+    evidence="emulated",
+    module="triton_matrix_probe.tiers.emulator",
+    compiles=True,
+    computes_values=True,
+    needs_device=False,
+    speaks_for_gpu=True,
+    runs_on_target=False,
+    strength=2,
+    place="the emulator",
+    pass_word="emulates",
+    pass_meaning="the PTX that Triton emits for that GPU gives the right values on a CPU; ptxas was not checked.",
+    vendors=("nvidia",),
+)
 HARDWARE = Tier(
     name="hardware",
     evidence="hardware",
@@ -64,12 +82,12 @@ HARDWARE = Tier(
     needs_device=True,
     speaks_for_gpu=True,
     runs_on_target=True,
-    strength=2,
+    strength=4,
     place="hardware",
     pass_word="works",
     pass_meaning="every test that counts passed on the real GPU.",
 )
 
-TIERS = (VIRTUAL, INTERPRETER, HARDWARE)
+TIERS = (VIRTUAL, INTERPRETER, EMULATOR, HARDWARE)
 BY_NAME = {tier.name: tier for tier in TIERS}
 BY_EVIDENCE = {tier.evidence: tier for tier in TIERS}

@@ -18,7 +18,6 @@ from triton_matrix_probe.emulator.launches import Launch
 from triton_matrix_probe.emulator.pending import Groups, Mbarrier
 from triton_matrix_probe.emulator.private_memory import LocalMemory, SharedMemory
 from triton_matrix_probe.emulator.special_registers import SpecialRegisters
-from triton_matrix_probe.emulator.syntax import Statement
 from triton_matrix_probe.emulator.threads import Threads
 
 TOO_SLOW = "it is too large to emulate in the time that a test is given"
@@ -110,7 +109,7 @@ class Batch:
                     act(self)
                     self.on, self.guard, self.writing = active, ALL, writing
             except (CannotEmulate, DeviceFault) as error:
-                raise type(error)(f"{error}, at {_place(statement)}") from None
+                raise type(error)(f"{error}, at {statement.source or statement.opcode}") from None
             for slot in last_use_of:
                 registers[slot] = NONE
         rest = without(active, on) if block.hands_over else active
@@ -118,7 +117,3 @@ class Batch:
             self.threads.send(None, rest)
         elif rest is not NONE and block.following is not None:
             self.jump(block, block.following, rest)
-
-
-def _place(statement: Statement) -> str:
-    return f"{statement.source} ({statement.opcode})" if statement.source else statement.opcode

@@ -51,4 +51,5 @@ class Kernel:
     constants: list[Region]  # the module's own variables
     static_shared_bytes: int
     local_bytes: int
-    opcodes: frozenset[str]  # without their modifiers
+    cluster: tuple[int, int, int] | None  # the shape that it demands of one
+    opcodes: frozenset[str]  # the keys of the table that it uses

@@ -58,7 +58,8 @@ def decode(ptx: str) -> Kernel:
         constants=storage.constants,
         static_shared_bytes=storage.used["shared"],
         local_bytes=storage.used["local"],
-        opcodes=frozenset(item.instruction.name for item in decoded),
+        cluster=entry.cluster,
+        opcodes=frozenset(item.instruction.key for item in decoded),
     )
 
 

@@ -2,8 +2,12 @@
 
 from triton_matrix_probe.contract.failures import DeviceFault, NeedsRealGpu, Race
 
-__all__ = ["CannotEmulate", "DeviceFault", "Race"]
+__all__ = ["CannotEmulate", "DeviceFault", "OutOfBounds", "Race"]
 
 
 class CannotEmulate(NeedsRealGpu):
     """The emulator lacks this, or the PTX ISA leaves it undefined."""
+
+
+class OutOfBounds(DeviceFault):
+    """An access outside the memory that the kernel was given, or at a misaligned address."""

@@ -10,11 +10,11 @@ from typing import Protocol
 
 import numpy as np
 
-from triton_matrix_probe.emulator.errors import CannotEmulate, DeviceFault
-from triton_matrix_probe.emulator.lanes import ALL, UNITS, Array, garbage, spread
+from triton_matrix_probe.emulator.errors import OutOfBounds
+from triton_matrix_probe.emulator.lanes import ALL, UNITS, Array, garbage, join, spread
 
 # torch takes GPU memory in segments of at least 2 MiB, so loads this near to a tensor seldom fault.
-NEAR_BYTES = 2 << 20
+_NEAR_BYTES = 2 << 20
 # It hands them out in multiples of this, so a load within a tensor's last block never does.
 _BLOCK_BYTES = 512
 
@@ -34,10 +34,10 @@ class Region:
     name: str
 
     @classmethod
-    def of_host(cls, address: int, size: int, name: str) -> Region:
-        """This process's own memory. The caller keeps it alive."""
+    def of_host(cls, address: int, size: int, name: str, owner: object = None) -> Region:
+        """This process's own memory. The region keeps its `owner` alive."""
         interface = {"data": (address, False), "shape": (size,), "typestr": "|u1", "version": 3}
-        return cls(address, np.asarray(SimpleNamespace(__array_interface__=interface)), name)
+        return cls(address, np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)), name)
 
     def elements(self, size: int) -> tuple[int, Array]:
         """Those that are aligned, after the address of the first."""
@@ -49,40 +49,57 @@ class Region:
         return max(self.address - address, address + 1 - self.address - len(self.bytes), 0)
 
 
-@dataclass(frozen=True)
-class StrayLoad:
-    description: str
-    may_fault: bool  # on a GPU, depending on where its allocator put the tensor
-
-
 class Regions:
     """Global memory that consists of regions. It can undo what was stored.
 
     `find_more` is asked once, at the first access outside them all: a table of pointers leads to other tensors.
+    `doubt_fault` may raise something else in place of a fault. It gets the nearest region, the offset and the words.
     """
 
-    def __init__(self, regions: Iterable[Region], find_more: Callable[[], Iterable[Region]] = tuple) -> None:
-        self.stray_load: StrayLoad | None = None  # A load near a region is let pass, and noted here.
-        self.stray_byte = 0  # What it finds.
+    def __init__(
+        self,
+        regions: Iterable[Region],
+        find_more: Callable[[], Iterable[Region]] = tuple,
+        doubt_fault: Callable[[Region, int, str], None] = lambda *_: None,
+    ) -> None:
+        self.stray_load = ""  # A load near a region is let pass, and described here.
+        self.stray_may_fault = False  # on a GPU, depending on where its allocator puts the tensor
+        self.strays_find_garbage = False  # or else zeros
         self._find_more = find_more
+        self._doubt_fault = doubt_fault
         self._regions: list[Region] = []
         self._starts: list[int] = []
         self._before: dict[Region, Array] = {}
-        self._admit(regions)
+        self.admit(regions)
 
-    def load(self, addresses: Array, size: int, on: Array) -> Array:
+    def admit(self, regions: Iterable[Region]) -> None:
+        """Of those that start at one address, the longest counts, or else the first."""
+        by_address = {region.address: region for region in self._regions}
+        for region in regions:
+            if len(region.bytes) > (len(by_address[region.address].bytes) if region.address in by_address else 0):
+                by_address[region.address] = region
+        self._starts = sorted(by_address)
+        self._regions = [by_address[start] for start in self._starts]
+
+    def load(self, addresses: Array, size: int, on: Array, stray_value: Array | None = None) -> Array:
         if found := self._within_one(addresses, size, on):
             return found[1].take(found[2])
-        addresses, on = np.broadcast_arrays(addresses, on)
-        loaded = np.repeat(garbage(UNITS[size], self.stray_byte), np.count_nonzero(on))
-        for _, elements, lanes, indices in self._scattered(addresses[on], size, "load"):
+        addresses, on = np.broadcast_arrays(addresses, True if on is ALL else on)
+        chosen = addresses[on]
+        loaded = np.zeros(len(chosen), UNITS[size])
+        if self.strays_find_garbage:
+            loaded[:] = (garbage(UNITS[size]) if stray_value is None else stray_value).ravel()
+        for _, elements, lanes, indices in self._scattered(chosen, size, "load"):
             loaded[lanes] = elements[indices]
+        straddling = (self._places(chosen, size) < 0) & (self._places(chosen, 1) >= 0)
+        if straddling.any():
+            loaded[straddling] = join(self.load(chosen[straddling, None] + np.arange(size, dtype=np.uint64), 1, ALL))
         values = np.zeros(addresses.shape, UNITS[size])
         values[on] = loaded
         return values
 
     def store(self, addresses: Array, values: Array, on: Array) -> None:
-        shape = np.broadcast_shapes(addresses.shape, values.shape, on.shape)
+        shape = np.broadcast_shapes(addresses.shape, values.shape, () if on is ALL else on.shape)
         chosen = slice(None) if on is ALL else spread(on, shape)
         addresses, values = spread(addresses, shape)[chosen].ravel(), spread(values, shape)[chosen].ravel()
         if found := self._within_one(addresses, values.itemsize, ALL):
@@ -104,11 +121,6 @@ class Regions:
     def holds(self, written: dict[Region, Array]) -> bool:
         """Whether memory is now as it was when `roll_back` returned this."""
         return all(np.array_equal(region.bytes, written.get(region, old)) for region, old in self._before.items())
-
-    def _admit(self, regions: Iterable[Region]) -> None:
-        by_address = {region.address: region for region in (*regions, *self._regions) if len(region.bytes)}
-        self._starts = sorted(by_address)
-        self._regions = [by_address[start] for start in self._starts]
 
     def _within_one(self, addresses: Array, size: int, on: Array) -> tuple[Region, Array, Array] | None:
         """The usual case, in few passes over the addresses: they are aligned and all inside one region."""
@@ -132,15 +144,15 @@ class Regions:
     def _scattered(self, addresses: Array, size: int, access: str) -> Iterator[tuple[Region, Array, Array, Array]]:
         """For flat addresses: each region and its elements, the lanes in it, and their indices."""
         if (addresses % size).any():
-            raise DeviceFault(f"misaligned address: a {access} of {size} bytes")
+            raise OutOfBounds(f"misaligned address: a {access} of {size} bytes")
         places = self._places(addresses, size)
         if (places < 0).any():
-            self._admit(self._find_more())
+            self.admit(self._find_more())
             self._find_more = tuple
             places = self._places(addresses, size)
         stray = addresses[places < 0]
-        for address in (stray.max(), stray.min()) if len(stray) else ():
-            self._judge_stray(int(address), size, access)
+        for address in (stray.min(), stray.max()) if len(stray) else ():
+            self._judge_stray(int(address), access)
         for place in np.unique(places[places >= 0]):
             start, elements = self._regions[place].elements(size)
             lanes = np.flatnonzero(places == place)
@@ -152,15 +164,15 @@ class Regions:
         places = np.searchsorted(np.array(self._starts, np.uint64), addresses, "right") - 1
         return np.where((addresses < ends[places]) & (addresses + np.uint64(size) <= ends[places]), places, -1)
 
-    def _judge_stray(self, address: int, size: int, access: str) -> None:
-        if address < NEAR_BYTES or not self._regions:
-            raise DeviceFault(f"illegal memory access: a {access} through a null pointer")
+    def _judge_stray(self, address: int, access: str) -> None:
+        if min(address, 2**64 - address) < _NEAR_BYTES or not self._regions:
+            raise OutOfBounds(f"illegal memory access: a {access} through a null pointer")
         region = min(self._regions, key=lambda region: region.distance(address))
         offset, length = address - region.address, len(region.bytes)
         where = f"a {access} at byte {offset} of {region.name}, which has {length} bytes"
-        if access != "load" or region.distance(address) > NEAR_BYTES:
-            raise DeviceFault(f"illegal memory access: {where}")
-        if 0 <= offset < length:
-            raise CannotEmulate(f"{size} bytes that straddle the end of a tensor are loaded: {where}")
-        if self.stray_load is None or not self.stray_load.may_fault:
-            self.stray_load = StrayLoad(where, may_fault=not 0 <= offset < length + -length % _BLOCK_BYTES)
+        if access != "load" or region.distance(address) > _NEAR_BYTES:
+            self._doubt_fault(region, offset, where)
+            raise OutOfBounds(f"illegal memory access: {where}")
+        may_fault = not 0 <= offset < length + -length % _BLOCK_BYTES
+        if not self.stray_load or may_fault > self.stray_may_fault:
+            self.stray_load, self.stray_may_fault = where, may_fault

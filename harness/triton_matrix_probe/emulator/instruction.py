@@ -45,7 +45,8 @@ class Instruction:
         self.name, modifiers, self.types = _parts(statement.opcode)
         self.modifiers = list(modifiers)
 
-        self.block = Block()  # the one that it is in, once that is known
+        self.key = self.name  # under which the table has it, once that is known
+        self.block = Block()  # the one that it is in, likewise
         self.read: list[Register] = []
         self.written: list[Register] = []
         self.targets: list[Block] = []

@@ -30,8 +30,8 @@ def uniform(value: int, dtype: Any) -> Array:
     return np.array([[value % (1 << 8 * size)]], UNITS[size]).view(dtype)
 
 
-def garbage(dtype: Any, byte: int = GARBAGE) -> Array:
-    return NONE if dtype == np.dtype(bool) else np.full((1, np.dtype(dtype).itemsize), byte, np.uint8).view(dtype)
+def garbage(dtype: Any) -> Array:
+    return NONE if dtype == np.dtype(bool) else np.full((1, np.dtype(dtype).itemsize), GARBAGE, np.uint8).view(dtype)
 
 
 def both(first: Array, second: Array) -> Array:
@@ -61,6 +61,14 @@ def distinct(values: Array, on: Array) -> list[tuple[int, Array]]:
         return [(values.item(), on)]
     every, chosen = np.broadcast_arrays(values, on)
     return [(value, both(on, values == value)) for value in np.unique(every[chosen]).tolist()]
+
+
+def turns(addresses: Array) -> list[Array]:
+    """Groups the indices of a flat array so that no group has an address twice, and equal ones keep their order."""
+    order = np.argsort(addresses, kind="stable")
+    ordered = addresses[order]
+    ranks = np.arange(len(order)) - np.searchsorted(ordered, ordered)
+    return list(np.split(order[np.argsort(ranks, kind="stable")], np.cumsum(np.bincount(ranks))[:-1]))
 
 
 def split(values: Array, dtype: Any) -> Array:

@@ -49,6 +49,15 @@ def flushed(numbers: Array, type: str) -> Array:
     return np.where(small, numbers * 0, numbers) if np.count_nonzero(small) else numbers
 
 
+def flushed_result(exact: Array, type: str, direction: str) -> Array:
+    """A result is flushed if it would be below the normal range when rounded with no limit on the exponent."""
+    smallest = _SMALLEST_NORMAL[type.removesuffix("x2")]
+    if not np.count_nonzero(np.abs(exact) < smallest):
+        return exact
+    doubled = to_numbers(from_numbers(exact * 2, type, direction), type)
+    return np.where(np.abs(doubled) < 2 * smallest, exact * 0, exact)
+
+
 def clamped(numbers: Array) -> Array:
     """What `.sat` does: to [0, 1], and a NaN to 0."""
     return np.where(numbers > 0, np.minimum(numbers, 1), np.zeros_like(numbers))

@@ -74,9 +74,3 @@ class Mbarrier:
         complete = (self.missing == 0) & (self.bytes_due == 0) & (self.expected > 0)
         self.phase += complete
         self.missing += complete * self.expected
-
-    def land(self) -> bool:
-        deferred, self.deferred = self.deferred, []
-        for finish in deferred:
-            finish()
-        return bool(deferred)

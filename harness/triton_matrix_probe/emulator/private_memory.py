@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from triton_matrix_probe.emulator.errors import DeviceFault
+from triton_matrix_probe.emulator.errors import OutOfBounds
 from triton_matrix_probe.emulator.lanes import ALL, GARBAGE, UNITS, Array, spread
 from triton_matrix_probe.emulator.races import Access, Races
 
@@ -47,9 +47,9 @@ class SharedMemory:
         offsets = offsets * on
         if offsets.max() + size > limit:
             byte = int(offsets.max().astype(np.int32))
-            raise DeviceFault(f"illegal memory access: a {access} at byte {byte} of {self._size} of shared memory")
+            raise OutOfBounds(f"illegal memory access: a {access} at byte {byte} of {self._size} of shared memory")
         if (offsets % size).any():
-            raise DeviceFault(f"misaligned address: a {access} of {size} bytes in shared memory")
+            raise OutOfBounds(f"misaligned address: a {access} of {size} bytes in shared memory")
         return offsets
 
     def peek(self, offsets: Array, size: int, programs: Array | None = None) -> Array:
@@ -80,7 +80,7 @@ class LocalMemory:
     def _indices(self, addresses: Array, size: int, on: Array) -> Array:
         offsets = addresses.astype(np.uint32).astype(np.int64) * on
         if offsets.max() + size > self._size or (offsets % size).any():
-            raise DeviceFault(f"illegal memory access: {size} bytes at byte {offsets.max()} of local memory")
+            raise OutOfBounds(f"illegal memory access: {size} bytes at byte {offsets.max()} of local memory")
         return self._threads * (self._size // size) + offsets // size
 
 

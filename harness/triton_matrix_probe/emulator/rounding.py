@@ -52,14 +52,14 @@ def to_float32(numbers: Array, direction: str) -> Array:
 
 
 def fma32(a: Array, b: Array, c: Array) -> Array:
-    """To nearest. Rounding twice goes wrong only at a tie or among subnormals, so only those take the long way."""
+    """A float64 whose nearest float32 is the exact result's. Only ties and subnormals need the long way."""
     product = np.multiply(a, b, dtype=np.float64)
     total = product + c
     result = total.astype(np.float32)
     tied = ((unsigned(total).astype(np.uint32) << 3) == 0x80000000).any()
     if tied or ((unsigned(result) << 1) - 1).min() < 0x1000000:
-        return to_odd(*two_sum(product, c.astype(np.float64))).astype(np.float32)
-    return result
+        return to_odd(*two_sum(product, c.astype(np.float64)))
+    return total
 
 
 def fma64(a: Array, b: Array, c: Array) -> Array:

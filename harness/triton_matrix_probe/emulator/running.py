@@ -10,9 +10,9 @@ import numpy as np
 
 from triton_matrix_probe.emulator.batch import TOO_SLOW, Batch, Device
 from triton_matrix_probe.emulator.code import Kernel
-from triton_matrix_probe.emulator.errors import CannotEmulate, DeviceFault
+from triton_matrix_probe.emulator.errors import CannotEmulate, DeviceFault, OutOfBounds
 from triton_matrix_probe.emulator.global_memory import GlobalMemory, Regions
-from triton_matrix_probe.emulator.lanes import GARBAGE, WARP
+from triton_matrix_probe.emulator.lanes import WARP
 from triton_matrix_probe.emulator.launches import Launch
 
 # Enough threads to hide numpy's overhead, and few enough that the registers in use stay in the cache.
@@ -41,16 +41,15 @@ def run(kernel: Kernel, launch: Launch, memory: GlobalMemory) -> None:
 def run_on_regions(kernel: Kernel, launch: Launch, memory: Regions) -> None:
     """Also judges a load that ran a little past a region, by running again with something else to find there."""
     run(kernel, launch, memory)
-    stray = memory.stray_load
-    if stray is None:
+    if not memory.stray_load:
         return
     written = memory.roll_back()
-    memory.stray_byte = GARBAGE
+    memory.strays_find_garbage = True
     run(kernel, launch, memory)
     if not memory.holds(written):
-        raise DeviceFault(f"{kernel.name}: illegal memory access: its result depends on {stray.description}")
-    if stray.may_fault:
-        raise CannotEmulate(f"{kernel.name} makes no use of {stray.description}, but that may fault on a GPU")
+        raise OutOfBounds(f"{kernel.name}: illegal memory access: its result depends on {memory.stray_load}")
+    if memory.stray_may_fault:
+        raise CannotEmulate(f"{kernel.name} makes no use of {memory.stray_load}, but that may fault on a GPU")
 
 
 def _take_turns(device: Device) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from triton_matrix_probe.emulator import fragments
 from triton_matrix_probe.emulator.datatypes import DTYPES
+from triton_matrix_probe.emulator.errors import CannotEmulate
 from triton_matrix_probe.emulator.lanes import Array
 from triton_matrix_probe.emulator.tensor_maps import swizzled
 
@@ -18,6 +19,8 @@ _DEPTH = 32  # bytes along k in one instruction
 @functools.lru_cache(1024)
 def piece_addresses(descriptor: int, span: int, rows: int, type: str, transposed: bool) -> Array:
     """Row after row of what lies in memory, which for a transposed matrix is k after k."""
+    if (descriptor >> 49) & 15:
+        raise CannotEmulate("the emulator lacks matrix descriptors with a base offset or an absolute stride")
     start, leading, stride = (((descriptor >> shift) & 0x3FFF) << 4 for shift in (0, 16, 32))
     size = DTYPES[type].itemsize
     if transposed:

@@ -20,11 +20,16 @@ _SPACING = 1 << 40
 _decode = functools.lru_cache(64)(decode)
 
 
+def is_elementwise(assembly: str) -> bool:
+    """Whether its results are the same whichever thread has an element, and it touches no memory."""
+    return not re.search(r"\[|\.sync|\b(bar|activemask|exit)|%n?(tid|ctaid|lane|warp|cluster)", assembly)
+
+
 def kernel_around(assembly: str, output_sizes: Sequence[int], input_sizes: Sequence[int]) -> str:
     """PTX with a pointer for each operand. They are `$0`, `$1` and so on, outputs first, as in LLVM."""
     sizes = [*output_sizes, *input_sizes]
     lines = [
-        ".version 8.3\n.target sm_90a\n.address_size 64",
+        ".version 8.4\n.target sm_90a\n.address_size 64",
         f".visible .entry snippet({', '.join(f'.param .u64 pointer{index}' for index in range(len(sizes)))})",
         f"{{\n.reg .b32 %element, %thread;\n.reg .b64 %address<{len(sizes)}>;",
         "mov.u32 %element, %ctaid.x;\nmov.u32 %thread, %tid.x;",

@@ -53,6 +53,7 @@ class Function:
     results: list[Variable]
     parameters: list[Variable]
     body: Scope
+    cluster: tuple[int, int, int] | None
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ _FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"(.*?)".*', re.MULTILINE)
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _TOP_LEVEL = re.compile(
     r"\.(?P<kind>entry|func)\s*(?:\((?P<results>[^)]*)\))?\s*(?P<name>[\w$]+)\s*(?:\((?P<parameters>[^)]*)\))?"
-    r"[^{;]*(?P<opening>[{;])|(?P<variable>\.(?:global|shared|const)\s[^;]*);"
+    r"(?P<directives>[^{;]*)(?P<opening>[{;])|(?P<variable>\.(?:global|shared|const)\s[^;]*);"
 )
 _ITEM = re.compile(
     r"\s*(?:(?P<brace>[{}])|\.loc\s+(?P<file>\d+)\s+(?P<line>\d+)[^\n]*|(?P<label>[\w$%]+)\s*:(?!:)"
@@ -88,14 +89,22 @@ def parse(ptx: str) -> Module:
         elif found["opening"] == "{":
             body, position = _body(text, position, files)
             results, parameters = _parameters(found["results"]), _parameters(found["parameters"])
-            function = Function(found["name"], found["kind"] == "entry", results, parameters, body)
-            module.functions[function.name] = function
+            name, cluster = found["name"], _cluster(found["directives"])
+            module.functions[name] = Function(name, found["kind"] == "entry", results, parameters, body, cluster)
     return module
 
 
 def integer(text: str) -> int:
     digits = text.rstrip("U")
     return int(digits, 8) if digits[0] == "0" and digits.isdigit() else int(digits, 0)
+
+
+def _cluster(directives: str) -> tuple[int, int, int] | None:
+    found = re.search(r"\.reqnctapercluster\s+([\d,\s]+)", directives)
+    if not found:
+        return None
+    x, y, z, *_ = *map(int, found[1].split(",")), 1, 1
+    return x, y, z
 
 
 def _body(text: str, position: int, files: dict[str, str]) -> tuple[Scope, int]:

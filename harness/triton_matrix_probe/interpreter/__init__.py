@@ -14,7 +14,7 @@ from triton_matrix_probe.interpreter import lowering
 from triton_matrix_probe.interpreter.errors import CannotInterpret, DeviceAssertion, DeviceFault, OutOfBounds
 from triton_matrix_probe.interpreter.kernel import Kernel
 
-__all__ = ["CannotInterpret", "DeviceAssertion", "DeviceFault", "OutOfBounds", "execute"]
+__all__ = ["CannotInterpret", "DeviceAssertion", "DeviceFault", "OutOfBounds", "execute", "has_dot"]
 
 
 def execute(source: Any, target: Any, options: Any, grid: Sequence[int], arguments: Mapping[str, Any]) -> None:
@@ -22,19 +22,28 @@ def execute(source: Any, target: Any, options: Any, grid: Sequence[int], argumen
 
     It raises `CannotInterpret`, a `DeviceFault`, or an error in the kernel's source as Triton raises it.
     """
-    kernels = vars(source.fn).setdefault("_interpreted_kernels", {})
-    key = source.fn.src, _identity((source.signature, source.constants)), repr(options)
     try:
         with np.errstate(all="ignore"):
-            if key not in kernels:
-                kernels[key] = Kernel(lowering.generic_ir(source, target, options))
-            kernels[key].run(tuple(grid), lowering.ir_arguments(source, arguments))
+            _kernel(source, target, options).run(tuple(grid), lowering.ir_arguments(source, arguments))
     except lowering.Rejected as rejection:
         raise rejection.error from rejection.error.__cause__
     except (CannotInterpret, DeviceFault):
         raise
     except Exception as error:
         raise CannotInterpret(f"{source.name} could not be interpreted: {error!r}") from error
+
+
+def has_dot(source: Any, target: Any, options: Any) -> bool:
+    """Of a kernel that has been executed."""
+    return _kernel(source, target, options).has_dot
+
+
+def _kernel(source: Any, target: Any, options: Any) -> Kernel:
+    kernels: dict[Any, Kernel] = vars(source.fn).setdefault("_interpreted_kernels", {})
+    key = source.fn.src, _identity((source.signature, source.constants)), repr(options)
+    if key not in kernels:
+        kernels[key] = Kernel(lowering.generic_ir(source, target, options))
+    return kernels[key]
 
 
 def _identity(value: Any) -> Any:

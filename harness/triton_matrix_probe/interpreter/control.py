@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from triton_matrix_probe.compiler.ttir import Block, Operation
-from triton_matrix_probe.interpreter import effects, elementwise, reductions, tensors, windows
+from triton_matrix_probe.interpreter import assembly, effects, elementwise, reductions, tensors, windows
 from triton_matrix_probe.interpreter.errors import CannotInterpret
 from triton_matrix_probe.interpreter.values import Array, expand, select, unsigned
 
@@ -24,7 +24,7 @@ Region = Callable[["Frame", Array, Sequence[Array]], Running]
 Control = Region  # An operation with regions is called as they are, with its operands.
 
 EVERY_PROGRAM = np.ones(1, bool)
-_PURE = {**elementwise.BUILDERS, **tensors.BUILDERS}
+_PURE = {**assembly.BUILDERS, **elementwise.BUILDERS, **tensors.BUILDERS}
 
 
 class OperationFailed(Exception):
@@ -116,8 +116,7 @@ def _build(operation: Operation) -> tuple[str, Callable[..., Any]]:
         builders = windows.BUILDERS if any(type.is_block_pointer for type in types) else effects.BUILDERS
         if name in builders:
             return "effect", builders[name](operation)
-        what = "inline assembly" if name == "tt.elementwise_inline_asm" else f"the operation {name}"
-        raise CannotInterpret(f"{what} cannot be interpreted")
+        raise CannotInterpret(f"the operation {name} cannot be interpreted")
     except Exception as error:
         # An operation that no program reaches does no harm.
         return "pure", functools.partial(_raise, error)

@@ -117,11 +117,11 @@ def _program_count(operation: Operation) -> Function:
 
 def _assert(operation: Operation, _: Batch, active: Array, condition: Array) -> None:
     if (pad(active, condition.ndim) & ~condition.astype(bool)).any():
-        raise DeviceAssertion(f"device-side assert triggered: {_unescape(operation.text('message'))}")
+        raise DeviceAssertion(f"device-side assert triggered: {unescape(operation.text('message'))}")
 
 
 def _print(operation: Operation, batch: Batch, active: Array, *values: Array) -> None:
-    prefix = _unescape(operation.text("prefix"))
+    prefix = unescape(operation.text("prefix"))
     shown = [
         expand(decode(value, type.element), type.shape, batch.size)
         for value, type in zip(values, operation.operand_types)
@@ -130,7 +130,7 @@ def _print(operation: Operation, batch: Batch, active: Array, *values: Array) ->
         print(f"pid {tuple(int(ids[program]) for ids in batch.ids)}{prefix}", *(value[program] for value in shown))
 
 
-def _unescape(text: str) -> str:
+def unescape(text: str) -> str:
     escaped = re.sub(rb"\\([0-9A-F]{2})", lambda found: bytes.fromhex(found[1].decode()), text.encode())
     return escaped.decode(errors="replace")
 

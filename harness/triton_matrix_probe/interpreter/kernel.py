@@ -28,6 +28,7 @@ class Kernel:
         entry = next(function for function in functions if function.text("sym_visibility", "public") == "public")
         self.functions = {function.text("sym_name"): control.prepare(function.regions[0]) for function in functions}
         self.entry = self.functions[entry.text("sym_name")]
+        self.has_dot = any(each.name == "tt.dot" for each in module.walk())
         self.parameters = ttir.parameter_types(entry)
         operations = list(module.walk())
         self.real_addresses = any(map(_exposes_addresses, operations))
@@ -43,18 +44,18 @@ class Kernel:
         values = [_argument(memory, *argument, type) for argument, type in zip(arguments, self.parameters)]
         try:
             self._run_grid(grid, memory, values)
-            if not memory.stray_load:
+            if not memory.regions.stray_load:
                 return
             # GPUs let a load run a little past a tensor. That is harmless if what it finds there does not matter.
-            written = memory.roll_back()
-            memory.garbage = True
+            written = memory.regions.roll_back()
+            memory.regions.strays_find_garbage = True
             self._run_grid(grid, memory, values)
-            if memory.holds(written):
+            if memory.regions.holds(written):
                 return
         except DeviceFault:
-            if not memory.garbage:
+            if not memory.regions.strays_find_garbage:
                 raise
-        raise CannotInterpret(f"the result depends on undefined memory: {memory.stray_load}")
+        raise CannotInterpret(f"the result depends on undefined memory: {memory.regions.stray_load}")
 
     def _run_grid(self, grid: tuple[int, ...], memory: Memory, values: list[Array]) -> None:
         batches = (

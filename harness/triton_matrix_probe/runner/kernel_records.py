@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from triton_matrix_probe.attempt import FinishedAttempt
 from triton_matrix_probe.attempt.trace import Step, Use
 from triton_matrix_probe.contract.digests import digest
-from triton_matrix_probe.contract.records import Kernel, Result
+from triton_matrix_probe.contract.records import Kernel
 
 
 class KernelRecords:
@@ -14,9 +15,9 @@ class KernelRecords:
         self._records: dict[tuple[object, ...], Kernel] = {}
         self._messages_with_reproducer: set[str] = set()
 
-    def of(self, use: Use, step: Step, wrong: Result | None = None) -> Kernel:
-        """`wrong` is the failure of a test that was traced to this config."""
-        outcome, message = (wrong.kind or "error", wrong.message) if wrong else _outcome(use, step)
+    def of(self, use: Use, step: Step, wrong: FinishedAttempt | None = None) -> Kernel:
+        """`wrong` is an attempt at a test whose failure was traced to this config."""
+        outcome, message = (wrong.result.kind or "error", wrong.result.message) if wrong else _outcome(use, step)
         autotuned = step.tuner is not None
         key = (use.kernel, outcome, message, autotuned)
         if key not in self._records:
@@ -25,6 +26,9 @@ class KernelRecords:
             if outcome in ("crash", "compile", "timeout") and message not in self._messages_with_reproducer:
                 self._messages_with_reproducer.add(message)
                 record = replace(record, reproducer=use.kernel.reproducer())
+            elif wrong and wrong.reproducer and f"{outcome} {record.name}" not in self._messages_with_reproducer:
+                self._messages_with_reproducer.add(f"{outcome} {record.name}")
+                record = replace(record, reproducer=wrong.reproducer)
             self._records[key] = record
         return self._records[key]
 

@@ -83,4 +83,4 @@ class Reporter:
         for step in steps:
             for use in step.uses:
                 if use.launched or use.kernel not in launched:
-                    yield self._records.of(use, step, finished.result if use in finished.wrong_configs else None)
+                    yield self._records.of(use, step, finished if use in finished.wrong_configs else None)

@@ -15,6 +15,7 @@ from triton_matrix_probe.compiler import errors, places
 from triton_matrix_probe.contract.failures import (
     DeviceFault,
     Failure,
+    Race,
     chain,
     describe,
     host_fault_behind,
@@ -24,7 +25,7 @@ from triton_matrix_probe.contract.failures import (
     shorten,
     tagged_failure,
 )
-from triton_matrix_probe.contract.records import UNSUPPORTED_PREFIX, Result
+from triton_matrix_probe.contract.records import UNSUPPORTED_PREFIX, Kind, Result
 
 _ABOUT_LAYOUT = re.compile(r"torch\.Size|(shape|dtype|device|stride|layout)s?\b'? (do not match|mismatch|==|!=)")
 _ABOUT_VALUES = re.compile(
@@ -110,7 +111,8 @@ def of_error(error: BaseException, this: Attempt, output: str) -> Result:
     if failure := _failure_behind(error, read_output(output)):
         return replace(result_of(failure), location=location)
     if isinstance(error, DeviceFault):
-        return Result("", "fail", "device-fault", one_line(str(error)), location=location)
+        kind: Kind = "race" if isinstance(error, Race) else "device-fault"
+        return Result("", "fail", kind, one_line(str(error)), location=location)
     if this.tier.computes_values and this.trace.launches and _is_check_of_values(error, source_line):
         return Result("", "fail", "mismatch", describe(error), location=location)
     return Result("", "fail", "error", describe(error), location=location)

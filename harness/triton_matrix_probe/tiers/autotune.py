@@ -32,6 +32,7 @@ _tritons_own_prune = Autotuner.prune_configs
 class Tuning(enum.Enum):
     COMPILE_ALL = enum.auto()  # at every launch, whatever the autotuner remembers
     FIRST_THAT_FITS = enum.auto()
+    TRY_ALL = enum.auto()  # and take the first that fits
     TIME_ALL = enum.auto()  # but briefly
 
 
@@ -57,7 +58,9 @@ def install(tuning: Tuning) -> None:
 
     def prune_configs(self: Any, kwargs: dict[str, Any]) -> Any:
         configs = _tritons_own_prune(self, kwargs)
-        if tuning is Tuning.TIME_ALL or (tuning is Tuning.COMPILE_ALL and shows_errors_to_the_suite(self)):
+        if tuning in (Tuning.TRY_ALL, Tuning.TIME_ALL) or (
+            tuning is Tuning.COMPILE_ALL and shows_errors_to_the_suite(self)
+        ):
             _start_compiling(self, configs, kwargs)
         return configs
 

@@ -205,11 +205,33 @@ def test_waiting_for_ever_ends_without_a_verdict():
         launch(wait_for_the_next, 4, torch.zeros(5, dtype=torch.int64))
 
 
-def test_inline_assembly_has_no_verdict_once_it_is_reached():
+def test_inline_assembly_unpacks_and_packs_its_elements():
+    @triton.jit
+    def kernel(x, y, doubled, widened):
+        at = tl.program_id(0) * 8 + tl.arange(0, 8)
+        first, second = tl.inline_asm_elementwise(
+            """add.f16x2 $0, $6, $6; add.f16x2 $1, $7, $7;
+            bfe.s32 $2, $8, 0, 8; bfe.s32 $3, $8, 8, 8; bfe.s32 $4, $8, 16, 8; bfe.s32 $5, $8, 24, 8;""",
+            "=r,=r,=r,=r,=r,=r,r,r,r",
+            [tl.load(x + at), tl.load(y + at)],
+            (tl.float16, tl.int32),
+            True,
+            4,
+        )
+        tl.store(doubled + at, first)
+        tl.store(widened + at, second)
+
+    x, y = torch.arange(24.0).half() / 8, torch.arange(-12, 12, dtype=torch.int8)
+    doubled, widened = torch.zeros_like(x), torch.zeros(24, dtype=torch.int32)
+    launch(kernel, 3, x, y, doubled, widened)
+    assert torch.equal(doubled, 2 * x) and torch.equal(widened, y.int())
+
+
+def test_inline_assembly_that_depends_on_its_thread_has_no_verdict_once_it_is_reached():
     @triton.jit
     def kernel(x):
         if tl.program_id(0) == 1:
-            tl.store(x, tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [tl.load(x)], tl.float32, True, 1))
+            tl.store(x, tl.inline_asm_elementwise("mov.b32 $0, %tid.x;", "=r,r", [tl.load(x)], tl.float32, True, 1))
 
     launch(kernel, 1, torch.zeros(1))
     with pytest.raises(CannotInterpret, match=r"inline assembly.*test_interpreted_programs.py:\d+"):

@@ -21,6 +21,7 @@ from triton_matrix_probe.emulator.instructions import (
     matrices,
     moves,
     reals,
+    tensor_memory,
     tma,
     warpgroups,
     warps,
@@ -36,6 +37,7 @@ _FAMILIES = (
     copies,
     matrices,
     moves,
+    tensor_memory,
     tma,
     warpgroups,
     warps,
@@ -53,7 +55,8 @@ _LONGEST_KEY = max(key.count(".") for key in _TABLE)
 def build(instruction: Instruction) -> Act:
     table = _FOR_FLOATS if instruction.types and is_float(instruction.type) else _FOR_INTEGERS
     for length in range(min(len(instruction.modifiers), _LONGEST_KEY), -1, -1):
-        builder = table.get(".".join([instruction.name, *instruction.modifiers[:length]]))
+        instruction.key = ".".join([instruction.name, *instruction.modifiers[:length]])
+        builder = table.get(instruction.key)
         if builder is not None:
             del instruction.modifiers[:length]
             act = builder(instruction)

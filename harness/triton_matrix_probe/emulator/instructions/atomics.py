@@ -14,7 +14,7 @@ from triton_matrix_probe.emulator.global_memory import GlobalMemory
 from triton_matrix_probe.emulator.instruction import Act, Instruction
 from triton_matrix_probe.emulator.instructions.moves import ORDERINGS, place
 from triton_matrix_probe.emulator.instructions.reals import extreme
-from triton_matrix_probe.emulator.lanes import Array, spread, unsigned
+from triton_matrix_probe.emulator.lanes import Array, spread, turns, unsigned
 from triton_matrix_probe.emulator.numbers import flushed, from_numbers, to_numbers
 
 Update = Callable[..., Array]
@@ -69,10 +69,9 @@ def _atomic(instruction: Instruction) -> Act:
             memory = spaces.Unwatched(batch)
             programs, offsets = memory.locate(addresses, dtype.itemsize, on, "store")
             keys = ((programs << 32) + offsets)[on]
-        turns = _Turns(keys)
         values = [[spread(read(batch), batch.shape)[on] for read in readers] for readers in elements]
         for index, write in enumerate(writers):
-            write(batch, turns.apply(batch, memory, addresses + index * dtype.itemsize, on, update, values[index]))
+            write(batch, _apply(batch, memory, addresses + index * dtype.itemsize, keys, update, values[index]))
         batch.polled |= result != "_"
         if orders and memory is batch.device.memory:
             batch.shared.races.synchronise(batch.on)
@@ -80,31 +79,22 @@ def _atomic(instruction: Instruction) -> Act:
     return act
 
 
-class _Turns:
-    """Groups of lanes, in none of which an address comes twice."""
-
-    def __init__(self, keys: Array) -> None:
-        _, self._firsts, self._cells, counts = np.unique(keys, True, True, True)
-        order = np.argsort(self._cells, kind="stable")
-        ranks = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
-        self._turns = np.split(order[np.argsort(ranks, kind="stable")], np.cumsum(np.bincount(ranks))[:-1])
-
-    def apply(
-        self, batch: Batch, memory: GlobalMemory, addresses: Array, on: Array, update: Update, operands: list[Array]
-    ) -> Array:
-        """Returns what each lane found."""
-        dtype = operands[0].dtype
-        before = memory.load(addresses, dtype.itemsize, on)[on][self._firsts].view(dtype)
-        cells, found = before.copy(), np.empty(len(self._cells), dtype)
-        for lanes in self._turns:
-            places = self._cells[lanes]
-            old = found[lanes] = cells[places]
-            cells[places] = update(old, *(operand[lanes] for operand in operands)).view(dtype)
-        stored, results = np.zeros((2, *batch.shape), dtype)
-        stored[on], results[on] = cells[self._cells], found
-        memory.store(addresses, unsigned(stored), on)
-        batch.device.changes += not np.array_equal(unsigned(before), unsigned(cells))
-        return results
+def _apply(
+    batch: Batch, memory: GlobalMemory, addresses: Array, keys: Array, update: Update, operands: list[Array]
+) -> Array:
+    """Returns what each lane found. The keys are equal where the lanes that are on name one element."""
+    on, dtype = spread(batch.on, batch.shape), operands[0].dtype
+    _, firsts, cells = np.unique(keys, return_index=True, return_inverse=True)
+    before = memory.load(addresses, dtype.itemsize, on)[on][firsts].view(dtype)
+    elements, found = before.copy(), np.empty(len(cells), dtype)
+    for lanes in turns(cells):
+        old = found[lanes] = elements[cells[lanes]]
+        elements[cells[lanes]] = update(old, *(operand[lanes] for operand in operands)).view(dtype)
+    stored, results = np.zeros((2, *batch.shape), dtype)
+    stored[on], results[on] = elements[cells], found
+    memory.store(addresses, unsigned(stored), on)
+    batch.device.changes += not np.array_equal(unsigned(before), unsigned(elements))
+    return results
 
 
 TABLE: dict[str, Callable[[Instruction], Act]] = {"atom": _atomic, "red": _atomic}

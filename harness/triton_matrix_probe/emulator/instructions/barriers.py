@@ -11,7 +11,7 @@ from triton_matrix_probe.emulator.batch import Batch
 from triton_matrix_probe.emulator.errors import CannotEmulate
 from triton_matrix_probe.emulator.instruction import Act, Instruction
 from triton_matrix_probe.emulator.instructions.moves import ORDERINGS, nothing
-from triton_matrix_probe.emulator.lanes import NONE, Array, distinct, spread
+from triton_matrix_probe.emulator.lanes import ALL, NONE, Array, distinct, spread
 from triton_matrix_probe.emulator.pending import Mbarrier
 from triton_matrix_probe.emulator.private_memory import RANK_SHIFT
 
@@ -119,8 +119,10 @@ def _test(instruction: Instruction) -> Act:
     def test(batch: Batch) -> None:
         failed = NONE
         for mbarrier, on in mbarriers(batch):
-            if (on & ((mbarrier.phase ^ phase(batch)) & 1 == 0)).any():
-                batch.device.changes += mbarrier.land()
+            while mbarrier.deferred and (on & ((mbarrier.phase ^ phase(batch)) & 1 == 0)).any():
+                batch.products.wait(ALL, -1)
+                mbarrier.deferred.pop(0)()
+                batch.device.changes += 1
             failed = failed | (on & ((mbarrier.phase ^ phase(batch)) & 1 == 0))
         batch.polled |= bool(failed.any())
         write(batch, ~failed)

@@ -12,7 +12,7 @@ from triton_matrix_probe.emulator.batch import Batch
 from triton_matrix_probe.emulator.code import Register
 from triton_matrix_probe.emulator.instruction import Act, Instruction, Reader
 from triton_matrix_probe.emulator.instructions.barriers import named_mbarriers, per_program
-from triton_matrix_probe.emulator.lanes import NONE, UNITS, Array, both, join
+from triton_matrix_probe.emulator.lanes import ALL, NONE, UNITS, Array, both, join
 from triton_matrix_probe.emulator.pending import Mbarrier
 
 
@@ -56,7 +56,12 @@ def _fetch(batch: Batch, addresses: Array, size: int, wanted: Array) -> Array:
 
 def _wait(instruction: Instruction) -> Act:
     unfinished = instruction.constant(instruction.operands[0]) if instruction.operands else -1
-    return lambda batch: batch.copies.wait(batch.on, unfinished)
+
+    def wait(batch: Batch) -> None:
+        batch.products.wait(ALL, -1)
+        batch.copies.wait(batch.on, unfinished)
+
+    return wait
 
 
 def _arrive_when_landed(instruction: Instruction) -> Act:

@@ -10,7 +10,15 @@ import numpy as np
 from triton_matrix_probe.emulator import rounding
 from triton_matrix_probe.emulator.instruction import Act, Instruction
 from triton_matrix_probe.emulator.lanes import Array, unsigned
-from triton_matrix_probe.emulator.numbers import clamped, flushed, from_numbers, has_nan, rectified, to_numbers
+from triton_matrix_probe.emulator.numbers import (
+    clamped,
+    flushed,
+    flushed_result,
+    from_numbers,
+    has_nan,
+    rectified,
+    to_numbers,
+)
 
 Function = Callable[..., Array]
 
@@ -27,9 +35,7 @@ def _on_numbers(function: Function, instruction: Instruction, direction: str = "
         result = function(*(flushed(each, type) for each in numbers) if flushes else numbers)
         if limit:
             result = limit(result)
-        if flushes:
-            result = flushed(to_numbers(from_numbers(result, type, direction), type), type)
-        return from_numbers(result, type, direction)
+        return from_numbers(flushed_result(result, type, direction) if flushes else result, type, direction)
 
     return instruction.compute(compute)
 
@@ -79,7 +85,7 @@ def _rounded(function: Function, residual: Function, instruction: Instruction) -
     if direction == "approx" and instruction.type == "f64":
         return _approximate(function, instruction)
     if direction not in ("rz", "rm", "rp"):
-        return _on_numbers(function, instruction)
+        return _on_numbers(_widened(function) if "ftz" in instruction.modifiers else function, instruction)
     if instruction.type != "f64":
         return _on_numbers(_widened(function), instruction, direction)
 

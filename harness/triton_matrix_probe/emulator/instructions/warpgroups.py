@@ -1,7 +1,8 @@
 """`wgmma`: products that four warps compute together, asynchronously.
 
 The result is written at once, since compilers copy its registers before the wait and leave it to `ptxas` to undo that.
-The operands in shared memory must then stay as they are until the wait.
+The operands in shared memory must then stay as they are until the wait, or until an asynchronous copy lands. A copy
+from global memory could overtake a product that began before it, but GPUs pass kernels that count on it not doing so.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ import numpy as np
 
 from triton_matrix_probe.emulator import fragments, shared_matrices
 from triton_matrix_probe.emulator.batch import Batch
-from triton_matrix_probe.emulator.errors import CannotEmulate, Race
+from triton_matrix_probe.emulator.errors import Race
 from triton_matrix_probe.emulator.instruction import Act, Instruction, Reader
 from triton_matrix_probe.emulator.instructions.matrices import take_shape
 from triton_matrix_probe.emulator.instructions.moves import nothing
@@ -34,8 +35,6 @@ def _in_shared_memory(instruction: Instruction, index: int, rows: int, type: str
     descriptor = instruction.source(instruction.operands[index], "b64")
 
     def addresses_for(value: int) -> Array:
-        if (value >> 49) & 7:
-            raise CannotEmulate("the emulator lacks matrix descriptors with a base offset")
         return shared_matrices.piece_addresses(value, _SPANS[value >> 62], rows, type, transposed)
 
     def read(batch: Batch) -> Array:
@@ -90,7 +89,7 @@ def _multiply(instruction: Instruction) -> Act:
         addends, kept = [read(batch) for read in readers], keeps(batch)
         if (batch.on & ~kept).any():
             addends = [addend * kept for addend in addends]
-        totals = fragments.accumulate(-product if negates else product, addends, batch.shape, result, saturates)
+        totals = fragments.accumulate(0 - product if negates else product, addends, batch.shape, result, saturates)
         for write, total in zip(writers, totals):
             write(batch, total)
 

@@ -1,0 +1,215 @@
+"""The emulator tier: each launch is compiled and checked as on the virtual GPU, and its PTX is executed on the CPU."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from triton_matrix_probe import attempt, emulator, fake_cuda, interpreter
+from triton_matrix_probe.attempt import Attempt, FinishedAttempt, Observation
+from triton_matrix_probe.attempt.trace import Use
+from triton_matrix_probe.compiler import sources
+from triton_matrix_probe.compiler.pending_kernel import PendingKernel
+from triton_matrix_probe.contract.failures import DeviceFault, NeedsRealGpu, one_line
+from triton_matrix_probe.contract.messages import StandIns
+from triton_matrix_probe.fake_cuda import driver, limits, tensor_maps
+from triton_matrix_probe.interpreter.memory import live_tensors, region_of
+from triton_matrix_probe.tiers import autotune, each_config, miscompiles
+from triton_matrix_probe.tiers.executor import LauncherCall, RunOnce
+from triton_matrix_probe.tiers.interpreter import interpret
+from triton_matrix_probe.tiers.on_cpu import CpuExecutor
+
+# Of the time that a test is given. The rest is for its own code, and for the interpreter if it is run again.
+_SHARE_FOR_EMULATING = 0.7
+# The failures that wrong code for a kernel can lead to.
+_OF_RUNNING = ("mismatch", "device-fault", "race", "error")
+# By `CUtensorMapDataType`.
+_ELEMENTS = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f64", "bf16", "f32.ftz", "tf32", "tf32.ftz")
+
+
+@dataclass
+class _Notes:
+    """What the emulator notes during one attempt."""
+
+    seconds_left: float
+    search: miscompiles.Search | None = None  # If there is one, the interpreter's results are those that count.
+    obstacle: str = ""  # why a launch could not be emulated, even if the suite caught that
+
+
+class Executor(CpuExecutor):
+    tuning = autotune.Tuning.TRY_ALL
+
+    def stand_ins(self) -> StandIns:
+        return replace(super().stand_ins(), kernel_folders=[*emulator.__path__, *interpreter.__path__])
+
+    def prepare(self) -> None:
+        self._notes = self._new_notes()
+        super().prepare()
+
+    def begin_call(self) -> None:
+        """Every launch waits for its compile."""
+
+    def launch(self, call: LauncherCall) -> None:
+        trace = attempt.current().trace
+        tensors = sources.tensors_among(call.arguments)
+        if call.kernel:
+            trace.note(Use(call.kernel, launched=True))
+        if trace.trying is not None:  # All that matters of a config's trial is that the device accepts it.
+            driver.run_launcher(call.make, tensors)
+            return
+        trace.launches += 1
+        driver.run_launcher(call.make, tensors, functools.partial(self._execute, call))
+
+    def run_test(self, test: str, run_once: RunOnce) -> list[FinishedAttempt]:
+        def run_with(forced: each_config.Choices) -> FinishedAttempt:
+            return self._attempt(test, run_once, forced, self._new_notes())
+
+        attempts = each_config.try_all(run_with) if self.orders.each_config else [run_with({})]
+        self._notes = self._new_notes()
+        failed = [each for each in attempts if each.result.status == "fail"]
+        if failed:
+            verdict = self._judge(test, run_once, failed[0])
+            return [verdict if each is failed[0] else each for each in attempts]
+        # A config that was not checked keeps the others from being a pass.
+        return [each for each in attempts if each.result.status == "inconclusive"] or attempts
+
+    def _new_notes(self, search: miscompiles.Search | None = None) -> _Notes:
+        return _Notes(_SHARE_FOR_EMULATING * self.orders.test_timeout, search)
+
+    def _attempt(self, test: str, run_once: RunOnce, forced: each_config.Choices, notes: _Notes) -> FinishedAttempt:
+        def run_forced(this: Attempt) -> Observation:
+            this.trace.forced, self._notes = forced, notes
+            return run_once(this)
+
+        made = super().run_test(test, run_forced)
+        finished = min(made, key=lambda each: (each.result.status != "fail", each.result.status == "inconclusive"))
+        if notes.obstacle and finished.result.status != "not-run":
+            return _inconclusive(finished, notes.obstacle)
+        return finished
+
+    def _judge(self, test: str, run_once: RunOnce, failed: FinishedAttempt) -> FinishedAttempt:
+        """Runs the test again on the interpreter, to tell the compiler's fault from the source's."""
+        if failed.result.kind not in _OF_RUNNING or not failed.result.launches:
+            return failed
+        search = miscompiles.Search()
+        notes = self._new_notes(search)
+        interpreted = self._attempt(test, run_once, failed.trace.forced, notes).result
+        self._notes = self._new_notes()
+        if interpreted.status != "fail" and _uses_unchecked_instructions(failed):
+            reason = f"it fails on the emulator, whose tcgen05 no GPU has checked: {failed.result.message}"
+            return _inconclusive(failed, reason)
+        return search.blame(failed) if interpreted.status == "pass" else failed
+
+    def _execute(self, call: LauncherCall, launch: limits.Launch) -> None:
+        notes, kernel = self._notes, call.kernel
+        try:
+            if kernel is None:
+                raise NeedsRealGpu("the emulator needs a kernel that was compiled from Python source")
+            with fake_cuda.real_values(sources.tensors_among(call.arguments)):
+                if notes.search is None:
+                    self._emulate(kernel, launch, _memory(kernel, call.arguments, launch))
+                else:
+                    self._compare(notes.search, kernel, call, launch)
+        except NeedsRealGpu as error:
+            notes.obstacle = notes.obstacle or str(error)
+            raise
+
+    def _emulate(self, kernel: PendingKernel, launch: limits.Launch, memory: emulator.Regions) -> None:
+        code, began = _decoded(kernel), time.monotonic()
+        parameters = bytearray(sum(code.parameters[-1]) if code.parameters else 0)
+        for (offset, size), value in zip(code.parameters, _parameters(kernel, launch)):
+            parameters[offset : offset + size] = value
+        described = emulator.Launch(
+            grid=_triple(launch.grid),
+            block=_triple(launch.block),
+            parameters=bytes(parameters),
+            shared_bytes=launch.shared_bytes,
+            cluster=code.cluster or _triple(launch.cluster),
+            read_tensor_map=_read_tensor_map,
+            deadline=began + self._notes.seconds_left,
+        )
+        try:
+            emulator.run_on_regions(code, described, memory)
+        finally:
+            self._notes.seconds_left -= time.monotonic() - began
+
+    def _compare(
+        self, search: miscompiles.Search, kernel: PendingKernel, call: LauncherCall, launch: limits.Launch
+    ) -> None:
+        """Both start from the same memory, and the test goes on with what the interpreter leaves."""
+        cluster = _decoded(kernel).cluster or launch.cluster
+        grid = tuple(blocks // side for blocks, side in zip(launch.grid, cluster))
+        if search.is_over:
+            interpret(call, grid)
+            return
+        memory, faulted = _memory(kernel, call.arguments, launch), False
+        try:
+            self._emulate(kernel, launch, memory)
+        except DeviceFault:
+            faulted = True
+        emulated = {region.address: left for region, left in memory.roll_back().items()}
+        before = miscompiles.contents(call.arguments)
+        interpret(call, grid)
+        search.note(kernel, call.arguments, grid, before, None if faulted else {**before, **emulated})
+
+
+@functools.lru_cache(64)
+def _decoded(kernel: PendingKernel) -> emulator.Kernel:
+    return emulator.decode(kernel.assembly())
+
+
+def _uses_unchecked_instructions(finished: FinishedAttempt) -> bool:
+    chosen = (step.chosen for step in finished.trace.steps.values())
+    return any("tcgen05." in use.kernel.assembly() for use in chosen if use and use.launched and use.kernel.built())
+
+
+def _inconclusive(finished: FinishedAttempt, reason: str) -> FinishedAttempt:
+    result = replace(finished.result, status="inconclusive", kind=None, message=one_line(reason))
+    return replace(finished, result=result, wrong_configs=())
+
+
+def _parameters(kernel: PendingKernel, launch: limits.Launch) -> list[bytes]:
+    return launch.parameters([size for _, size in _decoded(kernel).parameters])
+
+
+def _memory(kernel: PendingKernel, arguments: Sequence[Any], launch: limits.Launch) -> emulator.Regions:
+    """The storages of its arguments. Other tensors count only if the kernel may have been given their addresses."""
+    named = sources.named_arguments(kernel.src, arguments)
+    given = [(name, tensor) for name, value in named.items() for tensor in sources.tensors_among([value])]
+    regions = [region_of(tensor, name) for name, tensor in given if tensor.untyped_storage().nbytes()]
+    words = (int.from_bytes(value, "little") for value in _parameters(kernel, launch) if len(value) == 8)
+    has_addresses = (
+        "cp.async.bulk.tensor" in _decoded(kernel).opcodes
+        or any(tensor.dtype in (torch.int64, torch.uint64) for _, tensor in given)
+        or any(word and all(region.distance(word) > 1 for region in regions) for word in words)
+    )
+    if not has_addresses:
+        return emulator.Regions(regions)
+    return emulator.Regions(regions, lambda: [region_of(tensor, "a tensor") for tensor in live_tensors()])
+
+
+def _read_tensor_map(descriptor: bytes) -> emulator.TensorMap:
+    fields = tensor_maps.from_bytes(descriptor)
+    if not fields.sizes or fields.lower_corner or fields.data_type >= len(_ELEMENTS):
+        raise emulator.CannotEmulate("the emulator lacks TMA descriptors of this kind")
+    return emulator.TensorMap(
+        address=fields.address,
+        element=_ELEMENTS[fields.data_type],
+        shape=fields.sizes,
+        strides=fields.strides,
+        box=fields.box,
+        element_strides=fields.element_strides,
+        interleave=fields.interleave,
+        swizzle=fields.swizzle,
+        fills_with_nan=fields.fills_with_nan,
+    )
+
+
+def _triple(sizes: Sequence[int]) -> tuple[int, int, int]:
+    x, y, z = sizes
+    return x, y, z
