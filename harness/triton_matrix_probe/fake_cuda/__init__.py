@@ -7,7 +7,9 @@ registered                                 the suite's own kernels for operators
 marks, shapes, recipes, arithmetic         what is known of a storage, and how its values are laid out or computed
 tracing, dynamo, inductor, imports         what `torch.compile` needs
 reading                                    values on their way to Python
-device, driver                             the target's facts, and Triton's driver for it
+device, limits, tensor_maps                the target's facts, and what it accepts of a launch
+driver, c_modules                          Triton's own driver and launcher, built for it
+driver_library, driver_calls               the stand-in for the vendor's library, and its answers
 """
 
 from __future__ import annotations
