@@ -101,8 +101,8 @@ def _passing_kernels(option: Option) -> set[Part]:
         results = (cell.results[test] for test in cell.verdicts & option.passes.keys())
         # Many tests launch the same kernels.
         for result in {(cell.origins[each.test], tuple(each.kernels)): each for each in results}.values():
-            found |= {Part("kernel", kernel.file, kernel.name) for kernel in cell.kernels_of(result)}
-    return found
+            found |= {(kernel.file, kernel.name) for kernel in cell.kernels_of(result)}
+    return {Part("kernel", file, name) for file, name in found}
 
 
 def _spares(option: Option, part: Part, failure: TestFailure) -> bool:
