@@ -45,7 +45,7 @@ class CellRunner:
         self._suite = suite_version.of(plan)
         self._selector = Selector(plan, progress.say)  # it reads the last results, before they are replaced
         self._census = CensusTaker(plan)
-        self._torch_compile = TorchCompileCheck(plan.cache)
+        self._torch_compile = TorchCompileCheck(plan)
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._measured: defaultdict[str, list[tuple[Gpu, reuse.KnownResults]]] = defaultdict(list)
         self._unfinished: list[resuming.UnfinishedCell] = []

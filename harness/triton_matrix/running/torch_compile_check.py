@@ -5,6 +5,7 @@ runs on a virtual GPU, once for each such environment.
 """
 
 import asyncio
+import re
 import tempfile
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from triton_matrix.config import atomic, gpus
 from triton_matrix.config.errors import NotRunError
-from triton_matrix.plan.cells import PlannedCell
+from triton_matrix.plan.cells import Plan, PlannedCell
 from triton_matrix.running.cell_results import CellResults
 from triton_matrix.running.workplace import Workplace
 from triton_matrix.running.zygotes import PROBE
@@ -22,7 +23,7 @@ from triton_matrix_probe.contract.records import TORCH_COMPILE_PASSED, Result
 
 # Every torch of a vendor has code for these.
 _TARGETS = {"nvidia": "a100", "amd": "mi210"}
-_SWITCHES = ("TORCH", "TRITON", "PYTEST")  # the variables that could change the outcome start so
+_SWITCH = re.compile(r"TORCH|PYTEST|TRITON_(?!CACHE_DIR|MATRIX)")  # the variables that could change the outcome
 _TEST = """
 import torch
 
@@ -37,8 +38,10 @@ RunFolder = Callable[[PlannedCell, Path, CellResults], Awaitable[None]]
 
 
 class TorchCompileCheck:
-    def __init__(self, cache: Path) -> None:
-        self._folder = cache / "inspected"
+    def __init__(self, plan: Plan) -> None:
+        self._folder = plan.cache / "inspected"
+        # Where a run is split, one job stores no results and the other holds a GPU, which should not wait for this.
+        self._may_measure = not (plan.compile_only or plan.compiled_ahead)
         self._turn = asyncio.Lock()  # the cells of an environment wait for the first one's answer
 
     async def outcome(self, cell: PlannedCell, workplace: Workplace, run: RunFolder) -> str:
@@ -48,11 +51,12 @@ class TorchCompileCheck:
         if not (environment.off_pin and cell.tier.speaks_for_gpu and target):
             return ""
         probe = [digest_of_file(file) for file in sorted(PROBE.rglob("*.py"))]
-        switches = sorted(item for item in workplace.variables.items() if item[0].startswith(_SWITCHES))
+        switches = sorted((name, value) for name, value in workplace.variables.items() if _SWITCH.match(name))
         memo = self._folder / f"torch-compile-{digest(environment.fingerprint, _TEST, probe, switches)}"
         async with self._turn:
             if not memo.is_file():
-                result = await _measure(replace(cell, target=gpus.find(target), tier=tiers.VIRTUAL, executors=()), run)
+                virtual = replace(cell, target=gpus.find(target), tier=tiers.VIRTUAL, executors=())
+                result = await _measure(virtual, run) if self._may_measure else None
                 if result is None:
                     return ""
                 self._folder.mkdir(parents=True, exist_ok=True)

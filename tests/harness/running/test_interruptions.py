@@ -31,6 +31,7 @@ def project(new_project):
     project = new_project("3.1.0").copy()
     project.write("test_it.py", SUITE)
     project.runs = project.root.parent / "runs"
+    project.run("--", "-k", "nothing")  # only a first run tries torch.compile, so that must not be timed
     started = time.monotonic()
     project.run(RUNS=str(project.runs))
     project.seconds, project.undisturbed = time.monotonic() - started, project.table()
