@@ -79,7 +79,7 @@ def _the_rest(advice: Advice, matrix: Matrix) -> Iterator[Line]:
             weakest = min((option.entry.tier for option in through), key=lambda tier: tier.strength)
             by_claim[weakest.pass_word, _span([option.entry.toolchain for option in through], matrix)].append(gpu)
     for (word, span), gpus in by_claim.items():
-        yield [f"The rest {word}{_where(gpus, advice)} with {span}."]
+        yield [f"In the rest of the tests, everything {word}{_where(gpus, advice)} with {span}."]
 
 
 def _got_through(option: Option) -> bool:

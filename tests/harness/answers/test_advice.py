@@ -271,11 +271,11 @@ def test_it_says_what_each_kernel_needs_on_which_gpu(ask, results):
             first = failed(A, "crash", "abort", *scan("crash", "abort")) if aborts else passed(A, *scan())
             second = failed(B, "error", "KeyError: 1", location="lib/norm.py:3") if triton == "3.6.0" else passed(B)
             write(results, cell(triton, gpu, torch="2.10.0"), first, second, passed(C))
-    assert [line for line in ask("advise", results).out.splitlines() if " need" in line or "The rest" in line] == [
+    assert [line for line in ask("advise", results).out.splitlines() if " need" in line or "the rest" in line] == [
         "- `lib.norm` needs Triton 3.2.0 or earlier."
         " The releases between that and 3.6.0, which fails, were not tested.",
         "- 4 `chunk_scan_*` kernels (in 4 modules of `lib.scan`) on Hopper (h100, h800) need Triton 3.2.0 or later.",
-        "- The rest compiles with Triton 3.0.0 or later.",
+        "- In the rest of the tests, everything compiles with Triton 3.0.0 or later.",
     ]
 
 
