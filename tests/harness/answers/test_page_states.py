@@ -83,6 +83,13 @@ def test_a_test_named_at_the_foot_leads_to_its_result(visitor):
     assert visitor.has_in_sight(".message")
 
 
+def test_a_log_that_is_not_valid_text(visitor, tmp_path):
+    write(tmp_path, cell(), failed(WRONG, "error", "bad byte \udcff", log="before \udcff after"))
+    visitor.open(page_of(tmp_path, 1).as_uri() + "#search=after")
+    assert visitor.texts("#test-count") == ["1 result"]
+    assert visitor.has_in_sight("#tests pre")
+
+
 def test_a_clean_run(visitor, tmp_path):
     write(tmp_path, cell(), passed(STEADY, kernel(shared_bytes=1024)))
     visitor.open(page_of(tmp_path, 0).as_uri())

@@ -7,6 +7,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, get_args
 
+import msgspec
+
 from triton_matrix.analysis.findings import Findings
 from triton_matrix.reports.english import clipped
 from triton_matrix.reports.page import addresses, marks
@@ -70,13 +72,12 @@ def details(cell: MergedCell) -> str:
     results = list(cell.results.values())
     columns = {
         **{name: _column(results, name) for name in ("launches", "seconds")},
-        **{name: _coded(_column(results, name)) for name in ("message", "location", "log")},
-        "warnings": _coded([tuple(result.warnings) for result in results]),
+        **{name: _coded_texts(_column(results, name)) for name in ("message", "location", "log")},
+        "warnings": _coded_texts([tuple(result.warnings) for result in results]),
         "launched": _launched(cell),
     }
-    packed = {"results": columns, "runs": list(map(_kernel_columns, cell.runs))}
-    text = json.dumps(packed, separators=(",", ":"), check_circular=False)
-    return base64.b64encode(zlib.compress(text.encode(), level=1)).decode()
+    packed = msgspec.json.encode({"results": columns, "runs": list(map(_kernel_columns, cell.runs))})
+    return base64.b64encode(zlib.compress(packed, level=1)).decode()
 
 
 def _launched(cell: MergedCell) -> dict[str, Any]:
@@ -95,13 +96,19 @@ def _kernel_columns(run: Run) -> dict[str, Any]:
     kernels = list(run.kernels.values())
     return {
         **{name: _column(kernels, name) for name in _KERNEL_NUMBERS},
-        **{name: _coded(_column(kernels, name)) for name in _KERNEL_TEXTS},
-        "config": _coded([config_text(kernel.config) for kernel in kernels]),
+        **{name: _coded_texts(_column(kernels, name)) for name in _KERNEL_TEXTS},
+        "config": _coded_texts([config_text(kernel.config) for kernel in kernels]),
     }
 
 
 def _column(records: Sequence[object], name: str) -> list[Any]:
     return list(map(attrgetter(name), records))
+
+
+def _coded_texts(values: Sequence[Hashable]) -> dict[str, Any]:
+    """msgspec writes numbers many times as fast as `json` does, but refuses the lone surrogates that logs hold."""
+    coded = _coded(values)
+    return coded | {"distinct": msgspec.Raw(json.dumps(coded["distinct"]))}
 
 
 def _coded(values: Sequence[Hashable]) -> dict[str, Any]:
