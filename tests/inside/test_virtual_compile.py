@@ -16,6 +16,9 @@ from torch.utils.checkpoint import checkpoint
 
 needs_flex = pytest.mark.skipif(torch.__version__ < "2.5", reason="this torch is too old for flex_attention")
 needs_setuptools = pytest.mark.skipif(not find_spec("setuptools"), reason="this torch is too old to bring setuptools")
+needs_thread_limit = pytest.mark.skipif(
+    torch.__version__ < "2.8", reason="this torch is too old for its Triton to refuse a kernel of too many threads"
+)
 
 
 @triton.jit
@@ -80,6 +83,7 @@ class TestPasses:
     def test_own_kernel(self):
         agrees(lambda x: incremented(x.cos()) * 2, random(100))
 
+    @needs_thread_limit
     def test_own_autotuned_kernel(self):
         def function(x):
             result = torch.empty_like(x)
@@ -151,6 +155,7 @@ class TestFails:
     def test_wrong_shapes(self):
         torch.compile(lambda x: x + x[:2])(random(3))
 
+    @needs_thread_limit
     def test_kernel_too_large(self):
         torch.compile(lambda x: incremented(x, warps=64), fullgraph=True)(random(100))
 

@@ -23,6 +23,8 @@ _TRANSPARENT = (*CONTAINERS, tuple, SimpleNamespace, MethodType, functools.parti
 _TENSORS = (torch.Tensor, torch.nn.Parameter)
 _MOST_PARTS = 300
 _FRAMEWORKS = (triton_matrix_probe.__name__, "torch", "triton", "numpy", "_pytest", "pytest", "pluggy", "builtins")
+# `torch.compile` runs these. One reads a clock, and following that through the others would take minutes.
+_USED_BY_TORCH = ("filelock", "functorch", "jinja2", "markupsafe", "mpmath", "networkx", "sympy")
 _STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
 
 
@@ -43,7 +45,7 @@ def is_the_suites(module: str) -> bool:
     """Whether a module belongs to the suite or its libraries, and not to Python or to what runs the suite."""
     file = getattr(sys.modules.get(module), "__file__", None) or _STANDARD_LIBRARY
     of_python = module in sys.modules and file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
-    return not of_python and module.partition(".")[0] not in _FRAMEWORKS
+    return not of_python and module.partition(".")[0] not in (*_FRAMEWORKS, *_USED_BY_TORCH)
 
 
 def _is_open(value: Any) -> bool:
