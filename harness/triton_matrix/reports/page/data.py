@@ -48,7 +48,7 @@ def index(findings: Findings, numbers: Mapping[str, int], marked: marks.Marks) -
             "name": names[cell],
             "row": matrix.name(cell.toolchain),
             "about": {name: value for name, value in vars(cell.about).items() if value},
-            "compiles": cell.tier.compiles,
+            "word_for_ok": "compiled" if cell.tier.compiles else "launched",
             "speaks_for_gpu": cell.tier.speaks_for_gpu,
             "tests": [numbers[test] for test in cell.results],
             "statuses": "".join([_STATUS_DIGITS[result.status] for result in cell.results.values()]),

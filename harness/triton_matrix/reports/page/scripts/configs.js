@@ -9,7 +9,7 @@ function kernelSections({ cell, status }, launched, kernels) {
   const found = distinct(launched).sort((one, other) => rankOf(kernels.outcome[one]) - rankOf(kernels.outcome[other]));
   // "ok" says only that a config was built, and must not read as a verdict on a test that then failed.
   const failedLater = status === "fail" && !found.some(isBroken);
-  const built = (cell.compiles ? "compiled" : "launched") + (failedLater ? "; test failed" : "");
+  const built = cell.word_for_ok + (failedLater ? "; test failed" : "");
   const outcomeOf = (at) => {
     const isOk = kernels.outcome[at] === "ok";
     const alarming = isOk ? failedLater : isBroken(at);
