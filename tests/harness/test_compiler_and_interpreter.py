@@ -7,3 +7,7 @@ import pytest
 @pytest.mark.parametrize("package", ["compiler", "interpreter"])
 def test_inside(run_inside, package, triton):
     assert " passed" in run_inside(f"tests/inside/{package}", triton).stdout
+
+
+def test_emulator(run_inside):
+    assert " passed" in run_inside("tests/inside/emulator").stdout

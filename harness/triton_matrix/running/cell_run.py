@@ -152,7 +152,8 @@ class CellRunner:
             variables=variables.of_runner(cell) | tools,
             triton_build=environment.triton_build,
             backlog=_BACKLOG_PER_CORE * self._plan.jobs,
-            each_config=self._plan.each_config and cell.tier.needs_device,
+            each_config=self._plan.each_config and cell.tier.compiles and cell.tier.computes_values,
+            test_timeout=self._plan.test_timeout,
             builds_launchers=bool(cell.executors),
         )
 

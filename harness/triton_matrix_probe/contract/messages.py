@@ -95,7 +95,7 @@ class Orders:
     triton_build: str
     backlog: int  # how many compiles it may leave unfinished before it starts another test
     each_config: bool
-    test_timeout: float = 600.0  # in seconds
+    test_timeout: float  # in seconds
     careful: bool = False  # wait for each launch's compile, so that its error is raised where the suite can catch it
     builds_launchers: bool = False  # for a run on this machine's real GPU that is to follow
     scratch: str = ""  # a directory of its own
