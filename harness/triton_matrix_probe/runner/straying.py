@@ -47,6 +47,7 @@ class _Watcher:
         self._bounds = bounds
         self._digested = bounds.folders()
         self._crossed = False
+        self._within: set[tuple[str, Use]] = set()
         self._mirrors = _prefixes(mirrors)
         self._machinery = _prefixes(*triton_matrix_probe.__path__, *triton.__path__)
         site = os.path.dirname(torch.__path__[0])
@@ -59,7 +60,12 @@ class _Watcher:
 
     def look(self, path: str, use: Use) -> str:
         reads = use not in (Use.WRITE, Use.REPLACE)
-        if reads and not self._crossed and self._suite_asks() and not self._is_within(path, use):
+        if not reads or self._crossed or (path, use) in self._within:
+            return path
+        # The stack comes last. Importing Dynamo examines every module's folders from hundreds of frames down.
+        if self._is_within(path, use):
+            self._within.add((path, use))
+        elif self._suite_asks():
             self._cross()
         return path
 
