@@ -84,7 +84,9 @@ _PROPERTIES = Properties()
 
 def _properties(device: Any = None) -> Properties:
     forks.use()
-    if device is not None and not names_gpu(getattr(device, "idx", device)):
+    named = getattr(device, "idx", device)
+    # torch takes anything else for the current device.
+    if isinstance(named, (int, str, type(GPU))) and not names_gpu(named):
         raise ValueError(f"Expected a cuda device, but got: {device}")
     return _PROPERTIES
 
