@@ -45,7 +45,9 @@ class Side:
 class Comparison:
     title: str
     tests: int
+    not_run: list[str]  # on the GPU, so there is nothing to compare with
     false_failures: list[str]
+    false_passes: list[str]
     launching: int
     undecided: list[str]
     specialisations: int
@@ -55,6 +57,7 @@ class Comparison:
     def meets_targets(self) -> bool:
         return (
             not self.false_failures
+            and not self.false_passes
             and self.launching > 0
             and self.launching - len(self.undecided) >= LEAST_DECIDED * self.launching
             and self.specialisations - len(self.missed) >= LEAST_COMPILED * self.specialisations
@@ -67,16 +70,24 @@ def compare(title: str, virtual: Side, hardware: Side) -> Comparison:
     launching = [test for test, result in real.items() if result.launches]
     decided = {test for test, result in virtual.results.items() if result.counts}
     failed = {test for test, result in virtual.results.items() if result.status == "fail"}
+    passed = {test for test, result in virtual.results.items() if result.status == "pass"}
     specialisations = hardware.compiled(real)
     return Comparison(
         title=title,
         tests=len(real),
+        not_run=[test for test in {**virtual.results, **hardware.results} if test not in real],
         false_failures=[test for test, result in real.items() if test in failed and result.status != "fail"],
+        false_passes=[test for test, result in real.items() if test in passed and _fails_whatever_the_values(result)],
         launching=len(launching),
         undecided=[test for test in launching if test not in decided],
         specialisations=len(specialisations),
         missed=sorted(specialisations - virtual.compiled(real)),
     )
+
+
+def _fails_whatever_the_values(result: Result) -> bool:
+    """A virtual pass says nothing of values, so wrong ones do not make it false."""
+    return result.status == "fail" and result.kind != "mismatch"
 
 
 def comparisons(folder: Path) -> list[Comparison]:
@@ -100,16 +111,22 @@ def _share(lacking: list[str], total: int) -> str:
 
 def markdown(found: Sequence[Comparison]) -> str:
     lines = [
-        "| Suite | Tests | False failures | Launching tests with a verdict | Specialisations compiled |",
-        "|---|---|---|---|---|",
+        "| Suite | Tests | False failures | False passes | Launching tests with a verdict | Specialisations compiled |",
+        "|---|---|---|---|---|---|",
     ]
     lines += [
-        f"| {each.title} | {each.tests} | {len(each.false_failures)} | {_share(each.undecided, each.launching)}"
-        f" | {_share(each.missed, each.specialisations)} |"
+        f"| {each.title} | {each.tests} | {len(each.false_failures)} | {len(each.false_passes)}"
+        f" | {_share(each.undecided, each.launching)} | {_share(each.missed, each.specialisations)} |"
         for each in found
     ]
     for each in found:
-        lists = {"false failures": each.false_failures, "no verdict": each.undecided, "not compiled": each.missed}
+        lists = {
+            "false failures": each.false_failures,
+            "false passes": each.false_passes,
+            "no verdict": each.undecided,
+            "not compiled": each.missed,
+            "not run on the GPU, and left out": each.not_run,
+        }
         for heading, items in lists.items():
             if items:
                 lines += ["", f"{each.title}: {heading}", "", *(f"    {item}" for item in items)]

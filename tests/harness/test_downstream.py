@@ -4,12 +4,15 @@ import json
 import os
 import subprocess
 import sys
+import tomllib
+from collections import Counter
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 from triton_matrix.config import user_text
-from triton_matrix_probe.contract.records import Cell, End, Kernel, Result, to_line
+from triton_matrix_probe.contract.records import Cell, End, Kernel, Kind, Result, to_line
 
 DOWNSTREAM = Path(__file__).parents[2] / "downstream"
 
@@ -19,34 +22,35 @@ def script(name, *arguments, **options):
 
 
 def write_run(folder, evidence, tests):
-    """`tests` gives each test's status and the block sizes that it launched."""
+    """`tests` gives each test's status, or its kind of failure, and the block sizes that it launched."""
     blocks = {block for _, used in tests.values() for block in used}
     records = [Cell("3.6.0", "2.10.0", "h100", evidence)]
     records += [Kernel(f"{evidence}{n}", "add", "add.py", 1, {"BLOCK": n}, "*fp32", "ok") for n in blocks]
     records += [
         Result(
             test,
-            status,
-            "error" if status == "fail" else None,
+            "fail" if outcome in get_args(Kind) else outcome,
+            outcome if outcome in get_args(Kind) else None,
             launches=len(used),
             kernels=[f"{evidence}{n}" for n in used],
         )
-        for test, (status, used) in tests.items()
+        for test, (outcome, used) in tests.items()
     ]
     (folder / f"{evidence}.jsonl").write_text("".join(map(to_line, [*records, End()])))
 
 
-HARDWARE = {"a": ("pass", [16]), "b": ("pass", [32]), "c": ("fail", [64]), "d": ("pass", [])}
+HARDWARE = {"a": ("pass", [16]), "b": ("error", [32]), "c": ("mismatch", [64]), "d": ("pass", [])}
 
 
 @pytest.mark.parametrize(
     ("changes", "row", "code"),
     [
-        ({}, "| 4 | 0 | 3 of 3 (100.0%) | 3 of 3 (100.0%) |", 0),
-        ({"c": ("pass", [64]), "d": ("inconclusive", [])}, "| 4 | 0 | 3 of 3 (100.0%) | 3 of 3 (100.0%) |", 0),
-        ({"d": ("fail", [])}, "| 4 | 1 | 3 of 3 (100.0%) | 3 of 3 (100.0%) |", 1),
-        ({"a": ("inconclusive", [16])}, "| 4 | 0 | 2 of 3 (66.7%) | 3 of 3 (100.0%) |", 1),
-        ({"a": ("pass", [128])}, "| 4 | 0 | 3 of 3 (100.0%) | 2 of 3 (66.7%) |", 1),
+        ({}, "| 4 | 0 | 0 | 3 of 3 (100.0%) | 3 of 3 (100.0%) |", 0),
+        ({"c": ("pass", [64]), "d": ("inconclusive", [])}, "| 4 | 0 | 0 | 3 of 3 (100.0%) | 3 of 3 (100.0%) |", 0),
+        ({"d": ("error", [])}, "| 4 | 1 | 0 | 3 of 3 (100.0%) | 3 of 3 (100.0%) |", 1),
+        ({"b": ("pass", [32])}, "| 4 | 0 | 1 | 3 of 3 (100.0%) | 3 of 3 (100.0%) |", 1),
+        ({"b": ("inconclusive", [32])}, "| 4 | 0 | 0 | 2 of 3 (66.7%) | 3 of 3 (100.0%) |", 1),
+        ({"a": ("pass", [128])}, "| 4 | 0 | 0 | 3 of 3 (100.0%) | 2 of 3 (66.7%) |", 1),
     ],
 )
 def test_compare(tmp_path, changes, row, code):
@@ -55,6 +59,34 @@ def test_compare(tmp_path, changes, row, code):
     done = script("compare.py", tmp_path)
     assert row in done.stdout
     assert done.returncode == code
+
+
+def test_compare_names_the_tests_that_the_gpu_did_not_run(tmp_path):
+    write_run(tmp_path, "hardware", HARDWARE | {"e": ("not-run", [])})
+    write_run(tmp_path, "compiled", HARDWARE | {"e": ("pass", [16]), "f": ("pass", [16])})
+    assert script("compare.py", tmp_path).stdout.endswith("not run on the GPU, and left out\n\n    e\n    f\n")
+
+
+def drawn(count, lines):
+    return tomllib.loads(script("draw.py", str(count), input="\n".join(lines)).stdout)["sample"]
+
+
+def test_test_functions_take_turns_in_a_draw():
+    tests = ["t.py::test_one", *(f"t.py::test_{name}[{n} {n}]" for name in "ab" for n in range(9))]
+    sample = drawn(5, [*tests, "", "t.py::test_that_warned"])
+    assert Counter(each.partition("[")[0] for each in sample) == {
+        "t.py::test_one": 1,
+        "t.py::test_a": 2,
+        "t.py::test_b": 2,
+    }
+    assert sample == drawn(5, tests[::-1])
+    assert set(drawn(2, tests)) < set(sample)
+    assert drawn(99, tests) == sorted(tests)
+
+
+def test_a_draw_needs_node_ids():
+    done = script("draw.py", "5", input="no tests collected\n")
+    assert (done.returncode, "node ids" in done.stderr) == (2, True)
 
 
 def test_compare_needs_both_sides(tmp_path):
