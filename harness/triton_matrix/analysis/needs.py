@@ -107,7 +107,7 @@ def _passing_kernels(option: Option) -> set[Part]:
 
 def _spares(option: Option, part: Part, failure: TestFailure) -> bool:
     """Whether `option` passes that test, or compiles this kernel in it and fails for another."""
-    if option.gets_past(failure):
+    if option.cures(failure):
         return True
     test = failure.result.test
     launched = (

@@ -99,6 +99,12 @@ class Option:
     def gets_past(self, failure: TestFailure) -> bool:
         return failure.result.test not in self.broken and _passes(self.entry, failure)
 
+    def cures(self, failure: TestFailure) -> bool:
+        """Whether it passes that test at the first try, in a tier that would have shown the failure."""
+        test, needed = failure.result.test, failure.cell.tier if _needs_execution(failure) else None
+        steady = test not in self.broken and test not in self.entry.flaky
+        return steady and _passes(self.entry, failure, at_least=needed)
+
 
 def rate(entries: Sequence[TableEntry], causes: Causes) -> list[Option]:
     """`entries` are all those of one GPU."""

@@ -130,8 +130,7 @@ def _way_out(cause: Cause, gpus: Sequence[GpuAdvice]) -> Toolchain | None:
 
     def spared_on(gpu: GpuAdvice) -> set[Toolchain]:
         failures = _failures_on(gpu, cause)
-        steady = (option for option in gpu.options if option.entry.flaky.isdisjoint(cause.tests))
-        return {option.entry.toolchain for option in steady if all(map(option.gets_past, failures))}
+        return {option.entry.toolchain for option in gpu.options if all(map(option.cures, failures))}
 
     recommended = {gpu.best.entry.toolchain for gpu in gpus if gpu.best}
     spared = set.intersection(*map(spared_on, gpus))

@@ -336,3 +336,13 @@ def test_a_gpu_is_not_called_unclean_while_a_version_is_untried_there(ask, resul
     faq = ask("advise", results).out
     assert "No version is clean" not in faq and "The nearest is Triton 3.1.0" in faq
     assert "this affects Triton 3.1.0" in faq and "avoid Triton" not in faq
+
+
+@pytest.mark.parametrize(
+    ("evidence", "flaky", "cured"), [("hardware", False, True), ("hardware", True, False), ("compiled", False, False)]
+)
+def test_wrong_values_are_cured_only_by_a_steady_pass_that_checked_values(ask, results, evidence, flaky, cured):
+    write(results, cell("3.1.0", evidence="hardware"), failed(A, "mismatch", "off", kernel()), passed(B))
+    write(results, cell("3.2.0", evidence=evidence), passed(A, kernel(), flaky=flaky), passed(B))
+    faq = ask("advise", results).out
+    assert ("needs Triton 3.2.0" in faq, "does not happen with Triton 3.2.0" in faq) == (cured, cured)
