@@ -96,11 +96,14 @@ def _recommendation(options: Sequence[Option], advice: Advice, findings: Finding
     for option in (option for option in flawed if option.doubt):
         by_doubt[pair_text.doubt(option.doubt)].append(option)
     problems += [[f"Unproven on {_gpus(group)}: {doubt}"] for doubt, group in by_doubt.items()]
+    if unchecked := [option for option in flawed if option.standing.usable and not option.broken]:
+        problems.append([f"On {_gpus(unchecked)}, it has no verdict on a test that the other versions fail"])
     flawed_gpus = {option.entry.gpu for option in flawed}
     rivals = [option for each in advice.gpus if each.gpu in flawed_gpus for option in each.options]
-    if all(option.standing.usable for option in flawed):
+    all_broken = all(option.broken or option.standing == Standing.CANNOT_RUN for option in rivals)
+    if all_broken and all(option.standing.usable for option in flawed):
         opening = f"No version is clean on {_gpus(flawed)}. Use {pair}, which fails only what every version fails"
-    elif all(option.broken or option.standing == Standing.CANNOT_RUN for option in rivals):
+    elif all_broken:
         opening = f"No version is clean on {_gpus(flawed)}. The least bad is {pair}, in which this is broken"
     else:
         opening = f"No version was shown to pass everything on {_gpus(flawed)}. The nearest is {pair}, but"
@@ -172,7 +175,8 @@ def _remark(option: Option) -> str:
     if option.standing == Standing.FAILS and ratings.spared_pythons(option.failures):
         return f"with Python {listed(sorted({failure.python for failure in option.failures}, key=version_order))}"
     if option.standing.usable:
-        return pair_text.what_passed(option) + ("" if option.standing == Standing.CLEAN else ", not clean")
+        flaw = ", not clean" if option.broken else ", with no verdict on what the others fail"
+        return pair_text.what_passed(option) + ("" if option.standing == Standing.CLEAN else flaw)
     return ""
 
 

@@ -49,11 +49,11 @@ def blocks(advice: Advice, findings: Findings) -> Iterator[Block]:
     yield from _remainder(causes)
     if shared := findings.causes.group(failure for each in advice.gpus for failure in each.shared):
         yield Heading(["What fails with every version tested?"])
-        yield Paragraph(["Changing Triton does not help with these, so they play no part in the choice above."])
+        yield Paragraph(["No version was shown to pass these, so they play no part in the choice above."])
     for cause in shared[:_MOST_CAUSES]:
         yield Heading(headline(cause), 2)
         yield Paragraph([f"On {_gpus_of(cause)}, {_how_seen(cause.failures)}.{_other_pythons(cause.failures)}"])
-        yield Bullets(list(_facts(cause)))
+        yield Bullets([*_facts(cause), *_untried(cause, advice, findings)])
     yield from _remainder(shared)
 
 
@@ -106,6 +106,15 @@ def _what_to_do(cause: Cause, advice: Advice, findings: Findings) -> Iterator[Bl
         way_out = _way_out(cause, gpus)
         cure = f" It does not happen with Triton {findings.matrix.name(way_out)}." if way_out else ""
         yield Paragraph([f"On {where}, {sentence}{cure}"])
+
+
+def _untried(cause: Cause, advice: Advice, findings: Findings) -> Iterator[Line]:
+    """The pairs that may yet be free of a failure which all the others have."""
+    affected = {cell.about.gpu for cell in cause.cells}
+    options = (option for gpu in advice.gpus if gpu.gpu in affected for option in gpu.options)
+    able = (option for option in options if option.standing != ratings.Standing.CANNOT_RUN)
+    if untried := [option.entry.cells[0] for option in able if option.broken.isdisjoint(cause.tests)]:
+        yield [f"It was neither seen nor ruled out with Triton {cause_text.places(untried, findings.matrix)}."]
 
 
 def _failures_on(gpu: GpuAdvice, cause: Cause) -> list[TestFailure]:

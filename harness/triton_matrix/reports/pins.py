@@ -86,7 +86,7 @@ def _remarks(pin: Pin, advice: Advice, known: Releases) -> Iterator[str]:
     for option in pin.options:
         if option.broken:
             broken = listed(sorted(option.broken), most=3)
-            yield clipped(f"NOT CLEAN on {option.entry.gpu}: no version is. Broken: {broken}", 400)
+            yield clipped(f"NOT CLEAN on {option.entry.gpu}. Broken: {broken}", 400)
         elif option.standing != Standing.CLEAN:
             doubt = pair_text.doubt(option.doubt) or "it did not run a test that the other versions fail"
             yield f"NOT CLEAN on {option.entry.gpu}: {doubt}."

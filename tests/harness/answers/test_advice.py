@@ -346,3 +346,14 @@ def test_wrong_values_are_cured_only_by_a_steady_pass_that_checked_values(ask, r
     write(results, cell("3.2.0", evidence=evidence), passed(A, kernel(), flaky=flaky), passed(B))
     faq = ask("advise", results).out
     assert ("needs Triton 3.2.0" in faq, "does not happen with Triton 3.2.0" in faq) == (cured, cured)
+
+
+@pytest.mark.parametrize("third", [[passed(A), passed(B)], [undecided(A, "not-run"), undecided(B, "not-run")]])
+def test_a_failure_is_not_called_incurable_while_a_version_could_not_have_shown_it(ask, results, third):
+    for triton in ("3.1.0", "3.2.0"):
+        write(results, cell(triton, evidence="hardware"), failed(A), passed(B))
+    assert "No version is clean" in ask("advise", results).out
+    write(results, cell("3.6.0"), *third)
+    faq = ask("advise", results).out
+    assert "No version is clean" not in faq and "3.6.0 (compiles, not clean)" not in faq
+    assert "neither seen nor ruled out with Triton 3.6.0 on h100." in faq
