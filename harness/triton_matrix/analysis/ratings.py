@@ -67,6 +67,13 @@ class Option:
         return Standing.SHARED_FAILURES if self.shared_failures else Standing.CLEAN
 
     @property
+    def works(self) -> bool:
+        """Whether it is clean on the real GPU, with no test left open."""
+        entry = self.entry
+        settled = not (entry.failed or entry.inconclusive or entry.unfinished)
+        return entry.tier.runs_on_target and self.standing == Standing.CLEAN and settled
+
+    @property
     def run_in_full(self) -> bool:
         return _run_in_full(self.entry)
 

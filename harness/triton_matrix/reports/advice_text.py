@@ -119,9 +119,11 @@ def _gpus(options: Iterable[Option]) -> str:
 def _support(options: Sequence[Option]) -> str:
     """It says of all the GPUs only what holds for the one that was checked least."""
     weakest = min((option.entry.tier for option in options), key=lambda tier: tier.strength)
+    if all(option.works for option in options):
+        return f"It {weakest.pass_word}: the tests passed on {weakest.place}."
     if weakest.runs_on_target:
-        return f"It {weakest.pass_word}: every test passed on {weakest.place}."
-    if proven := [option for option in options if option.entry.tier.runs_on_target]:
+        return f"Some tests have no verdict, and the rest passed on {weakest.place}."
+    if proven := [option for option in options if option.works]:
         others = f"it only {weakest.pass_word}" if weakest.computes_values else "it is known only to compile"
         return f"It works on {_gpus(proven)}; on the others {others}."
     if any(option.entry.tests_on_target for option in options):

@@ -1,7 +1,7 @@
 """Words one pair of Triton and torch, and what was shown of it."""
 
 from triton_matrix.analysis import install_commands
-from triton_matrix.analysis.ratings import Doubt, Option, Standing
+from triton_matrix.analysis.ratings import Doubt, Option
 from triton_matrix.config.versions import public
 from triton_matrix.reports import entry_text
 from triton_matrix.reports.english import counted
@@ -17,8 +17,7 @@ def name(cell: Cell) -> str:
 def what_passed(option: Option) -> str:
     """Such as "works", or "compiles, 2 of 5 on hardware"."""
     entry = option.entry
-    flawed = entry.failed or option.standing != Standing.CLEAN
-    if entry.tier.runs_on_target and flawed:
+    if entry.tier.runs_on_target and not option.works:
         return f"passes on {entry.tier.place}"
     return ", ".join([entry.tier.pass_word, *entry_text.where_executed(entry, word_says_tier=True)])
 

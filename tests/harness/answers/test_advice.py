@@ -357,3 +357,13 @@ def test_a_failure_is_not_called_incurable_while_a_version_could_not_have_shown_
     faq = ask("advise", results).out
     assert "No version is clean" not in faq and "3.6.0 (compiles, not clean)" not in faq
     assert "neither seen nor ruled out with Triton 3.6.0 on h100." in faq
+
+
+@pytest.mark.parametrize("on_hardware", [[], [undecided(B, "not-run")]])
+def test_nothing_works_while_a_test_is_left_open(ask, results, on_hardware):
+    write(results, cell(), passed(A), undecided(B, "inconclusive"))
+    write(results, cell(evidence="hardware"), passed(A), *on_hardware)
+    for style in ("markdown", "json", "constraints"):
+        assert "works" not in ask("advise", results, "--format", style).out
+    write(results, cell(evidence="hardware"), passed(B))
+    assert "It works" in ask("advise", results).out
