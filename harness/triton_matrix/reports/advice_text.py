@@ -12,9 +12,9 @@ from triton_matrix.analysis.message_shapes import portable
 from triton_matrix.analysis.ratings import Option, Standing
 from triton_matrix.config.releases import Releases
 from triton_matrix.config.versions import public, selects, version_order
-from triton_matrix.reports import cause_text, errors_text, install_text, names, needs_text, pair_text
+from triton_matrix.reports import cause_text, errors_text, install_text, names, needs_text, pair_text, sample_text
 from triton_matrix.reports.document import Block, Bullets, Code, Heading, Line, Paragraph, Table
-from triton_matrix.reports.english import clipped, counted, listed
+from triton_matrix.reports.english import clipped, listed
 from triton_matrix_probe.contract import tiers
 from triton_matrix_probe.contract.tiers import Tier
 
@@ -71,7 +71,7 @@ def _answer(advice: Advice, findings: Findings, known: Releases) -> Iterator[Blo
     for reason, gpus in by_reason.items():
         yield Paragraph([f"There is no advice for {listed(gpus)}: {reason}."])
     if by_pair:
-        yield Paragraph([_sample([option for options in by_pair.values() for option in options], findings)])
+        yield Paragraph([sample_text.sentences([option for options in by_pair.values() for option in options], findings)])
 
 
 def _why_none(gpu: GpuAdvice) -> str:
@@ -129,18 +129,6 @@ def _support(options: Sequence[Option]) -> str:
     if any(option.entry.tests_on_target for option in options):
         return f"It {weakest.pass_word}, and some of the tests passed on hardware."
     return f"It {weakest.pass_word}, and was not run on hardware."
-
-
-def _sample(recommended: Sequence[Option], findings: Findings) -> str:
-    tests = set().union(*(option.entry.verdicts for option in recommended))
-    sentence = f"This advice rests on {counted(len(tests), 'test')}"
-    if coverage := findings.coverage:
-        cells = [cell for option in recommended for cell in option.entry.cells]
-        compiled = set().union(*(coverage.compiled_in.get(cell, ()) for cell in cells))
-        sentence += f", in which {len(compiled):,} of {counted(len(coverage.defined), 'kernel')} compiled"
-        if coverage.defined - coverage.reached:
-            return f"{sentence}. It says nothing of those that no test reached."
-    return f"{sentence}."
 
 
 def _table(advice: Advice, findings: Findings) -> Table:

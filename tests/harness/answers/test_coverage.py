@@ -80,3 +80,13 @@ def test_tests_can_be_left_out_of_every_answer(ask, results, pattern):
     faq = ask("advise", results, "--leave-out", pattern).out
     assert "use Triton 3.2.0" in faq and f"`{pattern}` are left out" in faq
     assert "did you mean 'bugs/test_bug.py'" in ask("report", results, "--leave-out", "bugs/test_bugs.py").err
+
+
+def test_the_faq_states_the_sample_of_the_gpu_that_saw_least_and_what_gave_no_verdict(ask, results):
+    norm = kernel(name="norm", file="src/ops/norm.py")
+    others = [passed(C, launches=0), undecided(f"{C}[1]", "inconclusive"), undecided(f"{C}[2]", "skip")]
+    write(results, cell(), passed(A, MATMUL), passed(B, norm), *others, library=LIBRARY)
+    write(results, cell(gpu="t4"), undecided(A, "skip"), passed(B, norm), undecided(C, "skip"), library=LIBRARY)
+    faq = ask("advise", results).out
+    assert "rests on 2 tests, in which 3 of 4 kernels compiled. For t4, it rests on only 1 test, in which 1 of 4" in faq
+    assert "3 other tests gave no verdict: 1 inconclusive, 1 without a kernel launch and 1 skipped." in faq
