@@ -1,6 +1,5 @@
 """How much of the project a run saw: which of its `triton.jit` functions were compiled, and by how many tests."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,7 +18,7 @@ class Coverage:
 
     defined: set[Function]
     reached: set[Function]  # whether or not they compiled
-    compiled_in: Mapping[MergedCell, set[Function]]  # for each cell that has a verdict
+    compiled_in: Mapping[MergedCell, set[Function]]  # for each cell that has a verdict or an inconclusive test
     partial: bool  # the run was given one shard, or only the tests that a change affects
 
     @property
@@ -40,14 +39,14 @@ def of(cells: Sequence[MergedCell]) -> Coverage | None:
     by_tail = _by_tail(defined)
     reached: set[Function] = set()
     compiled_in: dict[MergedCell, set[Function]] = {}
-    with_verdicts = [cell for cell in cells if cell.verdicts]
-    for cell in [cell for cell in with_verdicts if cell.tier.compiles] or with_verdicts:
+    tried = [cell for cell in cells if cell.verdicts or cell.statuses["inconclusive"]]
+    for cell in [cell for cell in tried if cell.tier.compiles] or tried:
         compiled_in[cell] = set()
         for seen, compiled in _seen(cell):
-            functions = {seen} if seen in defined else by_tail.get(seen, set())
-            reached |= functions
-            if compiled:
-                compiled_in[cell] |= functions
+            if function := seen if seen in defined else by_tail.get(seen):
+                reached.add(function)
+                if compiled:
+                    compiled_in[cell].add(function)
     return Coverage(defined, reached, compiled_in, any(map(_is_partial, cells)))
 
 
@@ -68,13 +67,16 @@ def _functions(listings: Iterable[Mapping[str, Sequence[str]]]) -> set[Function]
     return {Function(file, name) for listing in listings for file, names in listing.items() for name in names}
 
 
-def _by_tail(functions: Iterable[Function]) -> dict[Function, set[Function]]:
-    """Tests may import an installed copy of the project, in which `src/ops/a.py` is `ops/a.py`."""
-    found = defaultdict(set)
-    for function in functions:
+def _by_tail(functions: Iterable[Function]) -> dict[Function, Function]:
+    """Tests may import an installed copy of the project, in which `src/ops/a.py` is `ops/a.py`.
+
+    That is a copy of one file, so of several that end alike, the one nearest to the top is taken.
+    """
+    found: dict[Function, Function] = {}
+    for function in sorted(functions, key=lambda function: (function.file.count("/"), function)):
         parts = function.file.split("/")
         for start in range(1, len(parts) - 1):
-            found[Function("/".join(parts[start:]), function.name)].add(function)
+            found.setdefault(Function("/".join(parts[start:]), function.name), function)
     return found
 
 

@@ -90,3 +90,15 @@ def test_the_faq_states_the_sample_of_the_gpu_that_saw_least_and_what_gave_no_ve
     faq = ask("advise", results).out
     assert "rests on 2 tests, in which 3 of 4 kernels compiled. For t4, it rests on only 1 test, in which 1 of 4" in faq
     assert "3 other tests gave no verdict: 1 inconclusive, 1 without a kernel launch and 1 skipped." in faq
+
+
+def test_one_installed_kernel_counts_for_one_source(ask, results):
+    write(results, cell(), passed(A, MATMUL), library=LIBRARY | {"old/v1/ops/matmul.py": ["matmul", "swizzle"]})
+    found = ask("report", results, "--format", "json").json["coverage"]
+    assert (found["compiled"], found["kernels"]) == (2, 6)
+    assert {"file": "old/v1/ops/matmul.py", "name": "matmul"} in found["never_reached"]
+
+
+def test_a_kernel_that_only_inconclusive_tests_compiled_was_reached(ask, results):
+    write(results, cell(), replace(undecided(A, "inconclusive"), launches=1, kernels=[MATMUL]), library=LIBRARY)
+    assert "2 of 4 kernels compiled" in ask("report", results).out
