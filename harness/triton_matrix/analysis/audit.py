@@ -142,6 +142,9 @@ def _compare_cells(old: MergedCell, new: MergedCell, causes: Causes, audit: Audi
         if _holds_tests(old, test) or _holds_tests(new, test):
             # One side failed to import this file, or to start, and the other's tests speak for it.
             _note_unfinished(test, old, new, audit)
+        elif was and (broken := _newly_broken(causes.failures(new, test), old, was)):
+            compared += 1
+            audit.regressed.extend(_changes(test, broken))
         elif was and now and _comparable(was, now):
             compared += 1
             _classify(test, causes.failures(old, was.test), causes.failures(new, now.test), audit)
@@ -150,6 +153,13 @@ def _compare_cells(old: MergedCell, new: MergedCell, causes: Causes, audit: Audi
             if now and now.status == "fail":
                 audit.failing_alone.extend(_changes(test, causes.failures(new, now.test)))
     audit.compared[new] = compared
+
+
+def _newly_broken(failures: Sequence[TestFailure], old: MergedCell, was: Result) -> list[TestFailure]:
+    """A test that did not pass before may still have shown that its kernels compiled."""
+    if was.status == "pass":
+        return []
+    return [failure for failure in failures if kernel_regressions.no_longer_compiles(failure, old, was)]
 
 
 def _holds_tests(cell: MergedCell, node: str) -> bool:

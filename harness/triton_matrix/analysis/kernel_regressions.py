@@ -1,12 +1,13 @@
-"""Finds what got worse for a kernel without failing a test."""
+"""Finds what got worse for a kernel, where the statuses of its tests do not show it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from triton_matrix.analysis.causes import TestFailure
 from triton_matrix.results.kernel_configs import config_text
 from triton_matrix.results.merging import MergedCell
-from triton_matrix_probe.contract.records import Kernel
+from triton_matrix_probe.contract.records import Kernel, Result
 
 Measure = Literal["fit", "shared_bytes", "spills", "seconds"]
 
@@ -36,6 +37,16 @@ def between(old: MergedCell, new: MergedCell) -> Iterator[KernelRegression]:
                 was, now = getattr(before, measure), getattr(after, measure)
                 if was is not None and now is not None and now >= max(was + amount, was * factor):
                     yield KernelRegression(measure, new, before, after)
+
+
+def no_longer_compiles(failure: TestFailure, old: MergedCell, was: Result) -> bool:
+    """Whether a kernel fails to compile or load under a config with which `was`, of the same test, got it through."""
+    if not failure.before_running or failure.result.launches > was.launches:  # or it may just have got further
+        return False
+    earlier = old.kernels_of(was)
+    fitted = {_identity(kernel) for kernel in earlier if kernel.outcome == "ok"}
+    fitted -= {_identity(kernel) for kernel in earlier if kernel.outcome != "ok"}
+    return any(_identity(kernel) in fitted for kernel in failure.kernels)
 
 
 def _counterparts(old: MergedCell, new: MergedCell) -> Iterator[tuple[Kernel, Kernel]]:

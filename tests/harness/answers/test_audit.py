@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from stored_runs import MMA_TEXT, cell, crashed, failed, kernel, passed, undecided, write
 
@@ -187,3 +189,13 @@ def test_a_kernel_that_a_passing_test_no_longer_launches_is_named(audit, results
     write(results, cell("3.2.0"), passed(A, kernel(name="forward")))
     assert [each["kernel"] for each in audit().json["kernels_left_out"]] == ["backward"]
     assert "- `backward` on h100" in audit("--format", "markdown").out
+
+
+@pytest.mark.parametrize("earlier", [undecided(A, "inconclusive"), failed(A, "error", "KeyError: 1")])
+@pytest.mark.parametrize(("name", "launches", "code"), [("matmul", 1, 1), ("other", 1, 0), ("matmul", 2, 0)])
+def test_a_kernel_that_stops_compiling_regresses_a_test_that_never_passed(
+    audit, results, earlier, name, launches, code
+):
+    write(results, cell("3.1.0"), replace(earlier, launches=1, kernels=[kernel(name=name)]), passed(B))
+    write(results, cell("3.2.0"), failed(A, "crash", "abort", kernel("crash", "abort"), launches=launches), passed(B))
+    assert (audit().code, len(audit().json["regressed"])) == (code, code)
