@@ -31,15 +31,15 @@ class NewWarning:
 def between(old: MergedCell, new: MergedCell) -> Iterator[Lapse]:
     partial = new.unfinished or any(run.notes.get("changed_only") for run in new.runs)
     same_tests = _selections(old) == _selections(new) and not partial
-    functions = {_function(test) for test in new.results}
+    # A parameter may be spelt with a version in it, so where a function has new cases, the old may only be renamed.
+    renamed = {_function(test) for test in new.results.keys() - old.results.keys()}
     for test, was in old.results.items():
         if was.status != "pass" or not was.counts:
             continue
         if now := new.speaking_for(test):
             if way := _way(was, now):
                 yield Lapse(test, new, way, now.message)
-        # A parameter may be spelt with a version in it, so only a whole function is missed.
-        elif same_tests and _function(test) not in functions:
+        elif same_tests and _function(test) not in renamed:
             yield Lapse(test, new, "not-collected")
 
 

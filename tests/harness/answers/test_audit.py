@@ -199,3 +199,10 @@ def test_a_kernel_that_stops_compiling_regresses_a_test_that_never_passed(
     write(results, cell("3.1.0"), replace(earlier, launches=1, kernels=[kernel(name=name)]), passed(B))
     write(results, cell("3.2.0"), failed(A, "crash", "abort", kernel("crash", "abort"), launches=launches), passed(B))
     assert (audit().code, len(audit().json["regressed"])) == (code, code)
+
+
+@pytest.mark.parametrize(("later", "code"), [(["fp16"], 1), (["fp16", "float8"], 0)])
+def test_a_case_that_is_no_longer_collected_regresses_unless_it_may_be_renamed(audit, results, later, code):
+    write(results, cell("3.1.0"), passed(f"{A}[fp16]"), passed(f"{A}[fp8]"))
+    write(results, cell("3.2.0"), *(passed(f"{A}[{case}]") for case in later))
+    assert audit().code == code
