@@ -42,6 +42,7 @@ class Gap:
     cell: MergedCell
     lacking: tuple[tuple[str, Lack], ...]  # the name of each side that has no verdict, with what it has instead
     detail: str = ""
+    may_hide_regression: bool = False  # it passed before, and is now inconclusive
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,14 @@ class Audit:
             return Exit.UNEXPECTED
         sides = (self.before, self.after)
         unfinished = any(side.matrix.unreadable or any(cell.unfinished for cell in side.cells) for side in sides)
-        return Exit.INCOMPLETE if unfinished or not any(self.compared.values()) else Exit.AS_EXPECTED
+        in_doubt = any(gap.may_hide_regression for gap in self.gaps) or not any(self.compared.values())
+        return Exit.INCOMPLETE if unfinished or in_doubt else Exit.AS_EXPECTED
+
+    @property
+    def gpus_not_compared(self) -> list[str]:
+        """Those that have verdicts on a side, and no comparison."""
+        seen = {cell.about.gpu for side in (self.before, self.after) for cell in side.cells if cell.verdicts}
+        return sorted(seen - {cell.about.gpu for cell, count in self.compared.items() if count})
 
 
 def side(matrix: Matrix, word: str) -> Side:
@@ -214,7 +222,8 @@ def _gap(test: str, cell: MergedCell, was: Result | None, now: Result | None, au
         elif not result.counts:
             lacking.append((side.name, result.status))
             detail = result.message
-    return Gap(test, cell, tuple(lacking), detail)
+    lost_pass = was and now and was.counts and (was.status, now.status) == ("pass", "inconclusive")
+    return Gap(test, cell, tuple(lacking), detail, may_hide_regression=bool(lost_pass))
 
 
 def _changes(test: str, failures: Sequence[TestFailure]) -> Iterator[Change]:

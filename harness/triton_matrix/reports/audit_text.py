@@ -89,7 +89,7 @@ def conclusion(audit: Audit) -> str:
     elif audit.exit != Exit.INCOMPLETE:
         opening = f"No regression in {counted(sum(audit.compared.values()), 'comparison')}"
     elif any(audit.compared.values()):
-        opening = "Incomplete: no regression in what was run"
+        opening = "Incomplete: no regression in what could be compared"
     else:
         opening = "Incomplete: nothing was compared"
     parts = [opening]
@@ -101,6 +101,8 @@ def conclusion(audit: Audit) -> str:
         parts.append(counted(len(warnings), "new warning"))
     if gaps := {gap.test for gap in audit.gaps} - {WHOLE_SUITE}:
         parts.append(f"{len(gaps):,} not comparable")
+    if audit.gpus_not_compared and any(audit.compared.values()):
+        parts.append(f"nothing compared on {listed(audit.gpus_not_compared)}")
     return "; ".join(parts) + "."
 
 

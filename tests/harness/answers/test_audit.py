@@ -206,3 +206,15 @@ def test_a_case_that_is_no_longer_collected_regresses_unless_it_may_be_renamed(a
     write(results, cell("3.1.0"), passed(f"{A}[fp16]"), passed(f"{A}[fp8]"))
     write(results, cell("3.2.0"), *(passed(f"{A}[{case}]") for case in later))
     assert audit().code == code
+
+
+def test_a_pass_that_becomes_inconclusive_is_no_clean_audit(audit, results):
+    write(results, cell("3.1.0"), passed(A), passed(B))
+    write(results, cell("3.2.0"), undecided(A, "inconclusive"), passed(B))
+    assert (audit().code, audit().json["regressed"]) == (3, [])
+
+
+def test_the_conclusion_names_a_gpu_that_only_one_side_has(audit, results):
+    for triton, gpu in (("3.1.0", "h100"), ("3.1.0", "t4"), ("3.2.0", "h100")):
+        write(results, cell(triton, gpu), passed(A))
+    assert "No regression in 1 comparison; nothing compared on t4." in audit("--format", "markdown").out
