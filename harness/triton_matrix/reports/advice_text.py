@@ -70,8 +70,8 @@ def _answer(advice: Advice, findings: Findings, known: Releases) -> Iterator[Blo
         by_reason[_why_none(each)].append(each.gpu)
     for reason, gpus in by_reason.items():
         yield Paragraph([f"There is no advice for {listed(gpus)}: {reason}."])
-    if by_pair:
-        yield Paragraph([sample_text.sentences([option for options in by_pair.values() for option in options], findings)])
+    if recommended := [option for options in by_pair.values() for option in options]:
+        yield Paragraph([sample_text.sentences(recommended, findings)])
 
 
 def _why_none(gpu: GpuAdvice) -> str:
