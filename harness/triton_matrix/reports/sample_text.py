@@ -7,9 +7,10 @@ from triton_matrix.analysis.coverage import Coverage, Function
 from triton_matrix.analysis.findings import Findings
 from triton_matrix.analysis.ratings import Option
 from triton_matrix.reports.english import counted, listed
+from triton_matrix_probe.contract.records import Status
 
 # A test that is given several of these, in different cells, counts under the first.
-_LACKS = {
+_LACKS: dict[Status, str] = {
     "inconclusive": "inconclusive",
     "not-run": "not run",
     "pass": "without a kernel launch",
