@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from triton_matrix.config.releases import TRITON_DISTRIBUTIONS, Releases
+from triton_matrix.config.releases import BUILD_TAG, TRITON_DISTRIBUTIONS, Releases, official_index
 from triton_matrix.config.versions import public, selects
 from triton_matrix_probe.contract.records import Cell
 
@@ -24,18 +24,19 @@ def is_release(cell: Cell) -> bool:
 def is_obtainable(cell: Cell) -> bool:
     """False for a build that came with a container or was made by hand, and that no known index serves."""
     has_triton = cell.triton_source or _RELEASE.fullmatch(cell.triton) or cell.triton_distribution != "triton"
-    has_torch = cell.torch_index or _RELEASE.fullmatch(public(cell.torch))
+    release, _, build = cell.torch.partition("+")
+    has_torch = cell.torch_index or (_RELEASE.fullmatch(release) and (not build or BUILD_TAG.fullmatch(build)))
     return bool(has_triton and has_torch)
 
 
 def torch_index(cell: Cell) -> str:
-    """Empty for PyPI. An environment from `--python` records no index, but only a vendor's serves a vendor's build."""
+    """Empty for PyPI. Older results of `--python` record no index, but only a vendor's serves a vendor's build."""
     if cell.torch_stand_in:
         return ""
     if cell.torch_index:
         return cell.torch_index
     build = cell.torch.partition("+")[2]
-    return _official_index(build) if build.startswith(("rocm", "xpu")) else ""
+    return official_index(build) if build.startswith(("rocm", "xpu")) else ""
 
 
 def torch_requirement(cell: Cell) -> str:
@@ -50,7 +51,10 @@ def triton_requirement(cell: Cell) -> str:
 
 
 def triton_index(cell: Cell) -> str:
-    return "" if is_wheel(cell) else cell.triton_source
+    """An environment from `--python` records none, but a vendor's Triton is served beside its torch."""
+    if is_wheel(cell):
+        return ""
+    return cell.triton_source or ("" if cell.triton_distribution == "triton" else torch_index(cell))
 
 
 def indexes(cell: Cell) -> list[str]:
@@ -112,10 +116,6 @@ def vendor_torch(cell: Cell, known: Releases) -> str:
 def _own_distributions(cell: Cell) -> list[str]:
     """The names under which this torch may bring a Triton."""
     return list(TRITON_DISTRIBUTIONS) if torch_index(cell) else ["triton"]
-
-
-def _official_index(build: str) -> str:
-    return f"https://download.pytorch.org/whl/{build}"
 
 
 def is_wheel(cell: Cell) -> bool:

@@ -114,6 +114,11 @@ def load(releases: Mapping[str, Any] = {}, indexes: Mapping[str, Any] = {}) -> R
     )
 
 
+def official_index(build: str) -> str:
+    """Where PyTorch publishes the releases of a build such as "cu126"."""
+    return f"https://download.pytorch.org/whl/{build}"
+
+
 def _indexes(shipped: Mapping[str, Any], users: Mapping[str, Any], feeds: list[str]) -> dict[str, Index]:
     special = [DEFAULT_INDEX, *shipped, *feeds]
     indexes = {}

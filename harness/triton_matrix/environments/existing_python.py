@@ -9,7 +9,7 @@ from typing import Any
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from triton_matrix.config import atomic
+from triton_matrix.config import atomic, releases
 from triton_matrix.config.credentials import redact
 from triton_matrix.config.errors import NotRunError
 from triton_matrix.environments import fingerprints
@@ -70,8 +70,17 @@ def _inspect(python: Path, root: Path) -> _Memo:
         raise NotRunError(f"{python}: {error}") from None
     path, triton = [*seen.path, *map(str, seen.editable)], seen.triton.directory
     fingerprint = _fingerprint(python, root, path, triton)  # before hashing, so that a change meanwhile is seen later
-    environment = replace(inspection.environment(python, seen), fingerprint=fingerprint, borrowed=True)
+    found = inspection.environment(python, seen)
+    torch_index = _index_of(seen.torch.distributions.get("torch", ""))
+    environment = replace(found, fingerprint=fingerprint, borrowed=True, torch_index=torch_index)
     return _Memo(environment=vars(environment), installed=seen.installed, path=path, triton=triton)
+
+
+def _index_of(version: str) -> str:
+    """Where a torch release came from. PyPI takes no version with a build tag, and PyTorch's indexes have only such."""
+    release, _, build = version.partition("+")
+    is_official = release.replace(".", "").isdigit() and releases.BUILD_TAG.fullmatch(build)
+    return releases.official_index(build) if is_official else ""
 
 
 def _is_met(line: str, installed: list[str]) -> bool:

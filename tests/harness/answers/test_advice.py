@@ -367,3 +367,15 @@ def test_nothing_works_while_a_test_is_left_open(ask, results, on_hardware):
         assert "works" not in ask("advise", results, "--format", style).out
     write(results, cell(evidence="hardware"), passed(B))
     assert "It works" in ask("advise", results).out
+
+
+def test_no_command_installs_a_release_in_place_of_a_torch_built_by_hand(ask, results):
+    write(results, cell(torch="2.6.0+git1a2b3c4"), passed(A))
+    faq = ask("advise", results).out
+    assert "pip install" not in faq and "from no known index" in faq
+
+
+def test_a_vendors_triton_off_the_pin_of_an_existing_environment_comes_from_the_vendors_index(ask, results):
+    write(results, cell("3.1.0", "mi300x", off_pin=True, **ROCM), passed(A))
+    last = ask("advise", results, "--format", "json").json["gpus"]["mi300x"]["best"]["install"][-1]
+    assert "pytorch-triton-rocm==3.1.0" in last and last.endswith("https://download.pytorch.org/whl/rocm6.2.4")

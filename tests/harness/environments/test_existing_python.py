@@ -112,3 +112,13 @@ def test_what_is_missing_is_named(borrow, site):
     (site / "triton" / "__init__.py").unlink()
     with pytest.raises(NotRunError, match=r"triton does not import: .*No module named 'triton'"):
         borrow()
+
+
+@pytest.mark.parametrize(
+    ("version", "index"),
+    [("2.6.0+cu126", "https://download.pytorch.org/whl/cu126"), ("2.6.0", ""), ("2.7.0.dev20250101+cu126", "")],
+)
+def test_a_torch_that_is_not_pypis_is_traced_to_its_index(borrow, tmp_path, monkeypatch, version, index):
+    unpack(tmp_path / "front", "torch", version, source="__version__ = '2.6.0+cu126'")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "front"))
+    assert borrow().torch_index == index
