@@ -85,7 +85,7 @@ def _add_execution(parser: argparse.ArgumentParser) -> None:
     add("--no-cache", action="store_true", help="compile and run everything again")
     add("--compile-timeout", metavar="SECONDS", help="for one kernel and config (default: 300)")
     add("--test-timeout", metavar="SECONDS", help="for one test, not counting its compiles (default: 900)")
-    add("--each-config", action="store_true", default=None, help="on hardware, check each autotune config that fits")
+    add("--each-config", action="store_true", default=None, help="check values with each autotune config")
     add("--compile-only", action="store_true", help="fill the cache for hardware cells that another machine will run")
     add("--changed-since", metavar="REF", help="only the tests that changes since this git ref can affect")
     add("--shard", metavar="I/N", help="only the Ith of N parts of the tests")

@@ -124,7 +124,7 @@ class Plan:
     use_cache: bool = True
     compile_timeout: float = 300
     test_timeout: float = 900  # not counting waits for the compiler
-    each_config: bool = False  # on hardware, check values with every autotune config that fits
+    each_config: bool = False  # where a GPU's code is executed, check values with every autotune config that fits
     compile_only: bool = False  # fill the cache for hardware cells, and leave running them to another machine
     compiled_ahead: bool = False  # another job has done that, so they go straight to their GPU
     changed_since: str | None = None

@@ -94,7 +94,7 @@ def _steered_run(own_run: Callable[..., Any], tuning: Tuning, measure: Callable[
             _remember_configs_that_fit(self)
         vars(self).update(_step=None, _found_one=False)
         try:
-            with _choices_hidden(self, step) if afresh and isinstance(self.cache, dict) else contextlib.nullcontext():
+            with _choices_noted(self, step, afresh) if isinstance(self.cache, dict) else contextlib.nullcontext():
                 kernel = own_run(self, *args, **kwargs)
             _make_trials_that_were_put_off(trace, step)
         finally:
@@ -141,10 +141,10 @@ def _make_trials_that_were_put_off(trace: Trace, step: Step) -> None:
 
 
 @contextlib.contextmanager
-def _choices_hidden(tuner: Any, step: Step) -> Iterator[None]:
-    """Makes the autotuner try its configs again. Choices that the suite itself put in its cache still hold."""
+def _choices_noted(tuner: Any, step: Step, afresh: bool) -> Iterator[None]:
+    """`afresh` makes the autotuner try its configs again. Choices that the suite itself put in its cache still hold."""
     ours = vars(tuner).setdefault("_our_choices", {})
-    hidden = {key: tuner.cache.pop(key) for key in ours if key in tuner.cache}
+    hidden = {key: tuner.cache.pop(key) for key in ours if afresh and key in tuner.cache}
     theirs = set(tuner.cache)
     try:
         yield
