@@ -23,7 +23,7 @@ from triton_matrix_probe.unknowns.scalars import UnknownInt
 
 # For a build of torch that stands in for the vendor's.
 _STAND_IN_VERSIONS = {"cuda": "12.8", "hip": "6.4.43482"}
-_THREADS_PER_PROCESSOR = {(7, 5): 1024, (8, 6): 1536, (8, 7): 1536, (8, 9): 1536, (12, 0): 1536, (12, 1): 1536}
+_THREADS_PER_PROCESSOR = {(7, 5): 1024, **dict.fromkeys([(8, 6), (8, 7), (8, 9), (11, 0), (12, 0), (12, 1)], 1536)}
 _L2_MEBIBYTES = {(7, 0): 6, (8, 0): 40, (8, 6): 6, (8, 9): 72, (9, 0): 50, (10, 0): 126, (12, 0): 96}
 _CLOCKS = ("clock_rate", "memory_clock_rate", "memory_bus_width")
 

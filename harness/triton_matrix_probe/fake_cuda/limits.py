@@ -19,7 +19,13 @@ _NVIDIA_GRID_Y_AND_Z = 65535
 _HIP_GRID_Y_AND_Z = (65536, 2097151)
 _PORTABLE_CLUSTER, _LARGEST_CLUSTER = 8, 16
 # The threads and blocks that one processor holds, where they are not 2048 and 32.
-_RESIDENT = {75: (1024, 16), 86: (1536, 16), 87: (1536, 16), 89: (1536, 24), 120: (1536, 32), 121: (1536, 32)}
+_RESIDENT = {
+    75: (1024, 16),
+    86: (1536, 16),
+    87: (1536, 16),
+    89: (1536, 24),
+    **dict.fromkeys([110, 120, 121], (1536, 32)),
+}
 
 # CUDA and HIP agree on these codes and words.
 INVALID_VALUE, INVALID_CONFIGURATION, TOO_MANY_BLOCKS, NOT_SUPPORTED, BAD_CLUSTER = 1, 9, 720, 801, 912
