@@ -17,7 +17,7 @@ MASK = "***"
 # The name of a variable, an option or a field, if its value is a secret. `max_tokens` and `tokenizer` are not such.
 _SECRET_WORD = (
     r"(?:(?<!eos.)(?<!bos.)(?<!pad.)(?<!unk.)(?<!per.)token|secret|pass(?:word|wd|phrase)|credentials?"
-    r"|(?:api|access|secret|private|license|auth)[_-]?key|(?<=[_-])(?:auth|pass|pat)|authorization)"
+    r"|(?:api|access|secret|private|license|auth)[_-]?key|(?<=[_-])(?:auth|pass|pat|pwd)|authorization)"
 )
 _SECRET_NAME = re.compile(rf"[\w.-]*{_SECRET_WORD}", re.IGNORECASE)
 # Such a name is a secret's only if its value looks like one.
@@ -39,6 +39,8 @@ _PLACES = (
 )
 # pytest leaves out the middle of a long value.
 _ABRIDGED = re.compile(r"(?<![\w-])([\w-]{0,80})\.\.\.([\w-]*)")
+# And we cut off a long message, and leave out the middle of a long log.
+_AT_A_CUT = re.compile(r"(?<![\w-])[\w-]++(?=\Z|\n\[\.\.\.\]\n)|(?<=\n\[\.\.\.\]\n)[\w-]+")
 _SHORTEST_PART = 6
 
 _learnt: set[str] = set()
@@ -72,6 +74,7 @@ def scrub(text: str) -> str:
             text = re.sub(rf"(?<![\w/.]){re.escape(secret)}(?![\w/]|\.\w)", MASK, text)
     for place in _PLACES:
         text = place.sub(_masked, text)
+    text = _AT_A_CUT.sub(_without_part, text)
     return _ABRIDGED.sub(_without_parts, text) if "..." in text else text
 
 
@@ -97,7 +100,7 @@ def _known() -> list[str]:
     """The longest first, since one may hold another."""
     secrets = _learnt | _secrets_in([f"{name}={value}" for name, value in os.environ.items()])
     for value in os.environ.values():
-        if value.startswith("-"):  # as PYTEST_ADDOPTS does
+        if value.startswith("-") or " -" in value:  # as in PYTEST_ADDOPTS
             secrets |= _secrets_in(value.split())
     spellings = {each for secret in secrets for each in (secret, unquote(secret), quote(secret, safe=""))}
     return sorted(spellings, key=len, reverse=True)
@@ -107,6 +110,8 @@ def _secrets_in(words: Sequence[str]) -> set[str]:
     found = {value for _, value in _named_values(words)}
     for word in words:
         found.update(secret for place in _PLACES for secret in place.findall(word))
+        if "index" in word.partition("=")[0].lower() and "=" in word:  # some take their token as a folder
+            found.update(token for url in _WEB_URL.findall(word) for token in _TOKEN.findall(url))
         for user in _USER.findall(word):
             if ":" in user:  # as an HTTP header has it
                 found.add(base64.b64encode(os.fsencode(unquote(user.removesuffix("@")))).decode())
@@ -136,8 +141,13 @@ def _masked(found: re.Match[str]) -> str:
     return found.string[found.start() : found.start(1)] + MASK + found.string[found.end(1) : found.end()]
 
 
-def _without_parts(found: re.Match[str]) -> str:
-    def is_part(part: str) -> bool:
-        return len(part) >= _SHORTEST_PART and not _WORD.fullmatch(part) and any(part in each for each in _known())
+def _without_part(found: re.Match[str]) -> str:
+    return MASK if _is_part(found[0]) else found[0]
 
-    return "...".join(MASK if is_part(part) else part for part in found.groups())
+
+def _without_parts(found: re.Match[str]) -> str:
+    return "...".join(MASK if _is_part(part) else part for part in found.groups())
+
+
+def _is_part(text: str) -> bool:
+    return len(text) >= _SHORTEST_PART and not _WORD.fullmatch(text) and any(text in each for each in _known())

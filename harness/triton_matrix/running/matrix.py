@@ -43,7 +43,9 @@ def _learn_credentials(plan: Plan) -> None:
     credentials.learn([*plan.pytest_args, *plan.requirements])
     for cell in plan.cells:
         spec = cell.environment
-        credentials.learn([spec.triton_requirement, *spec.requirements, *(index.url for index in spec.indexes)])
+        credentials.learn(
+            [spec.triton_requirement, *spec.requirements, *(f"index={each.url}" for each in spec.indexes)]
+        )
         credentials.learn([f"{name}={value}" for name, value in cell.variables.items()])
 
 

@@ -128,3 +128,13 @@ def test_ctrl_c_cancels_and_a_preempted_job_resumes(submit, project, command):
     assert process.returncode == 0, output
     assert [row["status"] for row in rows(command)] == ["pass"] * 4
     assert "16" not in (project.parent / "executed").read_text()
+
+
+def test_a_job_gets_its_secrets_and_none_is_stored(submit, project, command):
+    (project / "conftest.py").write_text("def pytest_addoption(parser): parser.addoption('--api-key')")
+    quoting = "def test_it(pytestconfig): raise OSError(len(key := pytestconfig.option.api_key), key)"
+    (project / "tests" / "test_kernels.py").write_text(quoting)
+    output = submit("--gpu", "h100", "--", "--api-key=S3CRET-01").communicate(timeout=180)[0]
+    assert [row["message"] for row in rows(command)] == ["OSError: [Errno 9] ***"], output
+    stored = [file.read_bytes() for file in project.parent.rglob("*") if file.is_file()]
+    assert b"S3CRET" not in b"".join([output.encode(), *stored])

@@ -45,10 +45,15 @@ def test_a_run_stores_and_prints_none(new_project):
         "refused S3CRET0123456789",
         "the password is S3CRET/p@ss",
         "as a URL has it, S3CRET%2Fp%40ss",
+        "404 for https://host.invalid/S3CRETfolder01234/team/simple/",
+        "denied for S3CRETmysql",
+        "a message that was cut off at S3CRET01",
+        "a log, cut at S3CRET01\n[...]\nand going on",
     ],
 )
 def test_a_secret_is_known_by_shape_or_by_value(text):
     credentials.learn(["--db-password", "S3CRET/p@ss", "SERVICE_KEY_PROD=S3CRET0123456789"])
+    credentials.learn(["UV_INDEX_URL=https://host.invalid/S3CRETfolder01234/team/simple", "MYSQL_PWD=S3CRETmysql"])
     assert "S3CRET" not in credentials.scrub(text)
 
 
