@@ -1,5 +1,6 @@
 """The tests that a set of changes can affect, and why. In doubt, a test is affected."""
 
+import os
 import re
 from collections.abc import Mapping
 from functools import cache, cached_property
@@ -65,8 +66,11 @@ class Impact:
     @cached_property
     def _plugin_words(self) -> set[str]:
         settings = (imports.read(self._plan.root / name).decode(errors="replace") for name in imports.PYTEST_SETTINGS)
-        text = "\n".join([" ".join(self._plan.pytest_args), *settings])
-        return set(re.findall(r"\w+", " ".join(_PLUGIN_MENTION.findall(text))))
+        variables = [os.environ, *(cell.variables for cell in self._plan.cells)]
+        options = (each.get("PYTEST_ADDOPTS", "") for each in variables)
+        text = "\n".join([" ".join(self._plan.pytest_args), *options, *settings])
+        mentions = [*_PLUGIN_MENTION.findall(text), *(each.get("PYTEST_PLUGINS", "") for each in variables)]
+        return set(re.findall(r"\w+", " ".join(mentions)))
 
     def _unimported_package(self, files: Mapping[str, str]) -> str:
         """A package that no test seems to import may be installed under another name, or loaded by a plugin."""

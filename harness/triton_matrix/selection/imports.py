@@ -13,10 +13,11 @@ _FROM = re.compile(r"from\b\s*(\.*)\s*([\w.]*)\s*\bimport\b[ \t]*(\((?:#.*+|[^)#
 _IMPORT = re.compile(r"import[ \t]+([\w., \t]+)")
 # Plugins, lazy exports, patch targets and scripts are named in strings.
 _NAMED = re.compile(r"""["'](?:[^\s"']*/(?=\w+\.py["']))?\.*([A-Za-z_][\w.]*)(?::\w+)?(?=["'])""")
-# Unless its argument is spelled out, such a call could load any code. So could a child Python.
+# Unless its argument is spelled out, such a call could load any code. So could a child process.
 _LOADER = re.compile(
     r"""(?:import_module|__import__|importorskip)\((?!\s*["'][\w.]+["']\s*[,)])"""
     r"|run_module|run_path|\bexec\(|spec_from_file_location|SourceFileLoader|walk_packages|iter_modules|sys\.executable"
+    r"|\bsubprocess\b|\bos\.(?:system|popen|spawn|exec)"
 )
 # Such code may come upon a file that it does not name, and the second kind may read one whose name it is given.
 _LISTER = re.compile(r"\b(?:[ir]?glob|listdir|scandir|iterdir|walk)\s*\(")

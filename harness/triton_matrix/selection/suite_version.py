@@ -17,7 +17,7 @@ _MOST_FILES = 50_000  # past this, the directory is not a project, and only the 
 
 def files_of(plan: Plan) -> tuple[list[str], set[str]]:
     """The suite's files, and those among them that lie with the tests that were named."""
-    skipped = {str(plan.out.resolve()), str(plan.cache)}
+    skipped = {str(plan.cache)}  # not `plan.out`, which may be a folder of sources
     named = {Path(os.path.normpath(plan.root / path.partition("::")[0])) for path in plan.paths}
     beside_tests = {file for path in named for file in _files(path, skipped)}
     in_project = set(itertools.islice(_files(plan.root, skipped), _MOST_FILES))

@@ -10,7 +10,7 @@ import pytest
 from triton_matrix.config.errors import UsageError
 from triton_matrix.plan.cells import Plan
 from triton_matrix.results import merging
-from triton_matrix.selection import Selector
+from triton_matrix.selection import Selector, suite_version
 from triton_matrix_probe.contract.records import Cell, Result, to_line
 
 KERNELS = """\
@@ -140,6 +140,8 @@ def test_a_change_selects_the_tests_that_reach_it_and_says_why_once(repo, capsys
         "importlib.import_module(f'lib.{name}')",
         "monkeypatch.setattr('lib.unused.LIMIT', 1)",
         "subprocess.run([sys.executable, script])",
+        "subprocess.run(['the-command', '--check'])",
+        "os.system('python -m lib.unused --check')",
         "run('src/lib/unused.py')",
         "from lib import (\n    maths,  # (not norm)\n    unused as u,\n)",
         "from lib import maths; import os, \\\r\n    lib.unused",
@@ -209,6 +211,21 @@ def test_a_file_selects_the_tests_that_may_read_it_without_naming_it(repo, code,
     repo.commit()
     repo.write({changed: "changed = 1"})
     assert repo.changed() == ["norm"]
+
+
+@pytest.mark.parametrize(("name", "value"), [("PYTEST_PLUGINS", "plot"), ("PYTEST_ADDOPTS", "-q -p plot")])
+def test_a_plugin_that_a_variable_names_selects_everything(repo, monkeypatch, name, value):
+    repo.write({"scripts/plot.py": "changed = 1"})
+    assert repo.changed() == []
+    monkeypatch.setenv(name, value)
+    assert repo.changed() == ALL
+
+
+def test_sources_count_toward_the_suites_version_where_the_results_go_too(repo):
+    plan = replace(repo.plan, out=repo.root / "tests")
+    before = suite_version.of(plan)
+    repo.write({"tests/test_new.py": "def test_new(): pass"})
+    assert suite_version.of(plan) != before
 
 
 def test_failures_go_first_and_then_what_was_edited_in_whole_files(repo):
