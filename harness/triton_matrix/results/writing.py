@@ -42,6 +42,8 @@ class Claims:
             fcntl.lockf(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, int(digest(file.name, length=7), 16))
         except (BlockingIOError, PermissionError):
             return False
+        except OSError as error:
+            raise UsageError(f"cannot lock files in {file.parent} ({error.strerror}); choose another --out") from None
         return True
 
 

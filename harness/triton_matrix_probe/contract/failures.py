@@ -37,6 +37,9 @@ _HOST_FAULT = re.compile(
     r"No space left on device|Disk quota exceeded|File too large|File size limit exceeded|Too many open files"
     r"|Input/output error|Read-only file system|Stale file handle|database or disk is full"
     r"|(?:fatal|error) +: (?:Could not|Cannot|Unable to|Failed to) (?:open|write|create)|IO failure on output stream"
+    r"|PytorchStreamWriter failed writing|inline_container\.cc:\d+\] \. unexpected pos|\d+ requested and \d+ written"
+    # Sockets.
+    r"|AF_UNIX path too long|Network is unreachable|Temporary failure in name resolution"
     # Memory.
     r"|Cannot allocate memory|can't allocate memory|\bMemoryError\b|std::bad_alloc|Memory allocation failure"
     r"|(?:LLVM ERROR|cc1\w*|fatal +): out of memory|memory exhausted|failed to map segment|cannot allocate TLS"
@@ -44,6 +47,7 @@ _HOST_FAULT = re.compile(
     r"|Resource temporarily unavailable|can't start new thread|[Cc]annot fork|pthread_create failed"
     r"|Thread creation failed|CPU time limit exceeded|(?:Killed|Terminated|Hangup|Interrupt) signal terminated program"
     r"|`ptxas` failed with error code -(?:9|15)\b|died with <Signals.SIG(?:KILL|TERM|HUP|INT|XCPU|XFSZ)"
+    r"|is killed by signal: (?:Killed|Terminated|Hangup|Bus error)"
     # Tools.
     r"|ld\.lld not found|Cannot find (?:ptxas|ld\.lld)|Failed to find C compiler|Python\.h: No such file"
     r"|error while loading shared libraries"

@@ -100,6 +100,11 @@ def test_a_fault_is_found_however_it_is_wrapped(wrap):
     numbers = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENOMEM, errno.EAGAIN, errno.EIO)
     faults = [OSError(number, os.strerror(number)) for number in numbers]
     faults += [MemoryError(), subprocess.CalledProcessError(1, "cc", stderr=b"as: No space left on device")]
+    faults += [
+        OSError(errno.ENETUNREACH, os.strerror(errno.ENETUNREACH)),
+        RuntimeError("[enforce fail at inline_container.cc:664] . unexpected pos 704 vs 598"),
+        RuntimeError("DataLoader worker (pid 7) is killed by signal: Bus error. "),
+    ]
     assert all(host_fault_behind(wrap(fault)) for fault in faults)
     others = [FileNotFoundError(errno.ENOENT, "No such file"), subprocess.CalledProcessError(1, "cc"), KeyError("x")]
     assert not any(host_fault_behind(wrap(error)) for error in others)
