@@ -103,7 +103,8 @@ class CellRunner:
             if workplace.sources:
                 bounds = self._bounds(conditions, workplace.sources)
                 orders = replace(orders, bounds=str(bounds.directory))
-                unfinished = self._unfinished_cell(digest(conditions, cell.target, workplace.sources.digest), bounds)
+                name = digest(conditions, cell.target, self._plan.shard, workplace.sources.digest)
+                unfinished = self._unfinished_cell(name, bounds)
             results = CellResults(file, self._selector.choose, unfinished)
             if results.files is None:
                 if not cell.tier.needs_device:
@@ -161,14 +162,14 @@ class CellRunner:
         """GPUs that may take over each other's results share them."""
         bounds = Bounds(self._scratch / f"bounds-{conditions}")
         if not bounds.directory.exists():
-            bounds.set(sources.folders)
+            bounds.set(sources.paths)
         return bounds
 
     def _unfinished_cell(self, name: str, bounds: Bounds) -> resuming.UnfinishedCell | None:
         path = self._plan.cache / "unfinished" / name
         try:
             self._unfinished.append(resuming.UnfinishedCell(path, bounds))
-        except BlockingIOError:  # it belongs to a run that is still going
+        except OSError:  # it belongs to a run that is still going, or may
             return None
         return self._unfinished[-1]
 

@@ -30,7 +30,7 @@ _MARKS_OF_NO_SOURCES = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 _RESULT_FILE = re.compile(r"(missing-)?triton-.*\.jsonl")
 
 # The shell sets these anew for each command.
-_OF_THE_COMMAND = re.compile(r"_|OLDPWD")
+_OF_THE_COMMAND = re.compile(r"_|OLDPWD|SHLVL")
 # A job that was preempted comes back with another id, and on another node.
 _OF_THE_SLURM_JOB = re.compile(
     r"(SLURM|SRUN|SUBMITIT)\w*|HOSTNAME|TMPDIR|\w+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK"
@@ -40,14 +40,14 @@ _OF_THE_SLURM_JOB = re.compile(
 @dataclass(frozen=True)
 class Sources:
     digest: str
-    folders: frozenset[str]  # the real paths of those whose every file it covers
+    paths: frozenset[str]  # the real ones of the files that it covers, and of the folders whose names it does
 
 
 class UnfinishedCell:
     """A file of checksummed lines. Its lock tells a run that was interrupted from one that is still going."""
 
     def __init__(self, path: Path, bounds: Bounds) -> None:
-        """It raises BlockingIOError if another run is measuring the same."""
+        """It raises OSError if another run is measuring the same, or if the file system has no locks to tell."""
         path.parent.mkdir(parents=True, exist_ok=True)
         self._path = path
         self._bounds = bounds
@@ -96,7 +96,7 @@ def steady_variables(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def digest_of_files(places: Iterable[Path], leaving_out: Iterable[Path]) -> Sources | None:
-    """Of the names and contents of all that lies in `places`. None if that is too much, or cannot be read."""
+    """Of the names, contents and times of all that lies in `places`. None if that is too much, or cannot be read."""
     names, size = [], 0
     seen = {os.path.realpath(folder): False for folder in leaving_out}
     try:
@@ -106,7 +106,8 @@ def digest_of_files(places: Iterable[Path], leaving_out: Iterable[Path]) -> Sour
             if len(names) > _MOST_FILES or size > _MOST_BYTES:
                 return None
         contents = digest([(name, _content(name)) for name in names])
-        return Sources(contents, frozenset(folder for folder, was_read in seen.items() if was_read))
+        folders = (folder for folder, was_read in seen.items() if was_read)
+        return Sources(contents, frozenset([*folders, *map(os.path.realpath, filter(os.path.isfile, names))]))
     except OSError:
         return None
 
@@ -133,9 +134,10 @@ def _names_under(path: str, seen: dict[str, bool], is_top: bool = False) -> Iter
 
 
 def _content(path: str) -> list[str]:
-    content = [digest_of_file(path)] if os.path.isfile(path) else []
+    """With the time of its last change, since a file may be edited during a run and put back after it."""
+    content = [digest_of_file(path), str(os.stat(path).st_ctime_ns)] if os.path.isfile(path) else []
     with contextlib.suppress(OSError):  # it is no link
-        content.append(os.readlink(path))
+        content += [os.readlink(path), str(os.lstat(path).st_ctime_ns)]
     return content
 
 

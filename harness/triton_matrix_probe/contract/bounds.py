@@ -1,4 +1,4 @@
-"""The folders whose contents the host has digested, and whether a cell's tests have looked beyond them."""
+"""The files and folders whose contents the host has digested, and whether a cell's tests have looked beyond them."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ class Bounds:
 
     directory: Path
 
-    def set(self, folders: Iterable[str]) -> None:
+    def set(self, paths: Iterable[str]) -> None:
         self.directory.mkdir(parents=True, exist_ok=True)
-        (self.directory / "folders").write_text(json.dumps(sorted(folders)))
+        (self.directory / "paths").write_text(json.dumps(sorted(paths)))
         (self.directory / "within").touch()
 
-    def folders(self) -> frozenset[str]:
-        return frozenset(json.loads((self.directory / "folders").read_text()))
+    def paths(self) -> frozenset[str]:
+        return frozenset(json.loads((self.directory / "paths").read_text()))
 
     def cross(self) -> None:
         (self.directory / "within").unlink(missing_ok=True)  # unlike a write, this works on a full disk

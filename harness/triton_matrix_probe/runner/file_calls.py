@@ -1,4 +1,7 @@
-"""Shows each path that Python code is about to use to our listeners, which may put another in its place."""
+"""Shows each path that Python code is about to use to our listeners, which may put another in its place.
+
+Suites mock the functions of `os.path`, so listeners import those that they need by name.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +16,8 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
+from os import getcwd
+from os.path import dirname, isabs, join
 from typing import Any
 
 import torch
@@ -32,6 +37,7 @@ class Use(Enum):
 Listener = Callable[[str, Use], str]
 
 _listeners: list[Listener] = []
+_handlers: dict[str, list[Callable[..., None]]] = {}
 _state = threading.local()
 
 
@@ -41,13 +47,36 @@ def listen(listener: Listener) -> None:
     _listeners.append(listener)
 
 
+def on_event(event: str, handler: Callable[..., None]) -> None:
+    """For an audit event, whose arguments it gets. Python raises so many that one hook serves them all."""
+    if not _handlers:
+        sys.addaudithook(_audit)
+    _handlers.setdefault(event, []).append(handler)
+
+
+def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in _handlers or getattr(_state, "busy", False):
+        return
+    _state.busy = True
+    try:
+        for handler in _handlers[event]:
+            handler(*arguments)
+    finally:
+        _state.busy = False
+
+
+def absolute(path: Any) -> str:
+    name = os.fsdecode(path)
+    return name if isabs(name) else join(getcwd(), name)
+
+
 def show(path: Any, use: Use) -> Any:
     """Returns the path to use. Listeners do not hear of their own calls."""
     if getattr(_state, "busy", False) or not isinstance(path, (str, bytes, os.PathLike)):
         return path
     _state.busy = True
     try:
-        given = chosen = os.path.join(os.getcwd(), os.fsdecode(path))
+        given = chosen = absolute(path)
         for listener in _listeners:
             chosen = listener(chosen, use)
         return path if chosen == given else chosen
@@ -60,8 +89,8 @@ def show(path: Any, use: Use) -> Any:
 def callers() -> Iterator[str]:
     """The source files of the stack, from the innermost frame that is not a listener's."""
     frame: Any = sys._getframe(1)
-    here = os.path.dirname(__file__)
-    while frame and os.path.dirname(frame.f_code.co_filename) == here:
+    here = dirname(__file__)
+    while frame and dirname(frame.f_code.co_filename) == here:
         frame = frame.f_back
     while frame:
         yield frame.f_code.co_filename
@@ -71,9 +100,10 @@ def callers() -> Iterator[str]:
 class _Intercepted:
     """Like the built-in function that it stands for, it does not become a method when a class holds it."""
 
-    def __init__(self, function: Any, uses: dict[str, Use | None]) -> None:
+    def __init__(self, module: str, function: Any, uses: dict[str, Use | None]) -> None:
         """`uses` has the leading parameters. Those that are no paths have None."""
         functools.update_wrapper(self, function)
+        self.__module__ = module  # where pickle looks for it
         self._function, self._uses = function, uses
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
@@ -93,7 +123,7 @@ class _Intercepted:
         try:
             return self._function(*given, **options)
         except OSError as error:
-            if error.errno != errno.EXDEV or given == list(arguments):
+            if error.errno != errno.EXDEV or given == list(arguments) or self._function.__name__ == "link":
                 raise
         # A listener has put one of a rename's two paths on another disk.
         shutil.copy2(*given)
@@ -104,20 +134,21 @@ class _Intercepted:
 
 
 def _intercept() -> None:
-    builtins.open = io.open = _Intercepted(io.open, {"file": Use.READ, "mode": None})
+    builtins.open = io.open = _Intercepted("io", io.open, {"file": Use.READ, "mode": None})
     of_os: dict[str, dict[str, Use | None]] = {
         "open": {"path": Use.READ, "flags": None},
-        **{name: {"path": Use.READ} for name in ("stat", "access", "readlink", "mkdir")},
+        **{name: {"path": Use.READ} for name in ("stat", "access", "readlink", "mkdir", "chdir")},
         **{name: {"path": Use.LIST} for name in ("listdir", "scandir")},
         "lstat": {"path": Use.EXAMINE},
+        "symlink": {"src": None, "dst": Use.REPLACE},
         **{name: {"path": Use.WRITE} for name in ("truncate", "chmod", "utime")},
         **{name: {"path": Use.REPLACE} for name in ("remove", "unlink", "rmdir")},
-        **{name: {"src": Use.EXAMINE, "dst": Use.REPLACE} for name in ("rename", "replace")},
+        **{name: {"src": Use.EXAMINE, "dst": Use.REPLACE} for name in ("rename", "replace", "link")},
     }
     accessor = getattr(pathlib, "_NormalAccessor", None)  # before Python 3.11, it keeps its own references
     for name, uses in of_os.items():
         original = getattr(os, name)
-        intercepted = _Intercepted(original, uses)
+        intercepted = _Intercepted("os", original, uses)
         setattr(os, name, intercepted)
         for abilities in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks, os.supports_effective_ids):
             if original in abilities:
@@ -127,12 +158,13 @@ def _intercept() -> None:
     if accessor and sys.version_info >= (3, 10):
         accessor.open = io.open
     # These open their files in C++.
-    torch.save = _Intercepted(torch.save, {"obj": None, "f": Use.WRITE})
-    torch.load = _Intercepted(torch.load, {"f": Use.READ})
-    torch.from_file = _Intercepted(torch.from_file, {"filename": Use.READ})
-    sys.addaudithook(_show_database)
+    torch.save = _Intercepted("torch", torch.save, {"obj": None, "f": Use.WRITE})
+    torch.load = _Intercepted("torch", torch.load, {"f": Use.READ})
+    torch.from_file = _Intercepted("torch", torch.from_file, {"filename": Use.READ})
+    on_event("sqlite3.connect", _show_database)
 
 
-def _show_database(event: str, arguments: tuple[Any, ...]) -> None:
-    if event == "sqlite3.connect":
-        show(arguments[0], Use.WRITE)
+def _show_database(name: Any) -> None:
+    if isinstance(name, (str, bytes, os.PathLike)):
+        for listener in _listeners:
+            listener(absolute(name), Use.WRITE)

@@ -13,17 +13,15 @@ import multiprocessing
 import os
 import re
 import shutil
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from triton_matrix_probe.compiler import places
-from triton_matrix_probe.contract.digests import digest
 from triton_matrix_probe.runner import file_calls
 from triton_matrix_probe.runner.file_calls import Use
-from triton_matrix_probe.runner.mirrors import Mirror
+from triton_matrix_probe.runner.mirrors import Mirrors, Original
+from triton_matrix_probe.runner.stashed_files import SAVED_DATA, Stash
 
 _NAMES_A_CACHE = re.compile(r"XDG_\w+_HOME|TRITON_HOME|\w*(CACHE|TUNE|TUNING)\w*_(DIR|HOME|ROOT|PATH)|\w+_CACHE")
 # Downloads and builds, which are dear and hold no timings.
@@ -35,9 +33,7 @@ _ORIGINALS = "originals.json"
 _TRITON_CACHE = "TRITON_CACHE_DIR"
 _BUILT_MODULE = re.compile(r"\.so(\.\d+)*$")
 
-_SAVED_DATA = (".json", ".jsonl", ".yaml", ".yml", ".toml", ".csv", ".txt", ".pkl", ".pickle", ".pt", ".npy", ".cache")
 _MOST_BYTES_OF_TUNING = 4 << 20
-_OF_PYTEST = re.compile(r"test_.*\.py|.*_test\.py|conftest\.py")
 
 
 def create(directory: str, gpu_name: str) -> None:
@@ -52,27 +48,28 @@ def create(directory: str, gpu_name: str) -> None:
     os.mkdir(directory)
     Path(directory, _ORIGINALS).write_text(json.dumps(originals))
 
-    mirrors = _mirrors(directory, gpu_name)
-    for name, mirror in mirrors.items():
-        mirror.create()
-        os.environ[name] = mirror.path
+    mirrors = Mirrors(directory, _originals(directory, gpu_name))
+    mirrors.create()
+    os.environ.update({name: f"{directory}/{name}" for name in originals})
     # Other programs and native code do not say what they are about to touch.
     for folder in _USUAL_FOLDERS:
-        mirrors["HOME"].prepare(f"{directory}/HOME/{folder}", Use.LIST)
-    mirrors["HOME"].prepare(f"{directory}/HOME/.triton", Use.READ)
+        mirrors.prepare(f"{directory}/HOME/{folder}", Use.LIST)
+    mirrors.prepare(f"{directory}/HOME/.triton", Use.READ)
 
 
 def guard(directory: str, gpu_name: str) -> None:
     """In each Python that runs the suite's code."""
-    mirrors = _mirrors(directory, gpu_name)
-    _use_as_temporary_folder(mirrors["TMPDIR"].path)
-    for mirror in mirrors.values():
-        file_calls.listen(mirror.prepare)
-    file_calls.listen(functools.partial(_away_from_the_code, directory))
-    sys.addaudithook(functools.partial(_share_built_modules, mirrors[_TRITON_CACHE]))
+    originals = _originals(directory, gpu_name)
+    mirrors = Mirrors(directory, originals)
+    _use_as_temporary_folder(f"{directory}/TMPDIR")
+    file_calls.listen(mirrors.prepare)
+    file_calls.on_event("open", functools.partial(_before_opening, mirrors))
+    Stash(os.path.dirname(directory), lambda name: _letters(gpu_name) in _letters(name)).install()
+    triton_caches = f"{directory}/{_TRITON_CACHE}", originals[_TRITON_CACHE].path
+    file_calls.on_event("os.rename", functools.partial(_share_built_modules, *triton_caches))
 
 
-def _mirrors(directory: str, gpu_name: str) -> dict[str, Mirror]:
+def _originals(directory: str, gpu_name: str) -> dict[str, Original]:
     """By the variable that names each."""
     originals = json.loads(Path(directory, _ORIGINALS).read_text())
     is_not_tuning = functools.partial(_is_not_tuning, _letters(gpu_name))
@@ -81,11 +78,11 @@ def _mirrors(directory: str, gpu_name: str) -> dict[str, Mirror]:
         "HOME": lambda path: not path.startswith(os.path.join(originals["HOME"], ".")) or is_not_tuning(path),
         _TRITON_CACHE: lambda path: bool(_BUILT_MODULE.search(path)) or not os.path.splitext(path)[1],
     }
-    return {name: Mirror(f"{directory}/{name}", at, shows.get(name, is_not_tuning)) for name, at in originals.items()}
+    return {name: Original(at, shows.get(name, is_not_tuning)) for name, at in originals.items()}
 
 
 def _names_a_cache(name: str, value: str) -> bool:
-    is_folder = os.path.isdir(value) or ("/" in value and not os.path.exists(value) and not value.endswith(_SAVED_DATA))
+    is_folder = os.path.isdir(value) or ("/" in value and not os.path.exists(value) and not value.endswith(SAVED_DATA))
     return bool(_NAMES_A_CACHE.fullmatch(name)) and not _STAYS_SHARED.fullmatch(name) and is_folder and ":" not in value
 
 
@@ -102,7 +99,7 @@ def _is_not_tuning(gpu_letters: str, path: str) -> bool:
     if gpu_letters in _letters(os.path.basename(path)):
         return False
     with contextlib.suppress(OSError):
-        if path.endswith(_SAVED_DATA) and os.path.isfile(path) and os.path.getsize(path) <= _MOST_BYTES_OF_TUNING:
+        if path.endswith(SAVED_DATA) and os.path.isfile(path) and os.path.getsize(path) <= _MOST_BYTES_OF_TUNING:
             with open(path, encoding="latin-1") as file:
                 return gpu_letters not in _letters(file.read())
     return True
@@ -112,44 +109,19 @@ def _letters(text: str) -> str:
     return re.sub(r"[^a-z0-9]", "", text.lower())
 
 
-def _share_built_modules(triton: Mirror, event: str, arguments: tuple[Any, ...]) -> None:
+def _share_built_modules(private: str, shared: str, source: Any, destination: Any, *_: Any) -> None:
     """Triton's launchers and utilities are a function of their source, and later runs need not build them again."""
-    name = str(arguments[1]) if event == "os.rename" else ""
-    if name.startswith(f"{triton.path}/") and _BUILT_MODULE.search(name):
-        shared = triton.original + name.removeprefix(triton.path)
-        os.makedirs(os.path.dirname(shared), exist_ok=True)
-        descriptor, draft = tempfile.mkstemp(dir=os.path.dirname(shared), suffix=".draft")
+    name = str(destination)
+    if name.startswith(f"{private}/") and _BUILT_MODULE.search(name):
+        kept = shared + name.removeprefix(private)
+        os.makedirs(os.path.dirname(kept), exist_ok=True)
+        descriptor, draft = tempfile.mkstemp(dir=os.path.dirname(kept), suffix=".draft")
         os.close(descriptor)
-        shutil.copy(arguments[0], draft)
-        os.replace(draft, shared)
+        shutil.copy(source, draft)
+        os.replace(draft, kept)
 
 
-def _away_from_the_code(directory: str, path: str, use: Use) -> str:
-    """Takes the data files that a library writes into its own folder."""
-    name = os.path.normpath(path)
-    is_data = any(suffix in _SAVED_DATA for suffix in re.findall(r"\.[a-z]+", os.path.basename(name)))
-    if not is_data or name.startswith(os.path.dirname(directory)):
-        return path
-    folder = os.path.join(directory, digest(os.path.realpath(name)))
-    copy = os.path.join(folder, os.path.basename(name))
-    if not os.path.isdir(folder):
-        if use not in (Use.WRITE, Use.REPLACE) or not _is_in_folder_of_caller(name):
-            return path
-        os.makedirs(folder, exist_ok=True)
-        if os.path.isfile(name):
-            shutil.copy2(name, copy)
-    return copy
-
-
-def _is_in_folder_of_caller(path: str) -> bool:
-    sources = (file for file in file_calls.callers() if os.path.isabs(file) and not places.is_machinery(file))
-    libraries = (file for file in sources if not _OF_PYTEST.fullmatch(os.path.basename(file)))
-    return os.path.isdir(os.path.dirname(path)) and any(path.startswith(f"{_top_folder(file)}/") for file in libraries)
-
-
-def _top_folder(source: str) -> str:
-    """That of its outermost package, or its own if it is in none."""
-    folder = os.path.dirname(source)
-    while folder != "/" and all(os.path.isfile(f"{each}/__init__.py") for each in (folder, os.path.dirname(folder))):
-        folder = os.path.dirname(folder)
-    return folder
+def _before_opening(mirrors: Mirrors, path: Any, _: Any, flags: int) -> None:
+    """For `io.FileIO`, and whoever took `open` before we did."""
+    if isinstance(path, (str, os.PathLike)) and flags & os.O_ACCMODE != os.O_RDONLY and str(path).startswith("/"):
+        mirrors.prepare(str(path), Use.WRITE)

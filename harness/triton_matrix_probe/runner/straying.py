@@ -5,8 +5,11 @@ Another process, a server and native code other than torch's and numpy's can loo
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 import sys
+from os.path import dirname, exists, realpath
 from typing import Any, NoReturn
 
 import _pytest
@@ -26,13 +29,21 @@ _UNSEEN = frozenset(
     ]
 )
 _OF_THE_MACHINE = ("/proc/", "/sys/", "/dev/null/", "/dev/urandom/")
+# pytest loads these for the suite: plugins, test files and settings.
+_OF_THE_SUITE = (".py", ".pyc", ".ini", ".toml", ".cfg")
 
 
 def watch(bounds: Bounds, scratch: str, mirrors: str) -> None:
     """`scratch` starts empty, but for `mirrors`, which leads to the user's own files."""
     watcher = _Watcher(bounds, scratch, mirrors)
     file_calls.listen(watcher.look)
-    sys.addaudithook(watcher.audit)
+    # The import system, and whoever took a function before we did, go past `file_calls.listen`.
+    file_calls.on_event("open", watcher.opens)
+    for event in ("os.listdir", "os.scandir"):
+        file_calls.on_event(event, functools.partial(watcher.look_at_any, use=Use.LIST))
+    for event in _UNSEEN:
+        file_calls.on_event(event, watcher.goes_unseen)
+    file_calls.on_event("import", watcher.imports)
     sys.path_hooks.insert(0, _show_import_folder)
 
 
@@ -45,7 +56,7 @@ def _show_import_folder(folder: str) -> NoReturn:
 class _Watcher:
     def __init__(self, bounds: Bounds, scratch: str, mirrors: str) -> None:
         self._bounds = bounds
-        self._digested = bounds.folders()
+        self._digested = bounds.paths()
         self._crossed = False
         self._within: set[tuple[str, Use]] = set()
         self._mirrors = _prefixes(mirrors)
@@ -55,7 +66,7 @@ class _Watcher:
         self._go_betweens = _prefixes(*torch.__path__, *_pytest.__path__, *pluggy.__path__, f"{site}/numpy")
         # What is installed is covered by the environment's fingerprint.
         installed = [entry for entry in sys.path if os.path.basename(entry) in ("site-packages", "dist-packages")]
-        ours = [scratch, *triton_matrix_probe.__path__]
+        ours = [scratch, *triton_matrix_probe.__path__, *triton.__path__, *torch.__path__]
         self._steady = (*_prefixes(self._standard_library, *installed, *ours), *_OF_THE_MACHINE)
 
     def look(self, path: str, use: Use) -> str:
@@ -69,23 +80,30 @@ class _Watcher:
             self._cross()
         return path
 
-    def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        """The import system, and whoever took a function before we did, go past `file_calls`."""
-        if self._crossed:
+    def look_at_any(self, path: Any, use: Use) -> None:
+        if isinstance(path, (str, bytes, os.PathLike)):
+            with contextlib.suppress(ValueError, FileNotFoundError):  # as the call itself will say
+                self.look(file_calls.absolute(path), use)
+
+    def opens(self, path: Any, _: Any, flags: int) -> None:
+        if self._crossed or flags & os.O_ACCMODE == os.O_WRONLY:
             return
-        if event == "open" and arguments[2] & os.O_ACCMODE != os.O_WRONLY:
-            file_calls.show(arguments[0], Use.READ)
-        elif event in ("os.listdir", "os.scandir"):
-            file_calls.show(arguments[0], Use.LIST)
-        elif (event in _UNSEEN or (event == "import" and self._is_foreign_code(arguments[1]))) and self._suite_asks():
+        self.look_at_any(path, Use.READ)
+        is_loaded = str(path).endswith(_OF_THE_SUITE) and not str(path).startswith(self._mirrors) and exists(path)
+        if is_loaded and not self._is_within(file_calls.absolute(path), Use.READ):
             self._cross()
+
+    def goes_unseen(self, *_: Any) -> None:
+        if not self._crossed and self._suite_asks():
+            self._cross()
+
+    def imports(self, _: str, extension: str | None, *__: Any) -> None:
+        if extension is not None and not self._only_passes_on(extension):
+            self.goes_unseen()
 
     def _cross(self) -> None:
         self._crossed = True
         self._bounds.cross()
-
-    def _is_foreign_code(self, extension: str | None) -> bool:
-        return extension is not None and not self._only_passes_on(extension)
 
     def _only_passes_on(self, file: str) -> bool:
         is_standard = file.startswith(self._standard_library) and "-packages/" not in file
@@ -100,16 +118,15 @@ class _Watcher:
         if path.startswith(self._mirrors):
             return False
         # Bytecode is read in place of its source.
-        real = os.path.realpath(path.removeprefix(sys.pycache_prefix or "").partition("/__pycache__")[0])
+        real = realpath(path.removeprefix(sys.pycache_prefix or "").partition("/__pycache__")[0])
         if f"{real}/".startswith(self._steady):
             return True
-        # Resolving a path examines each folder above it.
-        above = real.rstrip("/") + "/"
-        if use is not Use.LIST and any(folder.startswith(above) for folder in (*self._steady, *self._digested)):
+        above = real.rstrip("/") + "/"  # resolving a path examines each folder above it
+        while not exists(real):
+            real = dirname(real)
+        if real in self._digested:
             return True
-        while not os.path.isdir(real):
-            real = os.path.dirname(real)
-        return real in self._digested
+        return use is not Use.LIST and any(known.startswith(above) for known in (*self._steady, *self._digested))
 
 
 def _prefixes(*folders: str) -> tuple[str, ...]:

@@ -62,17 +62,31 @@ BEFORE = {
     ".cache/mylib/real-NVIDIA_H100_80GB_HBM3.bin": "real",
     ".cache/mylib/real.json": '{"NVIDIA H100 80GB HBM3": 64}',
     "NVIDIA H100 80GB HBM3.csv": "real",
+    **{f".cache/mylib/{name}": "real" for name in ("copied/a.txt", "renamed/a.txt", "renamed/inner/a.txt", "raw.bin")},
+    "entered/inner/kept": "real",
 }
+CHECKPOINTS = """
+import os, torch
+
+def save(folder):
+    os.makedirs(folder, exist_ok=True)
+    torch.save(torch.ones(3), f"{folder}/model.pt")
+"""
+# These cannot work as they do under plain pytest, and so must not fail. A socket's path may or may not be too long.
+UNDECIDED = {"test_a_helpers_output_is_listed": "inconclusive", "test_a_socket_in_the_temporary_folder": "not-run"}
 
 
 @pytest.fixture(scope="module")
 def project(new_project):
-    project = new_project()
+    project = new_project().copy("sample_everyday_files.py")
     project.home = project.root.parent / "home"
     for name, text in BEFORE.items():
         (project.home / name).parent.mkdir(parents=True, exist_ok=True)
         (project.home / name).write_text(text)
     (project.home / "tmp").mkdir()
+    (project.home / "current").symlink_to(".cache/mylib/deep")
+    project.write("checkpoints.py", CHECKPOINTS)
+    project.write("settings.json", "1")
     project.write("mylib/__init__.py", "")
     project.write("mylib/tuner.py", TUNER.replace('"draft"', '"best.json.tmp"'))
     project.write("test_it.py", SUITE)
@@ -84,11 +98,13 @@ def project(new_project):
 @pytest.mark.parametrize("gpu", ["a100", "h100"])
 def test_a_cell_reads_what_was_there_and_what_it_saved_but_nothing_of_another_cell(project, gpu):
     results = project.results(gpu)
-    assert len(results) == 5
-    assert {test: result.log for test, result in results.items() if result.status != "pass"} == {}
+    assert len(results) == 23
+    wrong = {test for test, result in results.items() if result.status not in ("pass", UNDECIDED.get(test))}
+    assert {test: results[test].log for test in wrong} == {}
 
 
 def test_nothing_outlives_the_run(project):
     files = [file for file in project.home.rglob("*") if file.is_file()]
     assert {str(file.relative_to(project.home)): file.read_text() for file in files} == BEFORE
     assert not list(project.root.parent.rglob("best.json*"))
+    assert not list(project.root.parent.glob("NVIDIA*"))

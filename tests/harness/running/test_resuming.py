@@ -60,6 +60,12 @@ def edit_keeping_size_and_time(tree):
     os.utime(tree / "a.json", ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
+def edit_and_put_back(tree):
+    time.sleep(0.02)  # a file's times are coarser than the clock
+    (tree / "a.json").write_text("24")
+    (tree / "a.json").write_text("16")
+
+
 def retarget(tree):
     (tree / "chosen.json").unlink()
     (tree / "chosen.json").symlink_to("b.json")
@@ -70,6 +76,7 @@ def retarget(tree):
     [
         edit_keeping_size_and_time,
         retarget,
+        edit_and_put_back,
         lambda tree: (tree / ".env").touch(),
         lambda tree: (tree / "shared/test_new.py").touch(),
         lambda tree: (tree / "empty").mkdir(),
@@ -84,7 +91,7 @@ def test_any_change_to_the_projects_files_is_noticed(tree, change):
 
 def test_what_tools_leave_behind_is_no_change(tree):
     before = digest_of(tree)
-    for name in ("out/report.html", ".git/index", "venv/new.py", "triton-3.6.0-h100.jsonl", "a.json"):
+    for name in ("out/report.html", ".git/index", "venv/new.py", "triton-3.6.0-h100.jsonl"):
         (tree / name).touch()
     assert digest_of(tree) == before is not None
 
@@ -99,6 +106,7 @@ def test_only_a_slurm_job_may_change_its_node():
         return steady_variables({"SLURM_JOB_ID": number, "HOSTNAME": f"node{number}", **more})
 
     assert job("1") == job("2") != job("2", ENVIRONMENT="prod")
+    assert steady_variables({"SHLVL": "1"}) == steady_variables({"SHLVL": "2"})
     assert steady_variables({"HOSTNAME": "a"}) != steady_variables({"HOSTNAME": "b"})
 
 
@@ -147,6 +155,7 @@ def test_the_same_command_resumes_once_and_says_so_but_no_other_does(new_project
 
     assert not resumes(ENVIRONMENT="prod")
     assert not resumes("--no-cache")
+    assert not resumes("--shard", "1/1")
     project.write(".env", "")
     assert not resumes()
     (project.root / ".env").unlink()
@@ -164,6 +173,9 @@ LOOKS = {
     "torch.from_file('../helper.py', size=1, dtype=torch.uint8)": True,
     "subprocess.run('true')": True,
     "ctypes.CDLL('libm.so.6')": True,
+    "open('made.json', 'w').close(); open('made.json').close()": True,
+    "for_pytest(runpy.run_path, '../helper.py')": True,
+    "for_pytest(os.path.exists, '../pytest.ini')": False,
     "open('../report.txt', 'w').close()": False,
     "glob.glob('shared/*'); pathlib.Path('chosen.json').resolve().read_text()": False,
     "import decimal, numpy.fft": False,
@@ -173,9 +185,11 @@ import ctypes, glob, importlib.util, os, pathlib, runpy, subprocess, sys, torch
 from triton_matrix_probe.contract.bounds import Bounds
 from triton_matrix_probe.runner import straying
 
+# A call with none of the suite's code behind it, as when pytest loads a plugin.
+for_pytest = eval(compile("lambda function, path: function(path)", straying.triton.__file__, "eval"))
 bounds = Bounds(pathlib.Path(sys.argv[1]))
 for look in sys.argv[2:]:
-    bounds.set(bounds.folders())
+    bounds.set(bounds.paths())
     if os.fork() == 0:
         straying.watch(bounds, "/no/scratch", "/no/mirrors")
         exec(look)
@@ -190,7 +204,7 @@ def test_a_look_beyond_what_was_digested_is_noticed(tree, bounds, environment, t
     (library / PROBE.name).symlink_to(PROBE)
     (tree.parent / "helper.py").write_text("SIZE = 16")
     (tree / "look.py").write_text(LOOKING)
-    bounds.set(digest_of(tree).folders | {str(library)})
+    bounds.set(digest_of(tree).paths | {str(library)})
     command = [environment(), tree / "look.py", bounds.directory, *LOOKS]
     printed = subprocess.check_output(command, cwd=tree, env={**os.environ, "PYTHONPATH": str(library)}, text=True)
     assert dict(zip(LOOKS, [word == "True" for word in printed.split()], strict=True)) == LOOKS
@@ -203,3 +217,12 @@ def test_results_from_after_such_a_look_are_not_kept(tmp_path, bounds):
     cell.append(Reported(Result("after", "pass"), [], []))
     assert list(cell.read().results) == ["before"]
     cell.close(run_has_ended=True)
+
+
+def test_a_cache_without_locks_only_keeps_a_run_from_resuming(new_project):
+    project = new_project()
+    project.write("test_it.py", "def test_it(): pass")
+    refusing = "import unittest.mock as mock; from triton_matrix.running import resuming; "
+    refusing += "resuming.fcntl = mock.MagicMock(flock=mock.Mock(side_effect=OSError(37, 'No locks available'))); "
+    project.program = ["-c", refusing + "from triton_matrix.cli.main import main; raise SystemExit(main())"]
+    assert project.run()["test_it"].status == "pass"
