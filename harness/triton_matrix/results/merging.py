@@ -176,7 +176,7 @@ def _check_suites(runs: Sequence[Run], any_suite: bool) -> list[str]:
 def _check_libraries(runs: Sequence[Run], any_suite: bool) -> list[str]:
     states: defaultdict[str, dict[str, Path]] = defaultdict(dict)
     for run in runs:
-        for name, state in run.cell.libraries.items():
+        for name, state in {**run.cell.libraries, **(run.end.libraries if run.end else {})}.items():
             states[name][state] = run.path
     changed = sorted(name for name in states if len(states[name]) > 1)
     if changed and not any_suite:

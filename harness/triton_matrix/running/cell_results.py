@@ -96,7 +96,9 @@ class CellResults:
         for test in list(self.owed):
             self._write_result(Result(test, "not-run", message=reason))
 
-    def finish(self, seconds: float, gpu_seconds: float, plan: Plan, census: Census) -> None:
+    def finish(
+        self, seconds: float, gpu_seconds: float, plan: Plan, census: Census, libraries: Mapping[str, str]
+    ) -> None:
         notes: dict[str, object] = {}
         if self.files:
             if not self.chosen:
@@ -105,7 +107,7 @@ class CellResults:
                 notes["changed_only"] = True
             if plan.shard and not plan.changed_since:
                 notes["tests_in_all_shards"] = len(self.files)
-        self._write([End(round(seconds, 3), round(gpu_seconds, 3), notes, census.library, census.tests)])
+        self._write([End(round(seconds, 3), round(gpu_seconds, 3), notes, census.library, census.tests, libraries)])
 
     def _may_be_reused(self, measured: Measured) -> bool:
         """A timeout or a fault of the machine may not happen again."""

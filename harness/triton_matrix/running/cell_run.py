@@ -25,6 +25,7 @@ from triton_matrix.running.torch_compile_check import TorchCompileCheck
 from triton_matrix.running.workplace import Workplace
 from triton_matrix.selection import Selector, suite_version
 from triton_matrix.selection.kernel_census import CensusTaker
+from triton_matrix.selection.libraries import digests_of_loaded
 from triton_matrix_probe.contract import tiers
 from triton_matrix_probe.contract.bounds import Bounds
 from triton_matrix_probe.contract.digests import digest
@@ -96,6 +97,8 @@ class CellRunner:
         """Returns why the cell could not be run to its end, or ""."""
         orders = self._orders(cell, workplace.environment, tools)
         conditions = _conditions(cell, orders, workplace, self._plan)
+        loaded_files = self._scratch / f"loaded-{conditions}"
+        orders = replace(orders, loaded_files=str(loaded_files))
         # GPUs of one architecture take turns, since the first one's results may hold for the next.
         async with self._turns[conditions]:
             began = time.monotonic()
@@ -125,7 +128,7 @@ class CellRunner:
             self._measured[conditions].append((cell.target, results.reusable))
             seconds = time.monotonic() - began
             census = self._census.take(results.kernel_files, _import_path(workplace))
-            results.finish(seconds, gpus.seconds_held, self._plan, census)
+            results.finish(seconds, gpus.seconds_held, self._plan, census, digests_of_loaded(loaded_files))
             if file and seconds > 1:
                 self._progress.say(f"{planning.name_of(cell)}: {results.chosen} tests, {results.failed} failed")
             return obstacle

@@ -6,6 +6,7 @@ name with two digests. Paths play no part, so equal checkouts on two machines ag
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -101,6 +102,18 @@ class Libraries:
         named = [(file, path) for file in files for path in _PATH_UPWARD.findall(os.fsdecode(imports.read(file)))]
         folders = {(base / path).resolve() for file, path in named for base in (self._root, file.parent)}
         return sorted(folder for folder in folders if folder not in self._root.parents and any(folder.glob("*")))
+
+
+def digests_of_loaded(listing: Path) -> dict[str, str]:
+    """As `End.libraries` has them, for the files that a cell's runners have listed."""
+    files = {Path(os.fsdecode(name)) for name in imports.read(listing).split(b"\0") if name}
+    by_name: defaultdict[str, set[str]] = defaultdict(set)
+    for file in filter(Path.is_file, files):
+        top = next(folder for folder in file.parents if not (folder / "__init__.py").exists())
+        name = file.relative_to(top)
+        if name.parts[0] not in _TOOLCHAIN:
+            by_name[str(name)].add(digest_of_bytes(imports.read(file)))
+    return {name: digest(sorted(contents), length=12) for name, contents in sorted(by_name.items())}
 
 
 def _read(top: Path) -> _Library:

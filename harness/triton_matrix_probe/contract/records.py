@@ -136,6 +136,7 @@ class End:
     # The names of the `triton.jit` functions in each file: the library's, or where there is none, the tests' own.
     library_kernels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     test_kernels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    libraries: Mapping[str, str] = field(default_factory=dict)  # those of `Cell.libraries` that only running showed
 
 
 Record = Union[Cell, Collected, Kernel, Result, End]

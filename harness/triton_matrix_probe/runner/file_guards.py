@@ -7,7 +7,7 @@ from pathlib import Path
 
 from triton_matrix_probe.contract.bounds import Bounds
 from triton_matrix_probe.contract.messages import Orders
-from triton_matrix_probe.runner import private_files, straying
+from triton_matrix_probe.runner import loaded_files, private_files, straying
 
 
 def in_runner(orders: Orders) -> None:
@@ -20,6 +20,8 @@ def in_runner(orders: Orders) -> None:
 
 def in_child(orders: Orders) -> None:
     """Starting it has crossed the bounds already."""
+    if orders.loaded_files:
+        loaded_files.note(orders)
     if not orders.tier.runs_on_target:
         private_files.guard(_private(orders), orders.target.name)
 
