@@ -32,6 +32,7 @@ _ABOUT_VALUES = re.compile(
     r"(?i)close|equal|mismatch|diff|err|tol|approx|tensor\(|array\(|\d\.\d|\bnan\b|\binf\b|isnan|finite"
     r"|\.(all|any|item|tolist|sum|max|min|abs|mean|norm)\("
 )
+_NO_SUCH_GPU = re.compile(r"(?i)invalid device (ordinal|id)")
 # Frames that tell a reader nothing of where the suite went wrong.
 _RUNS_THE_TEST = re.compile(r"/_pytest/|/pluggy/|/ast\.py$|^<")
 _RUNS_THE_IMPORT = re.compile(r"/_pytest/|/pluggy/|<frozen |/importlib/")
@@ -110,6 +111,8 @@ def of_error(error: BaseException, this: Attempt, output: str) -> Result:
 
     if failure := _failure_behind(error, read_output(output)):
         return replace(result_of(failure), location=location)
+    if any(_NO_SUCH_GPU.search(describe(link)) for link in chain(error)):
+        return Result("", "inconclusive", message="it needs a second GPU, and a suite sees one", location=location)
     if isinstance(error, DeviceFault):
         kind: Kind = "race" if isinstance(error, Race) else "device-fault"
         return Result("", "fail", kind, one_line(str(error)), location=location)

@@ -12,6 +12,7 @@ def project(new_project):
     project.write("test_c_aborts.py", "import os; os.abort()")
     project.write("test_d_skips.py", "import pytest; pytest.importorskip('absent')")
     project.write("test_e_needs_a_gpu.py", "raise RuntimeError('x must be a CUDA tensor')")
+    project.write("test_f.py", "import torch\ndef test_two_gpus(): torch.ones(1, device='cuda:1')")
     project.write("bad/conftest.py", "raise ValueError('no')")
     project.write("bad/test_unreachable.py", GOOD)
     project.write("pytest.ini", "[pytest]\naddopts = -n auto -x --reruns 2 --pdb --timeout=1\n")
@@ -27,6 +28,7 @@ def test_each_costs_only_itself(project):
         "test_c_aborts.py": "crash",
         "test_d_skips.py": "skip",
         "test_e_needs_a_gpu.py": "inconclusive",
+        "test_two_gpus": "inconclusive",
         "test_unruly[os._exit]": "crash",
         "test_unruly[sys.exit]": "error",
         "test_unruly[pytest.exit]": "crash",
