@@ -53,6 +53,14 @@ class Mirrors:
                 self._prepare_entry(join(path, name), Use.READ)
         return path
 
+    def leave_out(self, path: str) -> bool:
+        """Whether `path` is missing from a mirror though its original has it."""
+        if not path.startswith(f"{self._directory}/") or exists(path):
+            return False
+        name, _, rest = path.removeprefix(f"{self._directory}/").partition("/")
+        original = self._originals.get(name)
+        return original is not None and exists(there := join(original.path, rest)) and not original.shows(there)
+
     def _prepare_entry(self, path: str, use: Use) -> None:
         target = _target(path)
         if target.startswith(self._gate):

@@ -20,6 +20,7 @@ from typing import Any
 
 from triton_matrix_probe.runner import file_calls
 from triton_matrix_probe.runner.file_calls import Use
+from triton_matrix_probe.runner.journal import Journal, Note
 from triton_matrix_probe.runner.mirrors import Mirrors, Original
 from triton_matrix_probe.runner.stashed_files import SAVED_DATA, Stash
 
@@ -43,6 +44,10 @@ def create(directory: str, gpu_name: str) -> None:
     for name, folder in _SHARED_IN_CACHE.items():
         os.environ.setdefault(name, os.path.join(cache, folder))
     originals = {name: os.path.abspath(value) for name, value in os.environ.items() if _names_a_cache(name, value)}
+    # Two names for one folder must stay so, as must `~/.cache` and the variable that says the same.
+    in_home = {name: at for name, at in originals.items() if at.startswith(os.path.join(home, "."))}
+    in_home = {name: f"{directory}/HOME/{os.path.relpath(at, home)}" for name, at in in_home.items()}
+    originals = {name: at for name, at in originals.items() if name not in in_home}
     originals |= {"HOME": home, "TMPDIR": tempfile.gettempdir(), "TORCHINDUCTOR_CACHE_DIR": os.devnull}
     originals[_TRITON_CACHE] = os.environ[_TRITON_CACHE]
     os.mkdir(directory)
@@ -50,10 +55,10 @@ def create(directory: str, gpu_name: str) -> None:
 
     mirrors = Mirrors(directory, _originals(directory, gpu_name))
     mirrors.create()
-    os.environ.update({name: f"{directory}/{name}" for name in originals})
+    os.environ.update(in_home | {name: f"{directory}/{name}" for name in originals})
     # Other programs and native code do not say what they are about to touch.
-    for folder in _USUAL_FOLDERS:
-        mirrors.prepare(f"{directory}/HOME/{folder}", Use.LIST)
+    for folder in (*(f"{directory}/HOME/{name}" for name in _USUAL_FOLDERS), *in_home.values()):
+        mirrors.prepare(folder, Use.LIST)
     mirrors.prepare(f"{directory}/HOME/.triton", Use.READ)
 
 
@@ -63,6 +68,7 @@ def guard(directory: str, gpu_name: str) -> None:
     mirrors = Mirrors(directory, originals)
     _use_as_temporary_folder(f"{directory}/TMPDIR")
     file_calls.listen(mirrors.prepare)
+    file_calls.listen(functools.partial(_doubt_if_left_out, mirrors, directory))
     file_calls.on_event("open", functools.partial(_before_opening, mirrors))
     Stash(os.path.dirname(directory), lambda name: _letters(gpu_name) in _letters(name)).install()
     triton_caches = f"{directory}/{_TRITON_CACHE}", originals[_TRITON_CACHE].path
@@ -119,6 +125,14 @@ def _share_built_modules(private: str, shared: str, source: Any, destination: An
         os.close(descriptor)
         shutil.copy(source, draft)
         os.replace(draft, kept)
+
+
+def _doubt_if_left_out(mirrors: Mirrors, directory: str, path: str, use: Use) -> str:
+    """The file may be no tuning at all, but one that the test needs."""
+    if use is Use.READ and not path.startswith(f"{directory}/{_TRITON_CACHE}/") and mirrors.leave_out(path):
+        reason = f"it looked for {os.path.basename(path)}, which names the GPU and so was hidden as its tuning"
+        Journal(os.path.dirname(directory)).write(Note(unreliable=reason))
+    return path
 
 
 def _before_opening(mirrors: Mirrors, path: Any, _: Any, flags: int) -> None:

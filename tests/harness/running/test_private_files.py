@@ -73,7 +73,11 @@ def save(folder):
     torch.save(torch.ones(3), f"{folder}/model.pt")
 """
 # These cannot work as they do under plain pytest, and so must not fail. A socket's path may or may not be too long.
-UNDECIDED = {"test_a_helpers_output_is_listed": "inconclusive", "test_a_socket_in_the_temporary_folder": "not-run"}
+UNDECIDED = {
+    "test_a_helpers_output_is_listed": "inconclusive",
+    "test_a_socket_in_the_temporary_folder": "not-run",
+    "test_a_file_that_names_the_gpu_and_is_needed": "inconclusive",
+}
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +95,7 @@ def project(new_project):
     project.write("mylib/tuner.py", TUNER.replace('"draft"', '"best.json.tmp"'))
     project.write("test_it.py", SUITE)
     folders = {"HOME": "", "TMPDIR": "tmp", "XDG_DATA_HOME": "data", "MYLIB_CACHE_DIR": "mine"}
+    folders["XDG_CACHE_HOME"] = ".cache"
     project.run(gpu="a100,h100", **{name: str(project.home / folder) for name, folder in folders.items()})
     return project
 
@@ -98,7 +103,7 @@ def project(new_project):
 @pytest.mark.parametrize("gpu", ["a100", "h100"])
 def test_a_cell_reads_what_was_there_and_what_it_saved_but_nothing_of_another_cell(project, gpu):
     results = project.results(gpu)
-    assert len(results) == 23
+    assert len(results) == 25
     wrong = {test for test, result in results.items() if result.status not in ("pass", UNDECIDED.get(test))}
     assert {test: results[test].log for test in wrong} == {}
 

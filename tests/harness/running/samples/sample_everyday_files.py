@@ -99,3 +99,11 @@ def test_a_helpers_output_goes_with_its_folder():
     checkpoints.save("removed")
     shutil.rmtree("removed")
     assert not os.path.exists("removed/model.pt")
+
+
+def test_two_names_of_one_folder():
+    assert Path(os.environ["XDG_CACHE_HOME"], "mylib") == DATA
+
+
+def test_a_file_that_names_the_gpu_and_is_needed():
+    assert json.loads((DATA / "real.json").read_text())
