@@ -10,6 +10,10 @@ from triton_matrix.plan.cells import Plan
 from triton_matrix_probe.contract.digests import digest, digest_of_file
 
 _NEVER_INPUT = ("__pycache__", "node_modules", ".egg-info", ".jsonl", ".pyc")
+# These count only if git tracks them, since suites and builds also write such files.
+_DATA = (".json", ".yaml", ".yml", ".csv", ".ini", ".cfg", ".npy", ".npz", ".pt", ".pkl", ".safetensors", ".j2")
+_OTHER_CODE = (".pyx", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hip", ".ttir", ".ttgir", ".mlir", ".ll", ".ptx")
+
 _CASE_SUFFIXES = (".toml", ".yaml", ".yml")
 _OUR_OWN = ("/pyproject.toml", "/expectations.toml")
 _MOST_FILES = 50_000  # past this, the directory is not a project, and only the tests' own are looked at
@@ -27,13 +31,15 @@ def files_of(plan: Plan) -> tuple[list[str], set[str]]:
 def of(plan: Plan) -> str:
     """As `Cell.suite` has it."""
     files, beside_tests = files_of(plan)
+    cases = {file for file in beside_tests if file.endswith(_CASE_SUFFIXES) and not file.endswith(_OUR_OWN)}
     commit = git(plan.root, "rev-parse", "--short=12", "--verify", "HEAD")
     if not commit:
-        return _sources_digest(plan.root, files, beside_tests)
+        return _sources_digest(plan.root, files, cases)
     tracked = _paths(plan.root, "ls-files")
     changed = _paths(plan.root, "diff", "--name-only", "--relative", "HEAD")
     untracked = _paths(plan.root, "ls-files", "--others", "--exclude-standard") | (beside_tests - tracked)
-    edits = _sources_digest(plan.root, changed | (untracked & set(files)), beside_tests)
+    cases |= {file for file in changed if file.endswith((*_DATA, *_OTHER_CODE))}
+    edits = _sources_digest(plan.root, changed | (untracked & set(files)), cases)
     return f"{commit.strip()}+{edits[:8]}" if edits else commit.strip()
 
 
@@ -50,9 +56,8 @@ def _paths(root: Path, command: str, *arguments: str) -> set[str]:
     return {str(root / name) for name in (git(root, command, "-z", *arguments) or "").split("\0") if name}
 
 
-def _sources_digest(root: Path, files: Iterable[str], beside_tests: set[str]) -> str:
+def _sources_digest(root: Path, files: Iterable[str], cases: set[str]) -> str:
     """Of code and tables of cases alone, so that writing a report or a setting does not make it another suite."""
-    cases = {file for file in beside_tests if file.endswith(_CASE_SUFFIXES) and not file.endswith(_OUR_OWN)}
     sources = sorted(Path(file) for file in files if file.endswith(".py") or file in cases)
     named = [(str(file.relative_to(root)) if file.is_relative_to(root) else file.name, file) for file in sources]
     contents = [(name, digest_of_file(file) if file.is_file() else "") for name, file in named]

@@ -228,6 +228,15 @@ def test_sources_count_toward_the_suites_version_where_the_results_go_too(repo):
     assert suite_version.of(plan) != before
 
 
+@pytest.mark.parametrize(("name", "counts"), [("src/lib/blocks.json", True), ("src/op.cu", True), ("FAQ.md", False)])
+def test_an_edit_to_data_or_to_other_code_makes_another_version_of_the_suite(repo, name, counts):
+    repo.write({name: "16"})
+    repo.commit()
+    before = suite_version.of(repo.plan)
+    repo.write({name: "24"})
+    assert (suite_version.of(repo.plan) != before) == counts
+
+
 def test_failures_go_first_and_then_what_was_edited_in_whole_files(repo):
     assert repo.choose() == ALL
     repo.record(results={"deep": {"status": "fail", "kind": "error"}})
