@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import atexit
 import functools
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -84,7 +85,24 @@ def _watch(executor: BaseExecutor) -> None:
         host.continue_in_fork()
         _Child(executor).begin()
 
+    _keep_garbage_out_of_forks()
     os.register_at_fork(after_in_child=after_fork)
+
+
+def _keep_garbage_out_of_forks() -> None:
+    """A fork that frees one of its parent's MLIR contexts waits for ever, for threads that only the parent has."""
+    was_collecting: list[bool] = []
+
+    def pause() -> None:  # other hooks run in the fork before ours
+        was_collecting.append(gc.isenabled())
+        gc.disable()
+
+    def resume() -> None:
+        if was_collecting.pop():
+            gc.enable()
+
+    os.register_at_fork(after_in_child=gc.freeze)
+    os.register_at_fork(before=pause, after_in_parent=resume, after_in_child=resume)
 
 
 class _NotedTrace(Trace):

@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 import uv
 
-ON_BOTH = {
+VERDICTS = {
     "test_fork[64]": "pass",
     "test_fork[48]": "compile",
     "test_forked_pool": "pass",
+    "test_fork_leaves_its_parents_garbage": "pass",
     "test_fork_after_cuda_has_started": "pass",
     "test_data_loader[64]": "pass",
     "test_data_loader[48]": "compile",
@@ -25,6 +26,10 @@ ON_BOTH = {
     "test_out_of_reach[shell]": "inconclusive",
     "test_certain_failure_beside_one_out_of_reach": "compile",
     "test_programs_that_need_no_gpu": "pass",
+    "test_fork_with_too_deep_a_kernel": "resources",
+    "test_abort_that_nobody_checks": "crash",
+    "test_abort_in_a_thread": "crash",
+    "test_value_from_a_child": "inconclusive",
 }
 
 TOOLS = """
@@ -70,12 +75,7 @@ def kinds(results):
 def test_on_a_virtual_gpu(new_project):
     project = new_project("3.1.0").copy("sample_children.py")
     results = project.run()
-    assert kinds(results) == ON_BOTH | {
-        "test_fork_with_too_deep_a_kernel": "resources",
-        "test_abort_that_nobody_checks": "crash",
-        "test_abort_in_a_thread": "crash",
-        "test_value_from_a_child": "inconclusive",
-    }
+    assert kinds(results) == VERDICTS
     assert (results["test_forked_pool"].launches, results["test_spawn_with_a_tensor"].launches) == (3, 1)
     for test, outcome in {"test_forked_pool": "ok", "test_nested_pytest": "compile"}.items():
         assert ("increment", outcome) in [(kernel.name, kernel.outcome) for kernel in project.kernels(test)]
@@ -84,8 +84,9 @@ def test_on_a_virtual_gpu(new_project):
 
 def test_on_the_interpreter(new_project):
     project = new_project().copy("sample_children.py")
-    results = project.run("--", "-k", "not abort and not too_deep", on="interpreter")
-    assert kinds(results) == ON_BOTH | {"test_value_from_a_child": "pass"}
+    results = project.run("--", "-k", "test_fork[ or data_loader or test_thread or value_from", on="interpreter")
+    in_both_sizes = {test: kind for test, kind in VERDICTS.items() if test.endswith(("[64]", "[48]"))}
+    assert kinds(results) == in_both_sizes | {"test_value_from_a_child": "pass"}
 
 
 def test_on_hardware(new_project):

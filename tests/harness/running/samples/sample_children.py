@@ -1,11 +1,13 @@
 """The cases that fork before CUDA has started come first."""
 
+import gc
 import multiprocessing
 import os
 import struct
 import subprocess
 import sys
 import threading
+import weakref
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
@@ -61,6 +63,22 @@ def test_abort_that_nobody_checks():
 def test_forked_pool():
     with multiprocessing.get_context("fork").Pool(2) as pool:
         pool.map(launch, [64, 64, 64])
+
+
+def test_fork_leaves_its_parents_garbage():
+    def cycle():
+        pass
+
+    def collect():
+        gc.collect()
+        assert garbage() and gc.isenabled()
+
+    garbage = weakref.ref(cycle)
+    gc.collect()  # now only a full collection frees it
+    cycle.itself = cycle
+    cycle = None
+    in_process("fork", collect)
+    assert gc.isenabled()
 
 
 def test_fork_after_cuda_has_started():
