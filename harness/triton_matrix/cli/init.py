@@ -57,7 +57,7 @@ def main(arguments: Namespace) -> Exit:
 
 def _first_tritons(root: Path, known: releases.Releases) -> list[str]:
     """The two ends of the project's range. Each Triton brings a torch of several GB, so the middle is left out."""
-    allowed = declared.triton_range(root)
+    allowed = declared.triton_range(root, known)
     words = declared.words_for(allowed, known) if allowed else []
     if not words:
         if allowed:

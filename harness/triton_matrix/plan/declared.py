@@ -1,6 +1,7 @@
 """Which Tritons a project says that it supports, and which one it pins. Its files are read, and never run."""
 
 import ast
+import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -15,11 +16,17 @@ from triton_matrix.config.user_text import read_text, read_toml
 
 _LISTS = ("setup.cfg", "requirements*.txt", "requirements/*.txt", "constraints.txt")
 _LOCKS = ("uv.lock", "poetry.lock", "pdm.lock")
+_KEY = re.compile(r"^install_requires\s*=")  # in setup.cfg, a requirement may follow it on its line
 
 
-def triton_range(root: Path) -> SpecifierSet:
-    """The first limit that the project puts on Triton; an empty one if it has none."""
-    return next(_specifiers(root, TRITON_DISTRIBUTIONS), SpecifierSet())
+def triton_range(root: Path, known: Releases) -> SpecifierSet:
+    """The first limit that the project puts on Triton, or else through torch; an empty one if it has none."""
+    if own := next(_specifiers(root, TRITON_DISTRIBUTIONS), None):
+        return own
+    torch = next(_specifiers(root, ["torch"]), None)
+    public = SpecifierSet(",".join(str(clause).partition("+")[0] for clause in torch or ()))
+    tritons = [Version(known.torch[version].triton) for version in public.filter(known.torch)]
+    return SpecifierSet(f">={min(tritons)},<={max(tritons)}") if torch and tritons else SpecifierSet()
 
 
 def words_for(allowed: SpecifierSet, known: Releases) -> list[str]:
@@ -30,11 +37,15 @@ def words_for(allowed: SpecifierSet, known: Releases) -> list[str]:
 
 
 def pinned_triton(root: Path, known: Releases) -> str:
-    """The known release that a requirement or a lock file pins, or else that the pinned torch does; or ""."""
-    triton = _pinned(root, TRITON_DISTRIBUTIONS, known.triton)
+    """The known release that a requirement or a lock file pins, or else that the pinned torch does; or "".
+
+    A pin outside the project's range is for something else, such as its documentation or one vendor.
+    """
+    allowed = triton_range(root, known)
+    triton = _pinned(root, TRITON_DISTRIBUTIONS, list(allowed.filter(known.triton)))
     if triton:
         return str(triton)
-    torch = _pinned(root, ["torch"], known.torch)
+    torch = _pinned(root, ["torch"], [version for version in known.torch if known.torch[version].triton in allowed])
     return known.torch[torch].triton if torch else ""
 
 
@@ -52,8 +63,9 @@ def _pinned(root: Path, names: Collection[str], releases: Collection[Version]) -
 def _specifiers(root: Path, names: Collection[str]) -> Iterator[SpecifierSet]:
     for line in _lines(root):
         with suppress(InvalidRequirement):
-            requirement = Requirement(line.partition(";")[0].strip())
-            if canonicalize_name(requirement.name) in names and requirement.specifier:
+            requirement = Requirement(line.strip())
+            is_limit = canonicalize_name(requirement.name) in names and requirement.specifier
+            if is_limit and (not requirement.marker or requirement.marker.evaluate({"sys_platform": "linux"})):
                 yield requirement.specifier
 
 
@@ -68,4 +80,5 @@ def _lines(root: Path) -> Iterator[str]:
     for lists in (tables.get("project", {}).get("optional-dependencies", {}), tables.get("dependency-groups", {})):
         yield from (line for lines in lists.values() for line in lines if isinstance(line, str))
     for file in (file for pattern in _LISTS for file in sorted(root.glob(pattern))):
-        yield from (line.partition("#")[0].rstrip(" \\") for line in read_text(file).splitlines())
+        lines = (_KEY.sub("", line) for line in read_text(file).splitlines())
+        yield from (line.partition("#")[0].rstrip(" \\") for line in lines)

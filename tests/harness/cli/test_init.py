@@ -59,6 +59,11 @@ def depending_on(*requirements):
         (depending_on("Triton>=3.2,<3.4"), ("3.2", "3.3"), "3.3.1"),
         (depending_on("triton==3.3.0"), ("3.3.0",), "3.3.0"),
         (depending_on("triton>=3.1", "torch==2.8.0+cu128"), ("3.1", "3.8", "3.9"), "3.4.0"),
+        (depending_on("triton", "torch>=2.4,<2.7"), ("3.0", "3.1", "3.2"), "3.2.0"),
+        (depending_on("torch==2.6.0+cu124"), ("3.2",), "3.2.0"),
+        (depending_on("triton==3.1.0; sys_platform == 'darwin'", "triton>=3.8"), ("3.8", "3.9"), "3.9.0"),
+        (depending_on("triton>=3.8") | {"requirements-docs.txt": "torch==2.4.0"}, ("3.8", "3.9"), "3.9.0"),
+        ({"setup.cfg": "[options]\ninstall_requires = triton>=3.1,<3.3"}, ("3.1", "3.2"), "3.2.0"),
         ({"setup.py": "raise SystemExit(setup(install_requires=['triton<3.2']))"}, ("3.0", "3.1"), "3.1.0"),
         ({"requirements.txt": "-e .\n# triton==3.0.0\ntriton==3.2.0  # tested"}, ("3.2",), "3.2.0"),
         (
