@@ -5,7 +5,7 @@
 
 from triton_matrix_probe.emulator.code import Kernel
 from triton_matrix_probe.emulator.decoding import decode
-from triton_matrix_probe.emulator.errors import CannotEmulate
+from triton_matrix_probe.emulator.errors import CannotEmulate, Disagreement
 from triton_matrix_probe.emulator.global_memory import GlobalMemory, Region, Regions
 from triton_matrix_probe.emulator.launches import Launch
 from triton_matrix_probe.emulator.running import run, run_on_regions
@@ -13,6 +13,7 @@ from triton_matrix_probe.emulator.tensor_maps import TensorMap
 
 __all__ = [
     "CannotEmulate",
+    "Disagreement",
     "GlobalMemory",
     "Kernel",
     "Launch",

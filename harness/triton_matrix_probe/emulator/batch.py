@@ -31,6 +31,7 @@ class Device:
     launch: Launch
     memory: GlobalMemory
     changes: int = 0  # Grows with each write that a program might be waiting for.
+    disagreement: str = ""
 
     def __post_init__(self) -> None:
         parameters = np.frombuffer(self.launch.parameters, np.uint8)
@@ -73,6 +74,7 @@ class Batch:
             raise CannotEmulate("threads wait at a barrier that the others never reach")
         self.bulk_copies.wait(ALL, -1)
         self.shared.races.synchronise(ALL)
+        self.device.disagreement = self.device.disagreement or self.shared.races.disagreement
 
     def jump(self, source: Block, target: Block, on: Array) -> None:
         """A loop that polls, and in whose last round nothing changed, gives way to whoever it may be waiting for."""

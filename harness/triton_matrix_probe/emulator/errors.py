@@ -2,7 +2,7 @@
 
 from triton_matrix_probe.contract.failures import DeviceFault, NeedsRealGpu, Race
 
-__all__ = ["CannotEmulate", "DeviceFault", "OutOfBounds", "Race"]
+__all__ = ["CannotEmulate", "DeviceFault", "Disagreement", "OutOfBounds", "Race"]
 
 
 class CannotEmulate(NeedsRealGpu):
@@ -11,3 +11,7 @@ class CannotEmulate(NeedsRealGpu):
 
 class OutOfBounds(DeviceFault):
     """An access outside the memory that the kernel was given, or at a misaligned address."""
+
+
+class Disagreement(Race):
+    """Warps stored different values in one place. The launch still ran to its end, with the last warp's value."""

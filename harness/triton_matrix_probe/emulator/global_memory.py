@@ -83,7 +83,7 @@ class Regions:
 
     def load(self, addresses: Array, size: int, on: Array, stray_value: Array | None = None) -> Array:
         if found := self._within_one(addresses, size, on):
-            return found[1].take(found[2])
+            return found[1].take(found[2], mode="clip")  # which is quicker, and they are checked
         addresses, on = np.broadcast_arrays(addresses, True if on is ALL else on)
         chosen = addresses[on]
         loaded = np.zeros(len(chosen), UNITS[size])

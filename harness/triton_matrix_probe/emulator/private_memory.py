@@ -29,14 +29,15 @@ class SharedMemory:
         return self.peek(offsets, size)
 
     def store(self, addresses: Array, values: Array, on: Array) -> None:
-        offsets = self.announce_store(addresses, values, on)
+        self.store_at(self.offsets(addresses, values.itemsize, on, "store"), values, on)
+
+    def store_at(self, offsets: Array, values: Array, on: Array) -> None:
+        self.announce_store(offsets, values, on)
         self.poke(offsets, values, on)
 
-    def announce_store(self, addresses: Array, values: Array, on: Array) -> Array:
-        """Checks a store and counts it toward races, but does not make it. Returns its offsets."""
-        offsets = self.offsets(addresses, values.itemsize, on, "store")
+    def announce_store(self, offsets: Array, values: Array, on: Array) -> None:
+        """Counts a store toward races, but does not make it."""
         self.races.note(Access(offsets, values.itemsize, on, self.peek(offsets, values.itemsize), values))
-        return offsets
 
     def offsets(self, addresses: Array, size: int, on: Array, access: str) -> Array:
         """Checks the lanes that are on. The others get offsets that are safe to load."""
@@ -56,11 +57,16 @@ class SharedMemory:
         """A load with no checks, from each lane's own program unless `programs` says otherwise."""
         elements, indices = self._bytes.view(UNITS[size]), offsets >> (size.bit_length() - 1)
         if programs is None and len(indices) == 1:
-            return elements.take(indices[0], axis=1)
+            return elements.take(indices[0], axis=1, mode="clip")
         return elements.take((self._programs if programs is None else programs) * elements.shape[1] + indices)
 
     def poke(self, offsets: Array, values: Array, on: Array, programs: Array | None = None) -> None:
         elements, indices = self._bytes.view(values.dtype), offsets >> (values.itemsize.bit_length() - 1)
+        if programs is None and len(indices) == len(on) == 1:  # Every program stores in the same places.
+            threads = max(indices.shape[1], values.shape[1], on.shape[1])
+            chosen = slice(None) if on is ALL else np.flatnonzero(spread(on[0], (threads,)))
+            elements[:, spread(indices[0], (threads,))[chosen]] = spread(values, (len(values), threads))[:, chosen]
+            return
         indices = (self._programs if programs is None else programs) * elements.shape[1] + indices
         _scatter(elements.reshape(-1), indices, values, on)
 

@@ -6,6 +6,7 @@ another warp's until then, so a conflict among those that are kept is a race. It
 
 from __future__ import annotations
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ _MOST_KEPT = 2048
 
 
 class Access(NamedTuple):
-    offsets: Array  # (programs, threads), or (programs, threads, several)
+    offsets: Array
     size: int
     on: Array
     old: Array | None = None  # Only a store has these two.
@@ -26,8 +27,9 @@ class Access(NamedTuple):
 
 class Races:
     def __init__(self, programs: int, threads: int) -> None:
+        self.disagreement = ""  # Describes the first time that warps left different values in one place.
         self._shape = programs, threads
-        self._warps = (np.arange(threads) // WARP).astype(np.int8)
+        self._warps = (np.arange(threads) // WARP).astype(np.int8)[None]
         self._kept: list[Access] = []
         self._unchecked = False
 
@@ -43,7 +45,7 @@ class Races:
             self._unchecked = False
             # Programs that take one path touch the same bytes, so the first to make each store stands for the rest.
             stores = (access for access in self._kept if access.new is not None)
-            for program in {int(access.on.any(axis=1).argmax()) for access in stores}:
+            for program in {int(access.on.argmax()) // access.on.shape[1] for access in stores}:
                 self._check(program)
         if on is ALL:
             self._kept.clear()
@@ -74,26 +76,27 @@ class Races:
         # Warps that hold copies of one value all store it, and each may then load it.
         disagree = left[warps, cells] != left[last_writer[cells], cells]
         exposed = changed[loaded_cells] & ~wrote[loaders, loaded_cells]
-        for racing, touched, by, verb in (
-            (disagree, cells, warps, "writes"),
-            (exposed, loaded_cells, loaders, "reads"),
-        ):
-            if racing.any():
-                cell, warp = touched[racing][0], by[racing][0]
-                raise Race(
-                    f"race in shared memory: warp {warp} {verb} byte {cell * unit}, which warp {last_writer[cell]} "
-                    "writes, with no barrier between"
-                )
+
+        def describe(verb: str, by: Array, touched: Array) -> str:
+            byte, writer = touched[0] * unit, last_writer[touched[0]]
+            conflict = f"warp {by[0]} {verb} byte {byte}, which warp {writer} writes"
+            return f"race in shared memory: {conflict}, with no barrier between"
+
+        if exposed.any():
+            raise Race(describe("reads", loaders[exposed], loaded_cells[exposed]))
+        if disagree.any() and not self.disagreement:
+            self.disagreement = describe("writes", warps[disagree], cells[disagree])
 
     def _touched(self, accesses: list[Access], program: int, unit: int) -> tuple[Array, Array]:
         """Each cell of `unit` bytes that they touch, and the warp that does."""
         cells, warps = [np.empty(0, np.int64)], [np.empty(0, np.int8)]
-        for access in accesses:
-            first = self._row(access.offsets, access.on, program) // unit
-            touched = (first[..., None] + np.arange(access.size // unit)).ravel()
-            by = self._row(self._warps[None], access.on, program)
-            cells.append(touched)
-            warps.append(by.repeat(len(touched) // max(len(by), 1)))
+        for size, alike in itertools.groupby(accesses, lambda access: access.size):
+            rows = [
+                (self._row(each.offsets, each.on, program), self._row(self._warps, each.on, program)) for each in alike
+            ]
+            offsets, by = map(np.concatenate, zip(*rows))
+            cells.append((offsets[:, None] // unit + np.arange(size // unit)).ravel())
+            warps.append(by.repeat(size // unit))
         return np.concatenate(cells), np.concatenate(warps)
 
     def _values(self, stored: list[tuple[Array, Array]], program: int, unit: int) -> Array:
@@ -101,5 +104,5 @@ class Races:
 
     def _row(self, values: Array, on: Array, program: int) -> Array:
         threads = self._shape[1]
-        row = spread(values[program % len(values)], (threads, *values.shape[2:]))
+        row = spread(values[program % len(values)], (threads,))
         return row if on is ALL else row[spread(on[program % len(on)], (threads,))]

@@ -10,7 +10,7 @@ import numpy as np
 
 from triton_matrix_probe.emulator.batch import TOO_SLOW, Batch, Device
 from triton_matrix_probe.emulator.code import Kernel
-from triton_matrix_probe.emulator.errors import CannotEmulate, DeviceFault, OutOfBounds
+from triton_matrix_probe.emulator.errors import CannotEmulate, DeviceFault, Disagreement, OutOfBounds
 from triton_matrix_probe.emulator.global_memory import GlobalMemory, Regions
 from triton_matrix_probe.emulator.lanes import WARP
 from triton_matrix_probe.emulator.launches import Launch
@@ -58,6 +58,8 @@ def _take_turns(device: Device) -> None:
         waiting += _resume([batch])
         _wait_until(device, waiting, _RESIDENT_THREADS // _BATCH_THREADS)
     _wait_until(device, waiting, 0)
+    if device.disagreement:
+        raise Disagreement(device.disagreement)
 
 
 def _wait_until(device: Device, waiting: list[Iterator[None]], most_left: int) -> None:

@@ -8,7 +8,7 @@ from triton_matrix_probe.emulator.batch import Batch
 from triton_matrix_probe.emulator.code import WINDOW_SHIFT, WINDOWS
 from triton_matrix_probe.emulator.errors import CannotEmulate, DeviceFault
 from triton_matrix_probe.emulator.global_memory import GlobalMemory
-from triton_matrix_probe.emulator.lanes import Array, distinct
+from triton_matrix_probe.emulator.lanes import ALL, Array, distinct
 from triton_matrix_probe.emulator.private_memory import RANK_SHIFT
 
 _BY_WINDOW = {window: space for space, window in WINDOWS.items()}
@@ -27,7 +27,7 @@ def store(batch: Batch, space: str, addresses: Array, values: Array, on: Array) 
 
 
 def memory_for(batch: Batch, space: str, addresses: Array, on: Array) -> GlobalMemory:
-    if space == "generic" or (space == "global" and addresses.max() >= 1 << WINDOW_SHIFT):
+    if space == "generic" or (space == "global" and _may_be_constant(addresses, on)):
         spaces = {_BY_WINDOW.get(window, "global") for window, _ in distinct(addresses >> WINDOW_SHIFT, on)}
         if space == "global":
             space = "const" if spaces <= {"const", "param"} else "global"
@@ -42,6 +42,11 @@ def memory_for(batch: Batch, space: str, addresses: Array, on: Array) -> GlobalM
     if space.startswith("shared"):
         return batch.shared
     return batch.local if space == "local" else batch.device.constants
+
+
+def _may_be_constant(addresses: Array, on: Array) -> bool:
+    """A module's own variables are global too, but kept apart."""
+    return bool((addresses.item(0) if on is ALL else int(addresses.max())) >> WINDOW_SHIFT)
 
 
 class Unwatched:

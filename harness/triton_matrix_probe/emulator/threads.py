@@ -97,7 +97,7 @@ class Threads:
         released = both(barrier.arrived, complete[:, None])
         if released is NONE:
             return
-        self._races.synchronise(released)
+        self._races.synchronise(either(released, self.exited))
         waiting, barrier.arrived = barrier.waiting, without(barrier.arrived, released)
         barrier.waiting = [(block, rest) for block, on in waiting if (rest := without(on, released)) is not NONE]
         for block, on in waiting:

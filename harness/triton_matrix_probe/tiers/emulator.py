@@ -39,6 +39,7 @@ class _Notes:
     seconds_left: float
     search: miscompiles.Search | None = None  # If there is one, the interpreter's results are those that count.
     obstacle: str = ""  # why a launch could not be emulated, even if the suite caught that
+    disagreement: str = ""  # a race that fails the test if its own assertions do not
 
 
 class Executor(CpuExecutor):
@@ -73,8 +74,8 @@ class Executor(CpuExecutor):
         self._notes = self._new_notes()
         failed = [each for each in attempts if each.result.status == "fail"]
         if failed:
-            verdict = self._judge(test, run_once, failed[0])
-            return [verdict if each is failed[0] else each for each in attempts]
+            # The last is the one whose configs can be picked again. Whichever comes first gives the result.
+            return [self._judge(test, run_once, failed[-1]), *(each for each in attempts if each is not failed[-1])]
         # A config that was not checked keeps the others from being a pass.
         return [each for each in attempts if each.result.status == "inconclusive"] or attempts
 
@@ -90,6 +91,9 @@ class Executor(CpuExecutor):
         finished = min(made, key=lambda each: (each.result.status != "fail", each.result.status == "inconclusive"))
         if notes.obstacle and finished.result.status != "not-run":
             return _inconclusive(finished, notes.obstacle)
+        if notes.disagreement and finished.result.status == "pass":
+            result = replace(finished.result, status="fail", kind="race", message=one_line(notes.disagreement))
+            return replace(finished, result=result)
         return finished
 
     def _judge(self, test: str, run_once: RunOnce, failed: FinishedAttempt) -> FinishedAttempt:
@@ -115,6 +119,10 @@ class Executor(CpuExecutor):
                     self._emulate(kernel, launch, _memory(kernel, call.arguments, launch))
                 else:
                     self._compare(notes.search, kernel, call, launch)
+        except emulator.Disagreement as error:
+            if attempt.current().in_child:  # whose notes nobody reads
+                raise
+            notes.disagreement = notes.disagreement or str(error)
         except NeedsRealGpu as error:
             notes.obstacle = notes.obstacle or str(error)
             raise

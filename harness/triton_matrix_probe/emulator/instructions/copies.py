@@ -24,9 +24,10 @@ def _copy(instruction: Instruction) -> Act:
     wanted = _bytes_wanted(instruction, str(operands[3]) if len(operands) > 3 else str(size), size)
 
     def copy(batch: Batch) -> None:
-        addresses, values = target(batch), _fetch(batch, source(batch), size, wanted(batch))
-        batch.shared.announce_store(addresses, values, batch.on)  # It may land at once, too.
-        batch.copies.begin(batch.on, partial(batch.shared.store, addresses, values))
+        values = _fetch(batch, source(batch), size, wanted(batch))
+        offsets = batch.shared.offsets(target(batch), size, batch.on, "store")
+        batch.shared.announce_store(offsets, values, batch.on)  # It may land at once, too.
+        batch.copies.begin(batch.on, partial(batch.shared.store_at, offsets, values))
 
     return copy
 

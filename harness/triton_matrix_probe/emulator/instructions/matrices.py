@@ -55,9 +55,10 @@ def _load_matrices(instruction: Instruction) -> Act:
 
     def load(batch: Batch) -> None:
         addresses, on = rows(batch)
-        tiles = batch.shared.load(addresses, 16, on).view(np.uint32).reshape(-1, 4, 8, 4)
-        for index, write in enumerate(writers):
-            write(batch, (_transposed(tiles[:, index]) if transposes else tiles[:, index]).reshape(batch.shape))
+        loaded = batch.shared.load(addresses, 16, on).reshape(-1, 4, 8)[:, : len(writers)]
+        tiles = np.ascontiguousarray(loaded.swapaxes(0, 1))[..., None].view(np.uint32)
+        for write, tile in zip(writers, _transposed(tiles) if transposes else tiles):
+            write(batch, tile.reshape(batch.shape))
 
     return load
 
@@ -91,22 +92,29 @@ def _move_matrix(instruction: Instruction) -> Act:
 
 
 def _operand(instruction: Instruction, index: int, type: str, tiles_high: int, kind: str) -> Reader:
-    """A or B as (warps, rows, k). A kernel uses each in several products, so recent ones are kept."""
+    """A or B as (warps, rows, k)."""
     readers = instruction.sources(instruction.operands[index], "b64" if type == "f64" else "b32")
-    key = type, tiles_high, *listed(instruction.operands[index])
-    padded = type == "e2m1" and kind in _FOUR_BITS_IN_A_BYTE
-    type = "e2m1x2" if type == "e2m1" and not padded else type
+    if type == "e2m1" and kind in _FOUR_BITS_IN_A_BYTE:
+        return lambda batch: fragments.matrix([read(batch) >> 2 for read in readers], batch.shape, type, tiles_high)
+    packed = "e2m1x2" if type == "e2m1" else type
+    return lambda batch: fragments.matrix([read(batch) for read in readers], batch.shape, packed, tiles_high)
 
-    def operand(batch: Batch) -> Array:
+
+def _remembered(instruction: Instruction, indices: tuple[int, ...], operand: Reader) -> Reader:
+    """A kernel uses each operand in several products, so recent ones are kept while their registers stay the same."""
+    names = [name for index in indices for each in instruction.operands[index : index + 1] for name in listed(each)]
+    key = instruction.statement.opcode, indices, *names
+    readers = instruction.sources(names, "b64" if instruction.type == "f64" else "b32")
+
+    def remembered(batch: Batch) -> Array:
         registers, recent = [read(batch) for read in readers], batch.kept.setdefault("operands", {})
         if key not in recent or not all(map(operator.is_, registers, recent[key][0])):
             if len(recent) >= _RECENT_OPERANDS:
                 recent.clear()
-            codes = [register >> 2 for register in registers] if padded else registers
-            recent[key] = registers, fragments.matrix(codes, batch.shape, type, tiles_high)
+            recent[key] = registers, operand(batch)
         return recent[key][1]
 
-    return operand
+    return remembered
 
 
 def _scaled(instruction: Instruction, operand: Reader, index: int, count: int, tiles_high: int) -> Reader:
@@ -136,12 +144,14 @@ def _multiply(instruction: Instruction) -> Act:
     if instruction.take("block_scale"):
         count = int(instruction.take_prefixed("scale_vec::")[:1] or depth // 32)
         left, right = _scaled(instruction, left, 4, count, rows // 8), _scaled(instruction, right, 6, count, 1)
+    first = _remembered(instruction, (1, 4, 5), left)
+    second = _remembered(instruction, (2, 6, 7), lambda batch: fragments.as_right_operand(right(batch)))
     addends = instruction.sources(instruction.operands[3], "b64" if result == "f64" else "b32")
     writers, dtype = instruction.destinations(instruction.operands[0]), np.float64 if result == "f64" else np.float32
 
     def multiply(batch: Batch) -> None:
         batch.require_whole_warps()
-        product = (left(batch) @ right(batch).swapaxes(1, 2)).astype(dtype, copy=False)
+        product = (first(batch) @ second(batch)).astype(dtype, copy=False)
         totals = fragments.accumulate(product, [read(batch) for read in addends], batch.shape, result, saturates)
         for write, total in zip(writers, totals):
             write(batch, total)

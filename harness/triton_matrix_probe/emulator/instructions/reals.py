@@ -116,7 +116,7 @@ def _upper_half(numbers: Array) -> Array:
 def extreme(a: Array, b: Array, largest: bool, keeps_nan: bool = False) -> Array:
     """A negative zero is below a positive one, and a NaN loses to a number unless `keeps_nan`."""
     result = np.maximum(a, b) if largest else np.minimum(a, b)
-    if not result.all():
+    if np.count_nonzero(result == 0):
         merged = unsigned(a) & unsigned(b) if largest else unsigned(a) | unsigned(b)
         result = np.where(a == b, merged.view(a.dtype), result)
     if not keeps_nan and has_nan(result):

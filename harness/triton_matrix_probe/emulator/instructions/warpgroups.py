@@ -85,7 +85,7 @@ def _multiply(instruction: Instruction) -> Act:
 
     def multiply(batch: Batch) -> None:
         batch.require_whole_warps()
-        product = (left(batch) @ right(batch).swapaxes(1, 2)).reshape(-1, 16, columns)
+        product = (left(batch) @ fragments.as_right_operand(right(batch))).reshape(-1, 16, columns)
         addends, kept = [read(batch) for read in readers], keeps(batch)
         if (batch.on & ~kept).any():
             addends = [addend * kept for addend in addends]

@@ -60,7 +60,7 @@ def _shuffle(instruction: Instruction) -> Act:
         valid = source >= limit if mode == "up" else source <= limit
         sources, values = thread + (source - lane) * valid, value(batch)
         if values.shape[1] > 1 and len(sources) == 1:
-            values = values.take(sources[0], axis=1)
+            values = values.take(sources[0], axis=1, mode="clip")
         elif values.shape[1] > 1:
             values = np.take_along_axis(spread(values, batch.shape), sources, axis=1)
         for write, result in zip(writers, (values, valid)):

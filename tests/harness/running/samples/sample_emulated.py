@@ -1,0 +1,131 @@
+import contextlib
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+SIZE = 128
+
+
+@triton.jit
+def double(source, target, SIZE: tl.constexpr):
+    at = tl.program_id(0) * SIZE + tl.arange(0, SIZE)
+    tl.store(target + at, 2 * tl.load(source + at))
+
+
+def doubled(source, programs=1):
+    target = torch.zeros_like(source)
+    double[(programs,)](source, target, SIZE)
+    return target
+
+
+@pytest.fixture
+def numbers():
+    return torch.arange(SIZE, dtype=torch.int32, device="cuda")
+
+
+def test_right(numbers):
+    assert torch.equal(doubled(numbers), 2 * numbers)
+
+
+def test_wrong_in_the_source(numbers):
+    assert torch.equal(doubled(numbers), 3 * numbers)
+
+
+def test_past_the_end(numbers):
+    doubled(numbers, programs=2)
+
+
+@triton.jit
+def quotients(target, first):
+    at = tl.arange(0, 512)
+    tl.store(target + at, (first + at) // 8)
+
+
+def test_miscompiled(numbers):
+    doubled(numbers)
+    target = torch.zeros(512, dtype=torch.int32, device="cuda")
+    quotients[(1,)](target, -256)
+    assert torch.equal(target.cpu(), torch.arange(-256, 256).div(8, rounding_mode="trunc").int())
+
+
+@triton.jit
+def product(a, b, c):
+    at = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    tl.store(c + at, tl.dot(tl.load(a + at), tl.load(b + at)))
+
+
+def multiply(a, b):
+    c = torch.zeros(64, 64, device="cuda")
+    product[(1,)](a, b, c)
+    return c
+
+
+def test_exact_product():
+    a, b = torch.randint(-3, 4, (2, 64, 64), device="cuda").half()
+    assert torch.equal(multiply(a, b), a.float() @ b.float())
+
+
+def test_too_tight_for_tf32():
+    a, b = torch.randn(2, 64, 64, device="cuda")
+    torch.testing.assert_close(multiply(a, b), a @ b, rtol=1e-4, atol=1e-4)
+
+
+@triton.jit
+def with_assembly(values, ASSEMBLY: tl.constexpr):
+    at = tl.arange(0, 128)
+    tl.store(values + at, tl.inline_asm_elementwise(ASSEMBLY, "=r,r", [tl.load(values + at)], tl.int32, False, 1))
+
+
+def test_race(numbers):
+    exchange = """{ .reg .b32 a; shl.b32 a, $1, 2; add.u32 a, a, 1024;
+        st.shared.b32 [a], $1; xor.b32 a, a, 128; ld.shared.b32 $0, [a]; .shared .b8 room[512]; }"""
+    with_assembly[(1,)](numbers, exchange)
+
+
+@pytest.mark.parametrize("factor", [1, 2])
+def test_warps_disagree(numbers, factor):
+    with_assembly[(1,)](numbers, "{ .shared .b32 word; st.shared.b32 [word], $1; mov.b32 $0, $1; }")
+    assert torch.equal(numbers.cpu(), factor * torch.arange(SIZE).int())
+
+
+def test_instruction_that_is_lacking_though_the_suite_carries_on(numbers):
+    with contextlib.suppress(Exception):
+        with_assembly[(1,)](numbers, "prmt.b32.f4e $0, $1, $1, 1;")
+
+
+@triton.jit
+def busy(flag):
+    tl.store(flag, tl.program_id(0))
+
+
+def test_too_large(numbers):
+    busy[(2**30,)](numbers)
+
+
+@triton.autotune([triton.Config({"STEP": 1}), triton.Config({"STEP": 2})], key=[])
+@triton.jit
+def count_up(target, STEP: tl.constexpr):
+    tl.store(target + tl.arange(0, 128), STEP * tl.arange(0, 128))
+
+
+def test_second_config_is_wrong(numbers):
+    target = torch.zeros_like(numbers)
+    count_up[(1,)](target)
+    assert torch.equal(target, numbers)
+
+
+@triton.jit
+def through_descriptor_and_table(descriptor, table):
+    target = tl.load(table).to(tl.pointer_type(tl.float32))
+    tl.store(target + tl.arange(0, 8)[:, None] * 32 + tl.arange(0, 32)[None, :], descriptor.load([4, 0]))
+
+
+def test_descriptor_of_the_host_and_a_table_of_pointers():
+    from triton.tools.tensor_descriptor import TensorDescriptor
+
+    source, target = torch.randn(10, 32, device="cuda"), torch.ones(8, 32, device="cuda")
+    table = torch.tensor([target.data_ptr()], device="cuda")
+    through_descriptor_and_table[(1,)](TensorDescriptor.from_tensor(source, [8, 32]), table)
+    assert torch.equal(target[:6], source[4:]) and not target[6:].any()

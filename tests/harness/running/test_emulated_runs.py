@@ -1,0 +1,87 @@
+"""The emulator tier, from the command line."""
+
+import subprocess
+import sys
+
+import pytest
+
+from triton_matrix.analysis.causes import Causes
+
+BLAME = "Triton 3.6.0 compiles this kernel wrongly for sm_90"
+
+
+@pytest.fixture(scope="module")
+def project(new_project):
+    project = new_project("3.6.0").copy("sample_emulated.py")
+    project.run(on="emulator")
+    return project
+
+
+def test_verdicts(project):
+    assert {test: (result.status, result.kind) for test, result in project.results().items()} == {
+        "test_right": ("pass", None),
+        "test_wrong_in_the_source": ("fail", "mismatch"),
+        "test_past_the_end": ("fail", "device-fault"),
+        "test_miscompiled": ("fail", "mismatch"),
+        "test_exact_product": ("pass", None),
+        "test_too_tight_for_tf32": ("fail", "mismatch"),
+        "test_race": ("fail", "race"),
+        "test_warps_disagree[1]": ("fail", "race"),
+        "test_warps_disagree[2]": ("fail", "mismatch"),
+        "test_instruction_that_is_lacking_though_the_suite_carries_on": ("inconclusive", None),
+        "test_too_large": ("inconclusive", None),
+        "test_second_config_is_wrong": ("pass", None),
+        "test_descriptor_of_the_host_and_a_table_of_pointers": ("pass", None),
+    }
+
+
+def test_only_what_the_interpreter_gets_right_is_blamed_on_triton(project):
+    results = project.results()
+    assert [test for test, result in results.items() if "wrongly" in result.message] == ["test_miscompiled"]
+    assert results["test_miscompiled"].message.startswith(f"{BLAME}: launch 2, of quotients,")
+    outcomes = {kernel.name: kernel.outcome for kernel in project.kernels("test_miscompiled")}
+    assert outcomes == {"double": "ok", "quotients": "mismatch"}
+    assert "tf32" in results["test_too_tight_for_tf32"].log
+
+
+def test_what_has_no_verdict_says_why(project):
+    results = project.results()
+    assert "prmt.b32.f4e" in results["test_instruction_that_is_lacking_though_the_suite_carries_on"].message
+    assert "too large" in results["test_too_large"].message and results["test_too_large"].seconds < 60
+
+
+def test_the_script_for_a_gpu_fails_as_the_test_did(project, new_project):
+    (cause,) = (cause for cause in Causes([project.cell()]).ranked if BLAME in cause.message)
+    elsewhere = new_project("3.6.0")
+    command = [sys.executable, *project.program, "reproduce", project.out, cause.id, "--out", elsewhere.root]
+    subprocess.run(command, cwd=project.root, check=True)
+    assert "an sm_90 GPU" in (elsewhere.root / f"reproduce_{cause.id}.md").read_text()
+    elsewhere.write(
+        "test_script.py", f"import runpy\ndef test_it(): runpy.run_module('reproduce_{cause.id}', None, '__main__')"
+    )
+    result = elsewhere.run(on="emulator")["test_it"]
+    assert result.kind == "mismatch" and BLAME in result.message
+
+
+def test_each_config(new_project):
+    project = new_project("3.6.0").copy("sample_emulated.py")
+    results = project.run("--each-config", "--", "-k", "second_config", on="emulator")
+    assert results["test_second_config_is_wrong"].kind == "mismatch"
+    wrong = [
+        kernel.config["STEP"] for kernel in project.kernels("test_second_config_is_wrong") if kernel.outcome != "ok"
+    ]
+    assert wrong == [2]
+
+
+def test_a_difference_in_tensor_memory_alone_is_no_verdict(new_project):
+    project = new_project("3.6.0").copy("sample_emulated.py")
+    results = project.run("--", "-k", "product or tf32", gpu="b200", on="emulator")
+    assert results["test_exact_product"].status == "pass"
+    assert results["test_too_tight_for_tf32"].status == "inconclusive"
+    assert "tcgen05" in results["test_too_tight_for_tf32"].message
+
+
+def test_another_vendors_gpu_is_refused(project):
+    process = project.start(gpu="h100,mi300x", on="emulator")
+    assert "--on emulator serves only nvidia GPUs, and so not mi300x" in process.communicate()[0]
+    assert process.returncode == 2
