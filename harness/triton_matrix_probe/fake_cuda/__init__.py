@@ -95,7 +95,7 @@ def start_afresh(test: str) -> None:
     if "numpy" in sys.modules:
         sys.modules["numpy"].random.seed(seed)
     torch.default_generator.manual_seed(seed)
-    generators.default.manual_seed(seed)
+    generators.skip_to(seed)
 
 
 def launched(written: Iterable[Any], anywhere: bool) -> None:
