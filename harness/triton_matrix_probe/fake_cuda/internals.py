@@ -134,6 +134,11 @@ def is_registered(registration: str) -> bool:
     return registration in torch.library._impls
 
 
+def any_of_torchs_is_replaced() -> bool:
+    """Whether a CUDA kernel is registered for one of torch's own operators."""
+    return any(each.startswith("aten/") and each.endswith("/CUDA") for each in torch.library._impls)
+
+
 def find_operator(namespace: str, name: Any) -> Any:
     """What `Library.impl` takes `name` for, or None if it has yet to be defined."""
     if is_operator(name):
@@ -181,6 +186,8 @@ def replace_native_cuda_kernels(run: Callable[[Any, Any, Any], Any]) -> None:
 
 
 def call_backend(func: Any, key: str, args: Any, kwargs: Any) -> Any:
+    if _C._should_allow_numbers_as_tensors(func.overloadpacket.__name__):  # `redispatch` would refuse `x + 1`
+        return func._op_dk(getattr(_Key, key), *args, **kwargs)
     return func.redispatch(_C.DispatchKeySet(getattr(_Key, key)), *args, **kwargs)
 
 

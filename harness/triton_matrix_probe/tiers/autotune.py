@@ -18,6 +18,7 @@ from triton_matrix_probe import attempt
 from triton_matrix_probe.attempt.trace import Step, Trace
 from triton_matrix_probe.compiler import errors
 from triton_matrix_probe.contract.failures import Failure
+from triton_matrix_probe.fake_cuda import internals
 from triton_matrix_probe.tiers import compiling
 
 _BEST, _WORSE = [0.0] * 3, [1.0] * 3
@@ -27,6 +28,7 @@ _WARM_UP, _REPEAT = 1, 4
 
 _tritons_own_bench = Autotuner._bench
 _tritons_own_prune = Autotuner.prune_configs
+_tritons_own_do_bench = triton.testing.do_bench
 
 
 class Tuning(enum.Enum):
@@ -41,7 +43,10 @@ def install(tuning: Tuning) -> None:
         trace = attempt.current().trace
         if tuning is Tuning.TIME_ALL and not trace.choice_is_forced:
             return triton.testing.do_bench(launch, warmup=_WARM_UP, rep=_REPEAT, quantiles=quantiles)
-        launch()
+        if tuning is Tuning.COMPILE_ALL and _benchmark_may_launch_kernels(trace):
+            _tritons_own_do_bench(launch)
+        else:
+            launch()
         if tuning is Tuning.COMPILE_ALL:
             torch.cuda.synchronize()  # as any benchmark does, and as none may while a graph is captured
         if trace.tuning and trace.choice_is_forced:
@@ -71,6 +76,13 @@ def install(tuning: Tuning) -> None:
     autotuner.do_bench = measure  # where the autotuner has no `do_bench` of its own
     if tuning is Tuning.COMPILE_ALL:
         Autotuner.best_config = property(_best_config, lambda self, config: vars(self).update(best_config=config))
+
+
+def _benchmark_may_launch_kernels(trace: Trace) -> bool:
+    """It clears the GPU's cache with torch's operators, for which a library may have registered kernels."""
+    # A tuner that has chosen before is made to choose again, where a real one may not benchmark at all.
+    has_chosen = trace.tuning is not None and vars(trace.tuning.tuner).get("_our_choices")
+    return not has_chosen and internals.any_of_torchs_is_replaced()
 
 
 def shows_errors_to_the_suite(tuner: Any) -> bool:
