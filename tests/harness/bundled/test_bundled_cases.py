@@ -72,8 +72,8 @@ NO_FP8 = [*OCP, *FNUZ, "fp8-*"]
 RDNA4_LAYOUTS = ["*-2x4x1-*", "*-1x8x1-*", "*-8x1x1-*", "*-4x2x1-*"]
 REJECTED = {
     ("sm_70", "sm_75"): [*NO_FP8, "bf16*"],
-    ("sm_80", "sm_86", "gfx1100"): NO_FP8,
-    ("sm_89", "sm_90", "sm_100", "sm_103", "sm_120", "sm_121"): FNUZ,
+    ("sm_80", "sm_86", "sm_87", "gfx908", "gfx1030", "gfx1100", "gfx1101", "gfx1102", "gfx1151"): NO_FP8,
+    ("sm_89", "sm_90", "sm_100", "sm_103", "sm_110", "sm_120", "sm_121", "gfx1200"): FNUZ,
     ("gfx90a",): [*NO_FP8, *RDNA4_LAYOUTS],
     ("gfx942",): [*OCP, *RDNA4_LAYOUTS, "fp8-*-16x16x16-*", "fp8-*-16x16x128-*", "fp8-*-32x32x64-*"],
     ("gfx950",): [*FNUZ, *RDNA4_LAYOUTS, "fp8-*-16x16x16-*"],
