@@ -1,13 +1,16 @@
 """Runs the planned cells and stores their results.
 
-matrix           all the cells of a plan, at once
-passes           one cell: a first pass over its tests, and more over those whose result cannot be trusted yet
+matrix           all the cells of a plan, at once; it shows `progress`, and builds environments in `threads`
+cell_run         one cell: its result file, what it can reuse, and the `torch_compile_check` of its environment
+passes           a first pass over a cell's tests, and more over those whose result cannot be trusted yet
 lanes            one pass: as many runners as pay off
 supervisor       one runner: hands it tests, keeps its time, and takes its messages
 deaths           what a runner's death or hang means for its test
 cell_results     which tests a cell still owes a result for
 reuse, resuming  results that need not be measured twice: for a like GPU, and after an interruption
 compile_queue    gives compiles to workers, unless `compile_cache` has them
+shortages        whether the machine may be to blame for a failure
+cache_trimming   what `clean` removes
 capacity         shares cores and memory between workers and runners
 zygotes          starts processes; `workplace` keeps one zygote for each environment, with its `variables`
 slurm            runs a plan as jobs on a cluster
