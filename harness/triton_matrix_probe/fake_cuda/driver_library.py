@@ -13,6 +13,7 @@ from collections.abc import Iterable
 
 from triton_matrix_probe.contract.failures import NeedsRealGpu, describe, one_line
 from triton_matrix_probe.fake_cuda import driver_calls, limits
+from triton_matrix_probe.unknowns import guesses
 
 NAME = "libtriton_matrix_driver.so"
 # What a module calls in place of `dlopen`, whichever library it names.
@@ -94,6 +95,8 @@ def _answer(called: bytes, words: int) -> int:
     except limits.RefusedError as error:
         return _fail(error.code, str(error))
     except BaseException as error:
+        if isinstance(error, NeedsRealGpu):
+            guesses.note_refusal(str(error))
         if call := driver_calls.launching.get():
             call.errors.append(error)
         return _fail(limits.NOT_SUPPORTED, describe(error))

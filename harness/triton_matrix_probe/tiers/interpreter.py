@@ -17,6 +17,7 @@ from triton_matrix_probe.fake_cuda.limits import Launch
 from triton_matrix_probe.tiers import autotune
 from triton_matrix_probe.tiers.executor import LauncherCall
 from triton_matrix_probe.tiers.on_cpu import CpuExecutor
+from triton_matrix_probe.unknowns import guesses
 
 
 class Executor(CpuExecutor):
@@ -52,7 +53,11 @@ def accepted_grid(call: LauncherCall) -> tuple[int, ...]:
 def interpret(call: LauncherCall, grid: tuple[int, ...]) -> None:
     kernel = call.kernel
     if kernel is None:
-        raise NeedsRealGpu("the interpreter needs a kernel's Python source")
+        guesses.give_up("the interpreter needs a kernel's Python source")
     named = sources.named_arguments(kernel.src, call.arguments)
-    with fake_cuda.real_values(sources.tensors_among(call.arguments)):
-        interpreter.execute(kernel.src, kernel.target, kernel.options, grid, named)
+    try:
+        with fake_cuda.real_values(sources.tensors_among(call.arguments)):
+            interpreter.execute(kernel.src, kernel.target, kernel.options, grid, named)
+    except NeedsRealGpu as refusal:
+        guesses.note_refusal(str(refusal))
+        raise

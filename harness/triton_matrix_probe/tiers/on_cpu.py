@@ -13,7 +13,7 @@ import torch
 from _pytest.doctest import MultipleDoctestFailures
 from triton.backends import backends
 
-from triton_matrix_probe import attempt, fake_cuda
+from triton_matrix_probe import attempt, fake_cuda, unknowns
 from triton_matrix_probe.attempt import Attempt, FinishedAttempt, Observation
 from triton_matrix_probe.attempt.guess_log import Doubt
 from triton_matrix_probe.compiler import places
@@ -43,7 +43,7 @@ class CpuExecutor(BaseExecutor):
     tuning: autotune.Tuning
 
     def stand_ins(self) -> StandIns:
-        return StandIns(operator_folders=list(fake_cuda.__path__))
+        return StandIns(operator_folders=[*fake_cuda.__path__, *unknowns.__path__])
 
     def prepare(self) -> None:
         target = self.orders.target
@@ -79,7 +79,7 @@ class CpuExecutor(BaseExecutor):
             fake_cuda.start_afresh(test)
             seen = run_once(this)
             finished, outcome = FinishedAttempt(seen.result, this.trace), exploration.conclude(guess_log, seen.error)
-            is_judged = seen.result.status in ("pass", "fail") or seen.expected_to_fail
+            is_judged = seen.result.status in ("pass", "fail") or seen.expected_to_fail or guess_log.undecidable
             # Other guesses would not change a skip that no guess led to, or a fault of the machine.
             if seen.result.status == "not-run" or not (is_judged or outcome.culprits or made):
                 return [finished]

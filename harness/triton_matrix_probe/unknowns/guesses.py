@@ -58,10 +58,15 @@ def location() -> str:
     return places.location(frame.f_code.co_filename, frame.f_lineno, attempt.current().root) if frame else ""
 
 
+def note_refusal(reason: str) -> None:
+    """The suite gets an exception that a real GPU would not raise. It may catch that, and keep what it learnt."""
+    log, here = attempt.current().guess_log, location()
+    log.undecidable = log.undecidable or Doubt(reason, here)
+    flow.introduce(Guess(asker().site(bool), here, options=(False, True)))
+
+
 def give_up(reason: str) -> NoReturn:
-    log = attempt.current().guess_log
-    # Recorded too, since the test may catch the exception.
-    log.undecidable = log.undecidable or Doubt(reason, location())
+    note_refusal(reason)
     raise UndecidableError(reason)
 
 
