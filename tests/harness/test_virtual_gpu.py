@@ -36,6 +36,7 @@ FAILURES = {
     "test_wrong_shape_beside": "assert torch.Size([17]) == (4,)",
     "test_kernel_beside": "CompileTimeAssertionFailure",
     "test_wrong_shape_beside_a_shared_guess": "assert torch.Size([17]) == (4,)",
+    "test_known_number_sent_away": "assert 17 == 3",
     "test_variable_that_held_a_guess": "assert 17 == 3",
     "test_kernel_after_a_check_of_a_plain_number": "CompileTimeAssertionFailure",
     "test_kernel_of_a_guessed_size": "CompileTimeAssertionFailure",
@@ -64,6 +65,15 @@ DOUBTS = {
     "test_constexpr_from_a_plain_float": ("constexpr depends on values", "float(out[0])"),
     "test_constexpr_from_a_shared_fixture": ("constexpr depends on values", "int(fives().sum())"),
     "test_constexpr_from_a_guess_that_outlived_a_test": ("kept from an earlier run", "int(fives().sum())"),
+    "test_constexpr_that_only_a_large_number_changes": ("constexpr depends on values", "int(count)"),
+    "test_constexpr_from_a_number_that_has_a_limit": ("constexpr depends on values", "int(count)"),
+    "test_constexpr_that_a_number_looks_up": ("constexpr depends on values", "count.item()"),
+    "test_constexpr_from_a_number_in_a_check": ("constexpr depends on values", "int(count)"),
+    "test_kernel_of_a_late_round": (ONE_SIDE, "count.item()"),
+    "test_kernel_of_a_late_round[growing]": ("constexpr depends on values", "count.item()"),
+    "test_kernel_in_a_loop_that_few_guesses_enter": (ONE_SIDE, "count.item()"),
+    "test_kernel_in_a_loop_that_no_guess_enters": ("led to the other side", "count.item()"),
+    "test_guess_sent_away": (f"Failed {GUESS}", "int(fives().sum())"),
     "test_exception_caused_by_a_guess": (f"RuntimeError {GUESS}", "int(fives().sum())"),
     "test_guess_kept": (f"Failed {GUESS}", ".sum()"),
     "test_guess_that_outlives_a_test": (f"AssertionError {GUESS}", "int(fives().sum())"),
@@ -168,6 +178,7 @@ def wrong_verdicts(rows):
     return [(row["test"], row["status"], row["message"], row["location"]) for row in rows if not verdict_is_right(row)]
 
 
+@pytest.mark.parametrize("python", OLDEST_AND_NEWEST, indirect=True, ids=["oldest torch", "newest torch"])
 def test_unknown_values_give_no_wrong_verdict(rows_of):
     assert wrong_verdicts(rows_of(VERDICTS, "--on", "virtual", "--gpu", "h100")) == []
 

@@ -5,7 +5,9 @@ tests/harness/test_virtual_gpu.py runs them, and holds the reason that each must
 
 import contextlib
 import functools
+import json
 import math
+import os
 import queue
 import sys
 import time
@@ -353,6 +355,28 @@ CHECKS = {
 }
 
 
+def dump(number, path):
+    with open(path, "w") as file:
+        json.dump(number, file)
+
+
+# Ways to send a number out of the process, and to fetch it back.
+DETOURS = {
+    "path": (lambda number, path: path.write_text(str(number)), lambda path: int(path.read_text())),
+    "open file": (dump, lambda path: json.loads(path.read_text())),
+    "checkpoint": (lambda number, path: torch.save([number], path), lambda path: torch.load(path)[0]),
+    "environment": (
+        lambda number, path: os.environ.update({path.name: str(number)}),
+        lambda path: int(os.getenv(path.name)),
+    ),
+}
+BLOCKS_BY_ROUND = {
+    "compared": lambda i: 8 if i == 60 else 32,
+    "divided": lambda i: 32 >> 2 * (i // 64),
+    "growing": lambda i: max(16, triton.next_power_of_2(i)),
+}
+
+
 class TestPasses:
     @pytest.mark.parametrize("check", CHECKS.values(), ids=CHECKS)
     def test_helper(self, check, x, out):
@@ -512,6 +536,15 @@ class TestPasses:
     def test_unknown_size(self, x, count):
         assert through_kernel(x[: int(count)]).dim() == 1
 
+    def test_constexpr_from_a_number_that_a_check_has_fixed(self, x, count):
+        longest = int(count)
+        assert longest == 20
+        through_kernel(x, block=triton.next_power_of_2(longest))
+
+    def test_unknown_number_of_rounds(self, x, count):
+        for i in range(count.item() // 64):
+            through_kernel(x, n=i % 2)
+
     def test_known_values_steer_a_launch(self, x, out):
         lengths = (torch.rand(3000, 3000, device="cuda") < 2).sum(1)
         through_kernel(x, block=32 if lengths.max().item() == 3000 else 8)
@@ -591,6 +624,12 @@ class TestFails:
         assert shared_total > 0
         assert out.shape == (4,)
 
+    @pytest.mark.parametrize(("send", "fetch"), DETOURS.values(), ids=DETOURS)
+    def test_known_number_sent_away(self, send, fetch, tmp_path):
+        print(total())
+        send(17, tmp_path / "number")
+        assert fetch(tmp_path / "number") == 3
+
     def test_variable_that_held_a_guess(self, out):
         size = total()
         size = len(out)
@@ -654,6 +693,38 @@ class TestInconclusive:
     def test_constexpr_from_a_plain_float(self, x, out):
         share = float(out[0])
         through_kernel(x, block=max(16, triton.next_power_of_2(round(share * 40))))
+
+    def test_constexpr_that_only_a_large_number_changes(self, x, count):
+        through_kernel(x, block=max(1024, triton.next_power_of_2(int(count))))
+
+    def test_constexpr_from_a_number_that_has_a_limit(self, x, count):
+        longest = int(count)
+        assert longest <= 32
+        through_kernel(x, block=max(16, triton.next_power_of_2(longest)))
+
+    def test_constexpr_that_a_number_looks_up(self, x, count):
+        through_kernel(x, block=(16, 64, 32)[count.item()])
+
+    def test_constexpr_from_a_number_in_a_check(self, x, count):
+        assert torch.equal(through_kernel(x, block=max(16, triton.next_power_of_2(int(count)))), x)
+
+    @pytest.mark.parametrize("block_of", BLOCKS_BY_ROUND.values(), ids=BLOCKS_BY_ROUND)
+    def test_kernel_of_a_late_round(self, x, count, block_of):
+        for i in range(count.item()):
+            through_kernel(x, block=block_of(i))
+
+    def test_kernel_in_a_loop_that_few_guesses_enter(self, x, count):
+        [fail_to_compile(x) for _ in range(count.item() // 64)]
+
+    def test_kernel_in_a_loop_that_no_guess_enters(self, x, count):
+        for _ in range(count.item() // 100_000):
+            fail_to_compile(x)
+
+    @pytest.mark.parametrize(("send", "fetch"), DETOURS.values(), ids=DETOURS)
+    def test_guess_sent_away(self, send, fetch, tmp_path):
+        send(total(), tmp_path / "number")
+        if not is_85(fetch(tmp_path / "number")):
+            pytest.fail("it is not 85")
 
     def test_kernel_on_one_side_in_a_helper(self, x, out):
         finish_on_the_side(out, x)

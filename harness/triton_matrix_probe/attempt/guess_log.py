@@ -29,7 +29,9 @@ class Guess:
     escaped: bool = False  # it reached a launch, or something that outlives the function which asked
     entered: bool = False  # a statement ran because of it
     launch_follows: bool = False
-    sides: set[tuple[Any, bool]] = field(default_factory=set)  # each `if` that it decided unheard, and which way
+    launched: bool = False  # a launch's arguments were computed from it
+    counts: bool = False  # it may say how many rounds a loop has
+    sides: set[tuple[Any, bool]] = field(default_factory=set)  # each branch that it decided unheard, and which way
     bounds: list[float] = field(default_factory=list)  # what it was compared with, other than in a check
     numbers: list[float] = field(default_factory=list)  # all that it met, the latest first
 
@@ -62,6 +64,11 @@ class GuessLog:
     launchers: set[CodeType] = field(default_factory=set)
     launching_lines: set[tuple[CodeType, int]] = field(default_factory=set)
     arguments: list[str] = field(default_factory=list)  # the constexprs of the launch being made
-    constexprs: set[tuple[str, ...]] = field(default_factory=set)  # those of each launch since the first guess
+    # Those of each launch since the first guess, by the lines that it came through.
+    constexprs: dict[frozenset[tuple[CodeType, int]], set[tuple[str, ...]]] = field(default_factory=dict)
     undecidable: Doubt | None = None  # why the attempt proves nothing
     unreliable: str = ""  # why a failed check would prove nothing
+
+    @property
+    def is_steered_anew(self) -> bool:
+        return any(guess.steers for site, guess in self.guesses.items() if site in self.choices)

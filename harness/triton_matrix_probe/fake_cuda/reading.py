@@ -12,7 +12,7 @@ from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import internals, recipes, shapes
 from triton_matrix_probe.fake_cuda.internals import Plain
 from triton_matrix_probe.fake_cuda.marks import HOST, mark_of, state
-from triton_matrix_probe.unknowns import guesses, instruments, scalars
+from triton_matrix_probe.unknowns import guesses, instruments, outside, scalars
 from triton_matrix_probe.unknowns.nested import replaced
 
 # Elements of work that may be spent on deferred values: a check can do without them, a launch may not.
@@ -216,6 +216,7 @@ def install() -> None:
     tensor = torch.Tensor
     tensor.numpy = _numpy
     instruments.install()
+    outside.install()
     if attempt.current().tier.computes_values:
         return
     tensor.item, tensor.tolist, tensor.__bool__, tensor.__format__ = _item, _tolist, _bool, _format

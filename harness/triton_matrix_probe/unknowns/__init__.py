@@ -6,5 +6,6 @@ reached stands.
 scalars, arrays, nested     the unknown values that a suite is handed, and containers of them
 guesses, instruments        answers when the suite asks about one, or reads a clock or the profiler
 flow, holders, statements   follow each answer as the suite runs, and after the test has ended
+outside                     follows it through files and the environment
 outcomes, exploration       which guesses to try next, and whether the verdict rests on them
 """

@@ -15,6 +15,8 @@ from triton_matrix_probe.unknowns.statements import Statement
 MAX_ATTEMPTS = 24
 _MOST_FAILURES_IN_ONE_PLACE = 8
 _FAR_APART: dict[type, Sequence[float]] = {int: (1000, 0, 1, -1), float: (1000.0, 0.0, 1.0, -1.0, math.nan)}
+# Host code clamps and divides sizes, so that small ones may all lead to one kernel.
+_LARGE, _MANY_ROUNDS = 5000, 1000
 _UNKNOWN = "values that no kernel computed"
 
 Choices = dict[Site, Any]
@@ -98,12 +100,12 @@ class Exploration:
         return changed and all(each.failure == failed.failure for each in outcomes)
 
     def _one_sided(self) -> list[Guess]:
-        """The numbers that decided an `if` whose other side no attempt has taken."""
+        """The numbers that decided a branch whose other side no attempt has taken."""
         guesses = [guess for each in self._outcomes for guess in each.log.guesses.values()]
         taken = {side for guess in guesses for side in guess.sides}
 
         def is_missed(statement: Statement, entered: bool) -> bool:
-            return (statement, not entered) not in taken and not (entered and statement.is_optional)
+            return (statement, not entered) not in taken and not (entered and statement.adds_only)
 
         return [guess for guess in guesses if guess.steers and any(is_missed(*side) for side in guess.sides)]
 
@@ -123,7 +125,7 @@ class Exploration:
         log = telling[0].log
         if expected_to_fail and (asked := [*log.guesses.values(), *log.readings.values()]):
             return Doubt(f"it is expected to fail, and may do so on {_UNKNOWN}", asked[0].location)
-        if _constexprs_differ([each for each in telling if not each.failure]):
+        if _constexprs_differ(telling):
             return Doubt(f"a kernel's constexpr depends on {_UNKNOWN}", self._changed()[0].location)
         if stuck := self._one_sided():
             return Doubt(f"no guess at {_UNKNOWN} led to the other side of a branch", stuck[0].location)
@@ -137,7 +139,9 @@ class Exploration:
         hopeful = [each for each in self._outcomes if places.count(each.place) < _MOST_FAILURES_IN_ONE_PLACE]
         candidates: Iterator[Choices]
         if telling:
-            candidates = itertools.chain(_other_paths(telling), _far_off(telling[0].log.choices, self._one_sided()))
+            sizes = () if _constexprs_differ(telling) else _other_sizes(telling[0], self._outcomes)
+            far_off = _far_off(telling[0].log.choices, self._one_sided())
+            candidates = itertools.chain(_other_paths(telling), sizes, far_off)
         else:
             candidates = _ways_out(hopeful if self._outcomes[-1] in hopeful else [])
         return next((each for each in candidates if each not in tried), None)
@@ -162,13 +166,17 @@ def _only_upset_a_helper(failed: Outcome, first: Outcome) -> bool:
     return bool(changed) and not any(site in guesses and _steers(guesses[site]) for site, _ in changed)
 
 
-def _constexprs_differ(passed: list[Outcome]) -> bool:
-    by_branches: dict[Any, set[Any]] = {}
-    for each in passed:
-        these = each.log.constexprs
-        first = by_branches.setdefault(frozenset(site for site in each.log.choices if site[2] is bool), these)
-        one_merely_launched_more = first <= these or these <= first
-        if not one_merely_launched_more:
+def _constexprs_differ(telling: list[Outcome]) -> bool:
+    by_branches: dict[Any, GuessLog] = {}
+    for log in (each.log for each in telling if not each.failure):
+        first = by_branches.setdefault(frozenset(site for site in log.choices if site[2] is bool), log)
+        these, earlier = (set().union(*each.constexprs.values()) for each in (log, first))
+        one_merely_launched_more = earlier <= these or these <= earlier
+        # A line that got new ones from another number may get yet others from the real one.
+        one_line_has_more = any(
+            not log.constexprs.get(lines, known) <= known for lines, known in first.constexprs.items()
+        )
+        if one_line_has_more or not one_merely_launched_more:
             return True
     return False
 
@@ -199,12 +207,23 @@ def _other_paths(telling: list[Outcome]) -> Iterator[Choices]:
         ]
         yield {**choices, **{each.site: answer for each in sizes for answer in _other_answers(each, ())[:1]}}
         for each in numbers:
-            answers = _near(each, each.bounds) if each.plain else []
+            answers = _near(each, each.bounds) if each.plain or each.counts else []
             yield from ({**choices, each.site: answer} for answer in answers if answer != each.answer)
         for each in new:
             in_a_new_helper = each.helpers and each.site not in _harmless and not outcome.failure
             if each.kind is bool and (each in steering or in_a_new_helper):
                 yield {**choices, each.site: not each.answer}
+
+
+def _other_sizes(first: Outcome, outcomes: Sequence[Outcome]) -> Iterator[Choices]:
+    """For each number that a launch may rest on: a large one, and others if the suite refuses some."""
+    for site, guess in first.log.guesses.items():
+        if guess.varies and guess.kind in (int, float) and (guess.launched or guess.counts):
+            answers: list[float] = [_MANY_ROUNDS if guess.counts else _LARGE]
+            wrong = [each for each in outcomes if each.wrong_guess and site in each.log.choices]
+            if refused := next((one for each in wrong for one in each.culprits if one.site == site), None):
+                answers += [*refused.numbers[:1], 1]
+            yield from ({**first.log.choices, site: guess.kind(each)} for each in answers if each != guess.answer)
 
 
 def _far_off(choices: Choices, guesses: list[Guess]) -> Iterator[Choices]:

@@ -32,7 +32,8 @@ class Reach:
 
     values: Taint = CLEAN  # in what it computes with
     control: Taint = CLEAN  # in the decision to run it
-    numbers: Taint = CLEAN  # those of `values` that it asked for, was returned, or read as a plain number
+    received: Taint = CLEAN  # those of `values` that it asked for or was returned
+    numbers: Taint = CLEAN  # those, and those that it read as a plain number
 
     @property
     def all(self) -> Taint:
@@ -98,6 +99,7 @@ class _Follower:
         return taint
 
     def receive(self, frame: FrameType, taint: Taint) -> None:
+        self.reach.received |= taint
         self.reach.numbers |= taint
         self.add(frame, taint)
 
@@ -132,6 +134,7 @@ class _Follower:
                 bounds.append(0)  # for a number that is itself the condition
                 _note_steering(taint)
             for guess in taint:
+                guess.counts |= statement.counts
                 guess.bounds = _newest([each for each in bounds if each != guess.answer], guess.bounds)
 
     def finish(self, frame: FrameType, following: Statement | None = None) -> None:
@@ -146,9 +149,14 @@ class _Follower:
         if not taint:
             return
         self.taint_effects(frame, statement, taint)
+        if statement.decorators and not statement.function.parent:
+            read = (self.taint_of(frame, path) for path in statement.decorators_read)
+            holders.taint_object(statement, self.reach.received.union(*read))
         for part, state in self.before:
             if holders.state_of(part) != state:
-                holders.taint_object(part, _escaping(taint))
+                holders.taint_object(part, escaping(taint))
+            if path := holders.path_written_by(part):
+                holders.taint_outside(path, escaping(taint))
         self.before = []
         if statement.governs and self.reach.values:
             is_check = statement.passing_outcome(frame) is not None
@@ -185,13 +193,13 @@ class _Follower:
             if issubclass(type(each), holders.CONTAINERS) or (is_local and holders.is_opaque(each))
         ]
         for each in changed:
-            holders.taint_object(each, _escaping(taint))
+            holders.taint_object(each, escaping(taint))
         for path, attribute in statement.stores_into:
             owner = value_of(frame, path)
             if type(owner) is ModuleType and attribute:
-                holders.taint_global(vars(owner), attribute, _escaping(taint))
+                holders.taint_global(vars(owner), attribute, escaping(taint))
             else:
-                holders.taint_object(owner, _escaping(taint))
+                holders.taint_object(owner, escaping(taint))
 
     def taint_variable(self, frame: FrameType, name: str, taint: Taint) -> None:
         self.variables[name] = self.variables.get(name, CLEAN) | taint
@@ -199,11 +207,11 @@ class _Follower:
         code, namespace, value = frame.f_code, frame.f_globals, value_of(frame, (name,))
         if name in code.co_freevars:
             # A closure cannot be had from its frame, so there is no telling when it dies.
-            holders.taint_variable(name, value, _escaping(taint), lambda: True)
+            holders.taint_variable(name, value, escaping(taint), lambda: True)
         elif name in code.co_cellvars:
             holders.taint_variable(name, value, taint)
         elif name in code.co_names and name in namespace and name not in code.co_varnames:
-            holders.taint_global(namespace, name, _escaping(taint))
+            holders.taint_global(namespace, name, escaping(taint))
 
     def leave(self, frame: FrameType, result: Any) -> None:
         self.finish(frame)
@@ -255,7 +263,20 @@ def _on_call(frame: FrameType, event: str, argument: Any) -> _Follower | None:
             # Equal numbers may be one object, so only other arguments can be told to be the caller's clean ones.
             if isinstance(value, (int, float)) or not any(value is each for each in clean):
                 follower.variables[name] = reach.values
+    _inherit_from_decorators(frame, follower)
     return follower
+
+
+def _inherit_from_decorators(frame: FrameType, follower: _Follower) -> None:
+    """A guess that was made during the import may have given a test its parameters, or kept it from a skip."""
+    definition: Statement | None = statements.running(frame)
+    while definition:
+        if definition.decorators and (taint := holders.of_object(definition)):
+            attempt.current().guess_log.unfollowed |= taint
+            numbers = frozenset(guess for guess in taint if guess.kind is not bool)
+            for name in frame.f_locals:
+                follower.variables[name] = follower.variables.get(name, CLEAN) | numbers
+        definition = definition.parent
 
 
 def is_the_suites(frame: FrameType) -> bool:
@@ -308,7 +329,7 @@ def _note_numbers(taint: Taint, numbers: list[float]) -> None:
         guess.numbers = _newest([each for each in numbers if each != guess.answer], guess.numbers)
 
 
-def _escaping(taint: Taint) -> Taint:
+def escaping(taint: Taint) -> Taint:
     for guess in taint:
         guess.escaped = True
     return taint
@@ -348,9 +369,20 @@ def withdraw(innocent: Taint) -> None:
         _follower_of(frame).reach.values -= innocent
 
 
+def _running_reach() -> Reach:
+    frame = next(suites_frames(sys._getframe()), None) if sys.gettrace() is _on_call else None
+    return _follower_of(frame).reach if frame else Reach()
+
+
+def of_running_statement() -> Taint:
+    return _running_reach().all
+
+
 def note_launch() -> None:
-    if sys.gettrace() is _on_call and (frame := next(suites_frames(sys._getframe()), None)):
-        _note_steering(_escaping(_follower_of(frame).reach.all))
+    reach = _running_reach()
+    _note_steering(escaping(reach.all))
+    for guess in reach.values:
+        guess.launched = True
 
 
 def reach_of(traceback: TracebackType | None, awaiting: bool) -> Reach:

@@ -165,7 +165,7 @@ def note_launch() -> None:
     running = {code for code, _ in lines}
     log.launching_lines |= lines
     log.launchers |= running
-    log.constexprs.add(tuple(dict.fromkeys(log.arguments)))
+    log.constexprs.setdefault(frozenset(lines), set()).add(tuple(dict.fromkeys(log.arguments)))
     log.arguments.clear()
     for guess in log.guesses.values():
         guess.launch_follows = True

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import gc
+import io
 import os
 import sys
 import sysconfig
@@ -38,6 +39,8 @@ class _Held:
 _objects: dict[int, _Held] = {}
 # Globals, closures' variables and fixtures, by name and value: so one is known wherever it is imported or passed.
 _variables: dict[tuple[str, int], _Held] = {}
+# Files by their absolute paths, and environment variables by their names.
+outside: dict[str, Taint] = {}
 
 
 @functools.cache
@@ -83,7 +86,7 @@ def state_of(value: Any) -> Any:
 
 
 def taint_object(value: Any, taint: Taint) -> None:
-    if value is not None:
+    if value is not None and taint:
         _objects[id(value)] = _Held(value, taint | _objects.get(id(value), _Held(value, CLEAN)).taint)
 
 
@@ -95,6 +98,24 @@ def taint_variable(name: str, value: Any, taint: Taint, lives: Callable[[], bool
 def taint_global(namespace: dict[str, Any], name: str, taint: Taint) -> None:
     value = namespace.get(name)
     taint_variable(name, value, taint, lambda: namespace.get(name) is value)
+
+
+def taint_outside(name: str, taint: Taint) -> None:
+    outside[name] = outside.get(name, CLEAN) | taint
+
+
+def path_of(file: Any) -> str:
+    """It is empty for a descriptor or a buffer, and if the working directory is gone."""
+    try:
+        return os.path.abspath(os.fsdecode(file))
+    except (TypeError, OSError):
+        return ""
+
+
+def path_written_by(value: Any) -> str:
+    """If it is a file that is open for writing."""
+    is_file = type(value) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+    return path_of(getattr(value, "name", None)) if is_file and not value.closed and value.writable() else ""
 
 
 def of_variable(name: str, value: Any) -> Taint:

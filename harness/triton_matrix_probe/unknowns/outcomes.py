@@ -14,7 +14,7 @@ import triton
 from triton_matrix_probe import attempt
 from triton_matrix_probe.attempt.guess_log import Doubt, Guess, GuessLog
 from triton_matrix_probe.contract.failures import DeviceFault, NeedsRealGpu, tagged_failure
-from triton_matrix_probe.unknowns import flow, statements
+from triton_matrix_probe.unknowns import flow, holders, statements
 
 # What torch, and extensions built for it, say when they find out that the GPU is not there.
 # Unlike those in `verdicts`, they do not excuse a failed assertion: "must be a CUDA tensor" may be the suite's own.
@@ -25,8 +25,10 @@ _NEEDS_HARDWARE = re.compile(
 )
 # Modules that record or check a program. They may see through the virtual GPU, so their errors prove nothing.
 _TRACERS = re.compile(r"torch\.(_?export|profiler|testing\._internal\.optests)")
+_FOLLOWERS = frozenset(module.__name__ for module in (flow, holders, statements))
 _MISSING_EXCEPTION = re.compile(r"^DID NOT (RAISE|WARN)|^\w+ not (raised|triggered)")
 _DEVICE_ERRORS = re.compile(r"\b(RuntimeError|AcceleratorError|(Base)?Exception)\b")
+_NEW_IN_EACH_ATTEMPT = re.compile(r"0x[0-9a-f]+|/tmp/\w+")  # addresses and temporary folders
 _OUT_OF_MEMORY = "OutOfMemoryError"
 
 
@@ -50,7 +52,7 @@ def outcome_of(log: GuessLog, error: BaseException | None) -> Outcome:
         return Outcome(log, doubt=log.undecidable)
     frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if flow.is_the_suites(frame)]
     place = tuple((frame.f_code, line) for frame, line in frames)
-    message = re.sub(r"0x[0-9a-f]+", "", str(error))
+    message = _NEW_IN_EACH_ATTEMPT.sub("", str(error))
     by_triton = _is_about_a_kernel(error)
     # pytest.fail raises no Exception.
     is_check = not by_triton and (isinstance(error, AssertionError) or not isinstance(error, Exception))
@@ -112,6 +114,8 @@ def _lack(error: BaseException) -> Doubt | None:
     """What a virtual GPU lacks to judge this error, whatever is guessed."""
     if reason := needs_hardware(error):
         return Doubt(reason)
+    if not _FOLLOWERS.isdisjoint(_modules(error)):
+        return Doubt(f"{type(error).__name__} in triton-matrix, as it followed a guess through the suite's code")
     if any(map(_TRACERS.match, _modules(error))):
         return Doubt(f"{type(error).__name__} while torch traced the program, which a virtual GPU may disturb")
     return None

@@ -34,7 +34,9 @@ class Statement:
 
     def __init__(self, node: Any, parent: Statement | None = None) -> None:
         self.node, self.parent = node, parent
-        self.lines = range(getattr(node, "lineno", 0), getattr(node, "end_lineno", 1 << 30) + 1)
+        self.decorators: list[Any] = getattr(node, "decorator_list", [])
+        first = self.decorators[0] if self.decorators else node
+        self.lines = range(getattr(first, "lineno", 0), getattr(node, "end_lineno", 1 << 30) + 1)
 
     @cached_property
     def children(self) -> list[Statement]:
@@ -88,6 +90,15 @@ class Statement:
         updated = [node.target for node in self._of_kind(ast.AugAssign)]
         owners = {node.value for node in loaded if isinstance(node, ast.Attribute)}
         return set(filter(None, (_path(node) for node in [*loaded, *updated] if node not in owners)))
+
+    @cached_property
+    def decorators_read(self) -> set[Path]:
+        return {path for each in self.decorators for path in Statement(each).reads}
+
+    @cached_property
+    def counts(self) -> bool:
+        """Whether a number in it may say how many rounds a loop has."""
+        return any(_path(node.func) == ("range",) for node in self._of_kind(ast.Call))
 
     @cached_property
     def renames(self) -> dict[str, str]:
@@ -147,8 +158,9 @@ class Statement:
         return [range(self.lines.stop, each.lines.stop) for each in withs]
 
     def enters(self, following: Statement | None) -> bool | None:
-        """For an `if`, whether this shows that its condition held."""
-        if not isinstance(self.node, ast.If) or not self.children or self.children[0].node is not self.node.body[0]:
+        """For an `if` or a loop that counts, whether this shows that its body runs."""
+        decides = isinstance(self.node, ast.If) or (isinstance(self.node, ast.For) and self.counts)
+        if not decides or not self.children or self.children[0].node is not self.node.body[0]:
             return None
         return following is not None and self.children[0] in following.enclosing
 
@@ -206,6 +218,11 @@ class Statement:
         """An `if` that has no other side, and holds only calls and assertions."""
         one_sided = isinstance(self.node, ast.If) and not self.node.orelse
         return one_sided and all(isinstance(each, (ast.Assert, ast.Expr)) for each in self.node.body)
+
+    @cached_property
+    def adds_only(self) -> bool:
+        """Whether a run that enters it launches all that one which passes it by would."""
+        return self.is_optional or isinstance(self.node, ast.For)
 
     def wanted(self, outcome: bool) -> bool | None:
         """The answer that gives its condition this outcome, if one answer suits all the condition's parts."""
