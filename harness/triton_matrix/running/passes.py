@@ -19,7 +19,7 @@ _MOST_REPEATED_ALONE = 16
 async def on_cpu(results: CellResults, setup: RunnerSetup, cores: lanes.Cores) -> None:
     """At first no launch waits for its compile. What is void then runs again, after the earlier tests of its file.
 
-    The second pass raises each error in its place. A third is only for failures that followed a test which had to be
+    The second pass raises each error in its place. A third is only for results that followed a test which had to be
     tried with several guesses. That test has its result by then, so it runs just once.
     """
     work = Work(

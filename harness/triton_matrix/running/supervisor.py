@@ -78,6 +78,8 @@ class Supervisor:
         self._ran_past_an_error = False
         self._tried_other_guesses = False
         self._after_other_guesses: set[str] = set()  # the tests that began with what those had left
+        self._steered_files: set[str] = set()  # those in which other guesses have led a test another way
+        self._after_other_ways: set[str] = set()  # their later tests, which made no such guesses themselves
         self._progressed = False
 
     async def run(self, orders: messages.Orders) -> bool:
@@ -175,8 +177,8 @@ class Supervisor:
                 self._note_attempt(message)
                 self._busy_with, self._seconds_left = message, self._test_seconds
             case messages.Ran():
-                if isinstance(self._busy_with, messages.Running) and self._busy_with.test not in work.results.owed:
-                    self._answered(self._busy_with.test)
+                if isinstance(self._busy_with, messages.Running):
+                    self._note_ran(self._busy_with.test, message)
                 self._busy_with, self._seconds_left = None, self._loading_seconds
             case messages.Lowering(kernel=""):
                 self._lowering.pop(process, None)
@@ -233,6 +235,15 @@ class Supervisor:
         elif self._tried_other_guesses:
             self._after_other_guesses.add(attempt.test)
 
+    def _note_ran(self, test: str, ran: messages.Ran) -> None:
+        file = (self._listed or {})[test]
+        if test not in self._work.results.owed:
+            self._answered(test)
+        elif ran.took_other_ways:
+            self._steered_files.add(file)
+        elif file in self._steered_files:
+            self._after_other_ways.add(test)
+
     def _note_reported(self, report: messages.Reported) -> None:
         """A runner that has run past an error goes on, but only to get the later tests' kernels compiled."""
         work, result = self._work, report.result
@@ -241,7 +252,8 @@ class Supervisor:
             return
         work.results.note_facts(report.facts)
         work.results.add_kernels(report.kernels)
-        if result.status == "fail" and result.test in self._after_other_guesses and not work.is_final:
+        suspects = {"fail": self._after_other_guesses, "pass": self._after_other_ways}
+        if result.test in suspects.get(result.status, ()) and not work.is_final:
             self._make_void(result.test)
         else:
             self._answered(result.test)

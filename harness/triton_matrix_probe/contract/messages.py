@@ -188,6 +188,8 @@ class Running:
 class Ran:
     """The test's code has ended. Its result may still wait for compiles."""
 
+    took_other_ways: bool = False  # it was run again with guesses that steer it, and may have left what those did
+
 
 @dataclass(frozen=True)
 class Lowering:

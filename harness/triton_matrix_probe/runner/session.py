@@ -38,6 +38,7 @@ class Session:
         self._reporter = Reporter(executor)
         self._phases: list[verdicts.Phase] = []  # of the attempt that is running
         self._notes: list[Note] = []  # of all the attempts at its test
+        self._took_other_ways = False
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> bool:
@@ -61,12 +62,12 @@ class Session:
         return True
 
     def run_test(self, item: Any, following: Any) -> None:
-        self._notes = []
+        self._notes, self._took_other_ways = [], False
         if name_of(item) in self._host.replayed:
             self._replay(item, following)
             return
         attempts = self._executor.run_test(name_of(item), functools.partial(self._run_once, item, following))
-        self._host.tell(messages.Ran())
+        self._host.tell(messages.Ran(self._took_other_ways))
         self._reporter.add(attempts, kernels_in(self._notes))
         if attempts[-1].device_lost:
             self._reporter.report_until(unfinished_compiles=0)
@@ -97,6 +98,7 @@ class Session:
         if self._host.is_in_fork:  # the test forked, and the child has come back into pytest
             os._exit(0)
         attempt.begin_afresh()
+        self._took_other_ways |= this.guess_log.is_steered_anew
         notes = self._children.hear_test(item.path)
         self._notes += notes
         this.trace.launches += sum(note.launches for note in notes)
