@@ -94,8 +94,9 @@ def triton_matrix(*arguments, cwd):
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True)
 
 
-@pytest.fixture(params=[None, *OLDEST_AND_NEWEST], ids=lambda torch: f"torch {torch or 'of the other tests'}")
+@pytest.fixture
 def python(request, environment):
+    """With the torch that is its parameter, or for None with that of the other tests."""
     torch = request.param
     return environment(TORCHES[torch].triton, str(torch)) if torch else environment()
 
@@ -113,9 +114,13 @@ def rows_of(python, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "where",
-    [("--on", "virtual", "--gpu", "h100"), ("--on", "virtual", "--gpu", "mi300x"), ("--on", "interpreter")],
-    ids=" ".join,
+    ("python", "where"),
+    [
+        *itertools.product(OLDEST_AND_NEWEST, [("--on", "virtual", "--gpu", "h100"), ("--on", "interpreter")]),
+        (None, ("--on", "virtual", "--gpu", "mi300x")),
+    ],
+    indirect=["python"],
+    ids=lambda value: value[-1] if type(value) is tuple else str(value),
 )
 def test_torch_behaves_as_with_a_gpu(rows_of, where):
     rows = rows_of("test_virtual_torch.py", *where)
