@@ -13,6 +13,7 @@ import sys
 import time
 import timeit
 import unittest
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -541,6 +542,19 @@ class TestPasses:
         assert longest == 20
         through_kernel(x, block=triton.next_power_of_2(longest))
 
+    def test_both_sides_of_an_expression(self, x, out):
+        peak = float(out.max())
+        through_kernel(x * (1 if peak == 0 else 448 / peak))
+
+    def test_module_that_a_guessed_branch_imports(self, x, out, tmp_path, monkeypatch):
+        (tmp_path / "imported_late.py").write_text("SIZE = 32")
+        monkeypatch.syspath_prepend(tmp_path)
+        if out.sum() > 0:
+            __import__("imported_late")
+        import imported_late
+
+        through_kernel(x, block=imported_late.SIZE)
+
     def test_unknown_number_of_rounds(self, x, count):
         for i in range(count.item() // 64):
             through_kernel(x, n=i % 2)
@@ -725,6 +739,43 @@ class TestInconclusive:
         send(total(), tmp_path / "number")
         if not is_85(fetch(tmp_path / "number")):
             pytest.fail("it is not 85")
+
+    def test_kernel_on_a_side_of_an_expression(self, x):
+        through_kernel(x, block=8 if is_85(total()) else 32)
+
+    def test_kernel_behind_a_short_circuit(self, x):
+        is_85(total()) and fail_to_compile(x)
+
+    def test_kernel_in_a_loop_between_two_offsets(self, x):
+        start, end = fives()[:2].tolist()
+        for _ in range(start, end):
+            fail_to_compile(x)
+
+    def test_kernel_in_a_loop_over_pieces(self, x, count):
+        for piece in x[: count.item()].split(4)[1:]:
+            fail_to_compile(piece)
+
+    @pytest.mark.parametrize("side", [False, True])
+    def test_kernel_that_a_truth_looks_up(self, x, out, side):
+        through_kernel(x, block={side: 8, not side: 32}[(out.sum() > 0).item()])
+
+    def test_constexpr_from_an_array(self, x):
+        through_kernel(x, block=max(16, triton.next_power_of_2(int(fives().cpu().numpy().max()))))
+
+    def test_warning_on_one_side_of_a_branch(self, out):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            if out.sum() > 0:
+                warnings.warn("positive", stacklevel=1)
+        assert not caught
+
+    def test_warning_that_no_guess_avoids(self, recwarn):
+        if not is_85(total()):
+            warnings.warn("not 85", stacklevel=1)
+        assert len(recwarn) == 0
+
+    def test_text_of_an_unknown_value(self, count):
+        assert f"{count}" == "5"
 
     def test_kernel_on_one_side_in_a_helper(self, x, out):
         finish_on_the_side(out, x)

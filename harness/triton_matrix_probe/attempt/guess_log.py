@@ -31,7 +31,7 @@ class Guess:
     launch_follows: bool = False
     launched: bool = False  # a launch's arguments were computed from it
     counts: bool = False  # it may say how many rounds a loop has
-    sides: set[tuple[Any, bool]] = field(default_factory=set)  # each branch that it decided unheard, and which way
+    sides: set[tuple[Any, Any]] = field(default_factory=set)  # each branch that it decided unheard, and which way
     bounds: list[float] = field(default_factory=list)  # what it was compared with, other than in a check
     numbers: list[float] = field(default_factory=list)  # all that it met, the latest first
 

@@ -89,7 +89,7 @@ class Exploration:
         others = self._outcomes[self._outcomes.index(failed) :] if varied else self._telling()
         if not self._fails_alike(others, failed, varied):
             return _blame(failed, (varied or self._changed())[0])
-        if failed.is_check and (stuck := self._one_sided()):
+        if failed.is_check and (stuck := self._one_sided(for_a_failure=True)):
             return _blame(failed, stuck[0])
         return None
 
@@ -99,13 +99,15 @@ class Exploration:
         changed = all(any(site == each.site and answer != each.answer for site, answer in answers) for each in guesses)
         return changed and all(each.failure == failed.failure for each in outcomes)
 
-    def _one_sided(self) -> list[Guess]:
+    def _one_sided(self, for_a_failure: bool = False) -> list[Guess]:
         """The numbers that decided a branch whose other side no attempt has taken."""
         guesses = [guess for each in self._outcomes for guess in each.log.guesses.values()]
         taken = {side for guess in guesses for side in guess.sides}
 
-        def is_missed(statement: Statement, entered: bool) -> bool:
-            return (statement, not entered) not in taken and not (entered and statement.adds_only)
+        def is_missed(statement: Statement, way: Any) -> bool:
+            if way is True and statement.adds_only and not (for_a_failure and statement.is_optional):
+                return False
+            return not any(other is statement and its_way != way for other, its_way in taken)
 
         return [guess for guess in guesses if guess.steers and any(is_missed(*side) for side in guess.sides)]
 
@@ -200,7 +202,9 @@ def _other_paths(telling: list[Outcome]) -> Iterator[Choices]:
         choices = outcome.log.choices
         new = [guess for site, guess in outcome.log.guesses.items() if guess.varies and site not in seen]
         seen.update(each.site for each in new)
-        steering = [each for each in new if _steers(each) or each in outcome.culprits]
+        steering = [
+            each for each in new if _steers(each) or each in outcome.culprits or (outcome.failure and each.optional)
+        ]
         numbers = [each for each in steering if each.kind is not bool]
         sizes = [
             each for each in numbers if outcome.failure or each.escaped or (each.kind is int and each.launch_follows)

@@ -53,12 +53,15 @@ class _Follower:
         self.statement: Statement | None = None
         self.reach = Reach()
         self.before: list[tuple[Any, Any]] = []  # what the statement can get at, each with its state
+        self.instructions: set[int] = set()  # those that ran, of a statement that has inner conditions
         frame.f_trace = self
 
     def __call__(self, frame: FrameType, event: str, argument: Any) -> _Follower:
         if event == "line" and (statement := statements.running(frame)) is not self.statement:
             self.finish(frame, statement)
             self.start(frame, statement)
+        elif event == "opcode":
+            self.instructions.add(frame.f_lasti)
         elif event == "exception" and self.statement:
             self.note_exception(frame, self.statement)
         elif event == "return":
@@ -77,13 +80,14 @@ class _Follower:
     def start(self, frame: FrameType, statement: Statement) -> None:
         self.statement = statement
         self.reach = self.reached[statement] = Reach()
+        self.instructions, frame.f_trace_opcodes = set(), False
         control = CLEAN.union(*(taint for lines, taint in self.governed.items() if statement.lines.start in lines))
         for guess in control:
             guess.entered = True
         read = {path: taint for path in statement.reads if (taint := self.taint_of(frame, path))}
         values = CLEAN.union(*read.values())
         numbers = [read[path] for path in read if len(path) == 1 and type(value_of(frame, path)) in (int, float, bool)]
-        self.reach.numbers = CLEAN.union(*numbers)
+        self.reach.numbers = values if statement.is_for else CLEAN.union(*numbers)
         self.add(frame, values, control)
         if not (_watch.busy or holders.any_alive() or _is_any_statement_tainted(frame)):
             _watch.stop()
@@ -113,10 +117,12 @@ class _Follower:
         self.reach.values |= values
         self.reach.control |= control
         self.may_raise(frame, values)
+        if values and self.statement.inner_conditions:
+            frame.f_trace_opcodes = True
         if threading.current_thread() is not threading.main_thread():  # it may come back by any queue or future
             attempt.current().guess_log.unfollowed |= values
-        if any(guess.varies for guess in values):
-            self.note_comparisons(frame, self.statement, values)
+        if varying := frozenset(guess for guess in values if guess.varies):
+            self.note_comparisons(frame, self.statement, varying)
 
     def may_raise(self, frame: FrameType, taint: Taint) -> None:
         if self.statement and taint:
@@ -158,19 +164,25 @@ class _Follower:
             if path := holders.path_written_by(part):
                 holders.taint_outside(path, escaping(taint))
         self.before = []
+        is_check = statement.passing_outcome(frame) is not None
+        if not is_check and any(self.is_guessed(frame, each) for each in statement.inner_conditions):
+            self.note_side(statement, frozenset(self.instructions))
         if statement.governs and self.reach.values:
-            is_check = statement.passing_outcome(frame) is not None
             self.branch(frame, statement.governs, self.reach.values, has_effects=not is_check)
             if not is_check:
                 self.note_side(statement, statement.enters(following))
 
-    def note_side(self, statement: Statement, entered: bool | None) -> None:
+    def is_guessed(self, frame: FrameType, condition: Statement) -> bool:
+        may_have_asked = condition.calls and bool(self.reach.received)
+        return may_have_asked or any(self.taint_of(frame, path) for path in condition.reads)
+
+    def note_side(self, statement: Statement, way: bool | frozenset[int] | None) -> None:
         """A truth test that was heard can be answered either way. Any other has to be met with the right number."""
-        numbers = self.reach.numbers - self.passed_in
-        if entered is not None and not any(guess.kind is bool for guess in numbers):
+        numbers = self.reach.numbers - (CLEAN if statement.counts else self.passed_in)
+        if way is not None and not any(guess.kind is bool for guess in numbers):
             for guess in numbers:
                 if guess.kind in (int, float):
-                    guess.sides.add((statement, entered))
+                    guess.sides.add((statement, way))
 
     def branch(self, frame: FrameType, lines: range, taint: Taint, has_effects: bool = True) -> None:
         """The guesses decide whether these lines run, so what they would change is tainted even if they do not."""
@@ -252,7 +264,7 @@ def _on_call(frame: FrameType, event: str, argument: Any) -> _Follower | None:
         return None
     if isinstance(frame.f_trace, _Follower):  # a generator goes on
         return frame.f_trace
-    caller = next(suites_frames(frame.f_back), None)
+    caller = _caller_of(frame)
     reach = _follower_of(caller).reach if caller else Reach()
     follower = _Follower(frame, reach.control)
     if caller and reach.values:
@@ -265,6 +277,16 @@ def _on_call(frame: FrameType, event: str, argument: Any) -> _Follower | None:
                 follower.variables[name] = reach.values
     _inherit_from_decorators(frame, follower)
     return follower
+
+
+def _caller_of(frame: FrameType) -> FrameType | None:
+    """A module, and the finders that look for it, owe nothing to the statement that is the first to need it."""
+    caller, between = next(suites_frames(frame.f_back), None), frame.f_back
+    while between and caller and between is not caller:
+        if between.f_code.co_filename.startswith("<frozen importlib"):
+            return None
+        between = between.f_back
+    return caller
 
 
 def _inherit_from_decorators(frame: FrameType, follower: _Follower) -> None:
@@ -325,7 +347,7 @@ def _newest(numbers: list[float], earlier: list[float]) -> list[float]:
 
 
 def _note_numbers(taint: Taint, numbers: list[float]) -> None:
-    for guess in taint:
+    for guess in (each for each in taint if each.varies):
         guess.numbers = _newest([each for each in numbers if each != guess.answer], guess.numbers)
 
 

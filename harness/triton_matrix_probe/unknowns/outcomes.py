@@ -29,6 +29,7 @@ _FOLLOWERS = frozenset(module.__name__ for module in (flow, holders, statements)
 _MISSING_EXCEPTION = re.compile(r"^DID NOT (RAISE|WARN)|^\w+ not (raised|triggered)")
 _DEVICE_ERRORS = re.compile(r"\b(RuntimeError|AcceleratorError|(Base)?Exception)\b")
 _NEW_IN_EACH_ATTEMPT = re.compile(r"0x[0-9a-f]+|/tmp/\w+")  # addresses and temporary folders
+_QUOTES_AN_UNKNOWN = re.compile(r""".*?('[^'\n]*|"[^"\n]*)<unk""")  # in its first line; pytest may cut the word short
 _OUT_OF_MEMORY = "OutOfMemoryError"
 
 
@@ -114,6 +115,8 @@ def _lack(error: BaseException) -> Doubt | None:
     """What a virtual GPU lacks to judge this error, whatever is guessed."""
     if reason := needs_hardware(error):
         return Doubt(reason)
+    if _QUOTES_AN_UNKNOWN.match(str(error)):
+        return Doubt(f"{type(error).__name__} on the text of values that no kernel computed")
     if not _FOLLOWERS.isdisjoint(_modules(error)):
         return Doubt(f"{type(error).__name__} in triton-matrix, as it followed a guess through the suite's code")
     if any(map(_TRACERS.match, _modules(error))):

@@ -63,6 +63,9 @@ class UnknownBool(UnknownInt):
     def hint(self) -> bool:  # type: ignore[override]
         return bool(int.__int__(self))
 
+    def __hash__(self) -> int:
+        guesses.give_up("a lookup depends on values that no kernel computed")  # a dict would not ask
+
     def all(self) -> UnknownBool:
         return self
 

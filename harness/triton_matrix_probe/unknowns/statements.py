@@ -157,10 +157,35 @@ class Statement:
         withs = [each for each in self.enclosing[1:] if isinstance(each.node, _WITHS)]
         return [range(self.lines.stop, each.lines.stop) for each in withs]
 
+    @cached_property
+    def inner_conditions(self) -> list[Statement]:
+        """Those whose outcome does not show in which statement runs next."""
+        if isinstance(self.node, (*_FUNCTIONS, ast.ClassDef, ast.Module, ast.Assert)):
+            return []
+        found = [node.test for node in self._of_kind(ast.IfExp)]
+        if isinstance(self.node, ast.If) and self.node.body[0].lineno == self.lines.start:
+            found.append(self.node.test)
+        if isinstance(self.node, ast.Expr) and isinstance(self.node.value, ast.BoolOp):
+            found += self.node.value.values[:-1]
+        if hasattr(self.node, "subject"):  # `match`
+            found.append(self.node.subject)
+        return [Statement(each) for each in found]
+
+    @cached_property
+    def calls(self) -> bool:
+        return bool(self._of_kind(ast.Call))
+
+    @cached_property
+    def is_for(self) -> bool:
+        return isinstance(self.node, ast.For)
+
     def enters(self, following: Statement | None) -> bool | None:
-        """For an `if` or a loop that counts, whether this shows that its body runs."""
-        decides = isinstance(self.node, ast.If) or (isinstance(self.node, ast.For) and self.counts)
-        if not decides or not self.children or self.children[0].node is not self.node.body[0]:
+        """For an `if` or a `for`, whether this shows that its body runs."""
+        if (
+            not isinstance(self.node, (ast.If, ast.For))
+            or not self.children
+            or self.children[0].node is not self.node.body[0]
+        ):
             return None
         return following is not None and self.children[0] in following.enclosing
 
@@ -222,7 +247,7 @@ class Statement:
     @cached_property
     def adds_only(self) -> bool:
         """Whether a run that enters it launches all that one which passes it by would."""
-        return self.is_optional or isinstance(self.node, ast.For)
+        return self.is_optional or self.is_for
 
     def wanted(self, outcome: bool) -> bool | None:
         """The answer that gives its condition this outcome, if one answer suits all the condition's parts."""
