@@ -15,7 +15,7 @@ from triton_matrix.running.cell_results import CellResults, Measured
 from triton_matrix.running.compile_queue import CompileQueue
 from triton_matrix.running.zygotes import Child, Connection, Zygote, listening
 from triton_matrix_probe.contract import messages
-from triton_matrix_probe.contract.failures import Failure, ending, one_line, result_of, shorten
+from triton_matrix_probe.contract.failures import Failure, ending, one_line, result_of, shorten, was_stopped
 from triton_matrix_probe.contract.records import WHOLE_SUITE, Result
 
 # Importing a large library can take longer than a short test timeout allows.
@@ -37,6 +37,7 @@ class Work:
     not_loaded: dict[str, Measured] = field(default_factory=dict)  # by path
     void: set[str] = field(default_factory=set)
     deadly: set[str] = field(default_factory=set)  # the tests that ended their runner
+    crashed_once: set[str] = field(default_factory=set)  # the paths whose loading a signal has ended
     batches: deque[list[str]] | None = None
     listed: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -299,6 +300,8 @@ class Supervisor:
     def _account_for_exit(self, runner: Child, code: int | None, orders: messages.Orders) -> None:
         printed = runner.printed()
         self._void_what_was_hasty(orders)
+        if code and code < 0 and not was_stopped(code):
+            self._repeat_what_crashed()
         if self._busy_with is not None:
             loading = isinstance(self._busy_with, messages.Loading)
             self._blame(deaths.of_death(code, printed, orders.tier, self._stand_ins, loading))
@@ -323,6 +326,18 @@ class Supervisor:
             self._busy_with = None
             for test in list(self._unanswered):
                 self._make_void(test)
+
+    def _repeat_what_crashed(self) -> None:
+        """The signal of a crash can be sent from outside too, so it counts only if it comes again."""
+        work = self._work
+        match self._busy_with:
+            case messages.Loading(path=path) if path not in work.crashed_once:
+                work.crashed_once.add(path)
+                self._busy_with, self._progressed = None, True
+            case messages.Running() if not work.is_final:  # on a GPU, every failure is repeated
+                self._busy_with = None
+                for test in list(self._unanswered):
+                    self._make_void(test)
 
     def _blame(self, result: Result) -> None:
         """A dead runner could not say which facts of the GPU it had read, so its result holds for this cell alone."""

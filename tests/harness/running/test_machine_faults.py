@@ -83,6 +83,30 @@ def test_a_compiler_that_prints_an_error_and_goes_on_has_failed(new_project):
     assert set(verdicts(project.results("h100")).values()) == {"pass"}
 
 
+SIGNALLED_ONCE = """
+import os, signal
+
+def once(name, number):
+    if not os.path.exists(mark := f"{os.environ['MARKS']}/{name}"):
+        os.mkdir(mark)
+        os.kill(os.getpid(), number)
+
+once("loading", signal.SIGABRT)
+
+def test_once():
+    once("running", signal.SIGSEGV)
+
+def test_always():
+    os.kill(os.getpid(), signal.SIGSEGV)
+"""
+
+
+def test_a_runners_crash_counts_only_if_it_repeats(new_project, tmp_path):
+    project = new_project()
+    project.write("test_it.py", SIGNALLED_ONCE)
+    assert verdicts(project.run(on="interpreter", MARKS=str(tmp_path))) == {"once": "pass", "always": "crash"}
+
+
 def hidden_by_from_none(error):
     try:
         try:
