@@ -75,6 +75,7 @@ DOUBTS = {
     "test_kernel_in_a_loop_that_no_guess_enters": ("led to the other side", "count.item()"),
     "test_guess_sent_away": (f"Failed {GUESS}", "int(fives().sum())"),
     "test_kernel_on_a_side_of_an_expression": ("led to the other side", "int(fives().sum())"),
+    "test_kernel_that_a_comparison_picks": ("led to the other side", "out.sum().item()"),
     "test_kernel_behind_a_short_circuit": ("led to the other side", "int(fives().sum())"),
     "test_kernel_in_a_loop_between_two_offsets": ("led to the other side", ".tolist()"),
     "test_kernel_in_a_loop_over_pieces": (ONE_SIDE, "count.item()"),

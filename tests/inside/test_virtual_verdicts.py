@@ -743,6 +743,9 @@ class TestInconclusive:
     def test_kernel_on_a_side_of_an_expression(self, x):
         through_kernel(x, block=8 if is_85(total()) else 32)
 
+    def test_kernel_that_a_comparison_picks(self, x, out):
+        through_kernel(x, block=(32, 8)[out.sum().item() > 3])
+
     def test_kernel_behind_a_short_circuit(self, x):
         is_85(total()) and fail_to_compile(x)
 

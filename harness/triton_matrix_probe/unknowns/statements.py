@@ -167,6 +167,7 @@ class Statement:
             found.append(self.node.test)
         if isinstance(self.node, ast.Expr) and isinstance(self.node.value, ast.BoolOp):
             found += self.node.value.values[:-1]
+        found += [node.slice for node in self._of_kind(ast.Subscript) if isinstance(node.value, (ast.Tuple, ast.List))]
         if hasattr(self.node, "subject"):  # `match`
             found.append(self.node.subject)
         return [Statement(each) for each in found]
