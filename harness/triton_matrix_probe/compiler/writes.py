@@ -22,8 +22,10 @@ _STORES = re.compile(r"tt\.((experimental_)?(descriptor_)?(store|scatter)|atomic
 _PASSES_ON = re.compile(
     r"(arith|cf|math|scf|ub)\.|tt\.(addptr|splat|broadcast|expand_dims|reshape|trans|bitcast|advance|join|split|cat"
     r"|unsplat|make_tensor_ptr|make_tensor_descriptor|ptr_to_int|int_to_ptr|reduce|scan|dot|dot_scaled|fp_to_fp"
-    r"|clampf|precise_\w+|mulhiui|extern_elementwise|histogram|assert|print)(\.return)?$|llvm\.intr\.assume"
+    r"|clampf|precise_\w+|mulhiui|histogram|assert|print)(\.return)?$|llvm\.intr\.assume"
 )
+_LIBRARY_CALL = "tt.extern_elementwise"
+_FOREIGN = ("tt.elementwise_inline_asm", _LIBRARY_CALL)
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Writes:
 
 def find_writes(module: Operation) -> Writes:
     operations = list(module.walk())
-    anywhere = any(operation.name == "tt.int_to_ptr" for operation in operations)
+    anywhere = any(map(_takes_data_for_an_address, operations))
     functions = ttir.functions(module)
     if len(functions) != 1:  # Pointers are not followed into a function that was not inlined.
         return Writes(None, anywhere)
@@ -42,6 +44,22 @@ def find_writes(module: Operation) -> Writes:
     stored = _stored_through(operations)
     arguments = zip(functions[0].regions[0][0].arguments, ttir.parameter_types(functions[0]))
     return Writes(tuple(name in stored for name, type in arguments if type.element == "ptr"), anywhere)
+
+
+def _takes_data_for_an_address(operation: Operation) -> bool:
+    if operation.name.endswith((".int_to_ptr", ".reinterpret_tensor_descriptor")):
+        return True
+    if operation.name == "tt.experimental_descriptor_store":  # Early descriptors are bytes in a tensor.
+        return not operation.operand_types[0].is_block_pointer
+    if _is_foreign(operation) and any(type.element == "i64" for type in operation.operand_types):
+        return True
+    gives_data = _READS.match(operation.name) or operation.name in _FOREIGN
+    return bool(gives_data) and any(type.element == "ptr" for type in operation.result_types)
+
+
+def _is_foreign(operation: Operation) -> bool:
+    """Code that is not Triton's, and that may do more than compute its results."""
+    return operation.name in _FOREIGN and not operation.flag("pure")
 
 
 def _stored_through(operations: list[Operation]) -> set[str]:
@@ -52,7 +70,7 @@ def _stored_through(operations: list[Operation]) -> set[str]:
         for blocks in operation.regions:
             for origin, target in _jumps(blocks):
                 comes_from[target].add(origin)
-        if _PASSES_ON.match(operation.name):
+        if _PASSES_ON.match(operation.name) or (operation.name == _LIBRARY_CALL and operation.flag("pure")):
             for origin, target in _handed_on(operation):
                 comes_from[target].add(origin)
         elif _STORES.match(operation.name):

@@ -146,7 +146,6 @@ def _data_ptr(self: Any) -> int:
     caller = sys._getframe(1).f_globals.get("__name__", "triton.")  # Triton's argument binder has no module
     if attempt.current().tier.computes_values or caller.startswith(_WANT_REAL_ADDRESSES) or not _says_gpu(self):
         return address
-    addressed.add(mark_of(self))
     storage = storage_of(self)
     if not address:
         return 0
@@ -156,6 +155,8 @@ def _data_ptr(self: Any) -> int:
 def _storage_address(self: Any) -> int:
     """CUDA aligns to 512 bytes and the CPU to 64. Nothing reads through an address here, so it can be scaled."""
     scaled = getattr(self, "virtual_mark", Mark).gpu and not (attempt.current().tier.computes_values or state.hidden)
+    if scaled:
+        addressed.add(self.virtual_mark)
     return int(_real_address(self) * (8 if scaled else 1))
 
 

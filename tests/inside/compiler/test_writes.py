@@ -5,9 +5,10 @@ import torch
 import triton
 import triton.language as tl
 from launching import HOPPER, MI300, compile_call, needs
+from packaging.version import Version
 
 from triton_matrix_probe.compiler import front_end, ttir
-from triton_matrix_probe.compiler.writes import Writes
+from triton_matrix_probe.compiler.writes import Writes, find_writes
 
 
 def writes_of(kernel, target=HOPPER):
@@ -140,6 +141,42 @@ def test_address_from_a_number():
         tl.store(tl.load(a).to(tl.int64).to(tl.pointer_type(tl.float32)), 1.0)
 
     assert writes_of(kernel) == Writes((False, False, False), anywhere=True)
+
+
+@pytest.mark.skipif(Version(triton.__version__) >= Version("3.7"), reason="later Tritons abort on such a type")
+def test_address_from_a_pointer_to_a_pointer():
+    @triton.jit
+    def kernel(a, b, c, n):
+        tl.store(tl.load(a.to(tl.pointer_type(tl.pointer_type(tl.float32)))), 1.0)
+
+    assert writes_of(kernel).anywhere
+
+
+def test_address_as_a_number_in_assembly():
+    @triton.jit
+    def kernel(a, b, c, n):
+        tl.inline_asm_elementwise("st.global.b32 [$1], 1;", "=r,l", [tl.load(a).to(tl.int64)], tl.int32, False, 1)
+
+    assert writes_of(kernel).anywhere
+
+
+def test_address_in_the_bytes_of_a_descriptor():
+    if not hasattr(tl, "_experimental_descriptor_store"):
+        pytest.skip("this Triton's descriptors are no plain pointers")
+
+    @triton.jit
+    def kernel(a, b, c, n):
+        tl._experimental_descriptor_store(a.to(tl.pointer_type(tl.int8)), tl.zeros((64,), tl.float32), [0])
+
+    assert writes_of(kernel).anywhere
+
+
+@pytest.mark.parametrize("pure", [True, False])
+def test_function_of_another_library(pure):
+    call = f'"tt.extern_elementwise"(%a) <{{pure = {str(pure).lower()}, symbol = "put"}}> : (!tt.ptr<f32>) -> i32'
+    lines = ['"builtin.module"() ({', '"tt.func"() <{function_type = (!tt.ptr<f32>) -> ()}> ({']
+    lines += ["^bb0(%a: !tt.ptr<f32>):", f"%0 = {call}", '"tt.return"() : () -> ()', "}) : () -> ()", "}) : () -> ()"]
+    assert find_writes(ttir.parse("\n".join(lines))) == Writes((not pure,))
 
 
 @triton.jit(noinline=True)
