@@ -7,6 +7,7 @@ a way that the suite could have caught, the attempt is void, and the test is run
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -66,8 +67,27 @@ class Trace:
     steps: dict[tuple[Any, ...], Step] = field(default_factory=dict)
     launches: int = 0
     launched_provisionally: set[PendingKernel] = field(default_factory=set)
-    tuning: Step | None = None  # of the autotuner that is at work
-    trying: Any = None  # the config that an autotuner is timing
+    # By thread, since one may launch while another tunes.
+    _tuning: dict[int, Step | None] = field(default_factory=dict)
+    _trying: dict[int, Any] = field(default_factory=dict)
+
+    @property
+    def tuning(self) -> Step | None:
+        """That of the autotuner that is at work."""
+        return self._tuning.get(threading.get_ident())
+
+    @tuning.setter
+    def tuning(self, step: Step | None) -> None:
+        self._tuning[threading.get_ident()] = step
+
+    @property
+    def trying(self) -> Any:
+        """The config that an autotuner is timing."""
+        return self._trying.get(threading.get_ident())
+
+    @trying.setter
+    def trying(self, config: Any) -> None:
+        self._trying[threading.get_ident()] = config
 
     def step_tuning(self, kernel: PendingKernel) -> Step | None:
         """A hook of the autotuner may launch another kernel, which is none of its configs."""

@@ -130,7 +130,7 @@ def _bf16_supported(including_emulation: bool = True) -> bool:
 
 _MEASUREMENTS = """memory_allocated max_memory_allocated memory_reserved max_memory_reserved memory_cached
     max_memory_cached memory_usage device_memory_used utilization temperature power_draw clock_rate"""
-_WITHOUT_EFFECT = """init synchronize empty_cache ipc_collect reset_peak_memory_stats reset_max_memory_allocated
+_WITHOUT_EFFECT = """init empty_cache ipc_collect reset_peak_memory_stats reset_max_memory_allocated
     reset_max_memory_cached reset_accumulated_memory_stats set_per_process_memory_fraction set_sync_debug_mode"""
 
 
@@ -138,6 +138,7 @@ def _answers() -> dict[str, Any]:
     return {
         **dict.fromkeys(_MEASUREMENTS.split(), _measurement),
         **dict.fromkeys(_WITHOUT_EFFECT.split(), _nothing),
+        "synchronize": lambda *args, **kwargs: streams.wait(),
         "is_available": _is_available,
         "_is_in_bad_fork": forks.is_bad,
         "device_count": lambda: 1,
@@ -153,7 +154,7 @@ def _answers() -> dict[str, Any]:
         "memory_summary": lambda *args, **kwargs: "",
         "default_generators": (generators.default,),
         "Stream": streams.Stream,
-        "ExternalStream": streams.Stream,
+        "ExternalStream": streams.ExternalStream,
         "Event": streams.Event,
         "stream": streams.using,
         "current_stream": streams.current_stream,

@@ -56,7 +56,6 @@ def install(builds_launchers: bool) -> None:
             launcher.__init__ = _also_for_real(launcher.__init__, tritons_own)
     triton.runtime.driver.active.get_current_target()  # Triton makes its driver on first use.
     _make_benchmarks_brief()
-    _refuse_to_wait_during_capture()
 
 
 def backend_classes(suffix: str) -> list[Any]:
@@ -134,19 +133,6 @@ def _also_for_real(construct: Callable[..., None], tritons_own: Callable[..., No
             launcher_builders.submit(tritons_own, object.__new__(type(launcher)), source, metadata)
 
     return construct_both
-
-
-def _refuse_to_wait_during_capture() -> None:
-    """So no benchmark or autotuner can run while a graph is captured."""
-    wait = torch.cuda.synchronize
-
-    def synchronize(*args: Any, **kwargs: Any) -> None:
-        if torch.cuda.is_current_stream_capturing():
-            platform = "CUDA" if limits.is_nvidia() else "HIP"
-            raise RuntimeError(f"{platform} error: operation not permitted when stream is capturing")
-        wait(*args, **kwargs)
-
-    torch.cuda.synchronize = synchronize
 
 
 class _Time(UnknownFloat):

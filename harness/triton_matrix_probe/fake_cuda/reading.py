@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from triton_matrix_probe import attempt
-from triton_matrix_probe.fake_cuda import internals, recipes, shapes
+from triton_matrix_probe.fake_cuda import internals, recipes, shapes, streams
 from triton_matrix_probe.fake_cuda.internals import Plain
 from triton_matrix_probe.fake_cuda.marks import HOST, mark_of, state
 from triton_matrix_probe.unknowns import guesses, instruments, outside, scalars
@@ -100,6 +100,7 @@ def _comparing(compare: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _item(self: Any) -> Any:
+    streams.wait_for(self)
     if self.numel() != 1 or mark_of(self).unusual:
         return Plain.item(self)
     # Before the first launch, what looks like a checking function may yet turn out to launch.
@@ -110,6 +111,7 @@ def _item(self: Any) -> Any:
 
 
 def _bool(self: Any) -> bool:
+    streams.wait_for(self)
     if self.numel() != 1 or mark_of(self).unusual:
         return bool(Plain.__bool__(self))
     if not available([self]):
@@ -119,6 +121,7 @@ def _bool(self: Any) -> bool:
 
 
 def _tolist(self: Any) -> Any:
+    streams.wait_for(self)
     if not self.numel() or available([self], sizes=not self.is_floating_point()):
         return Plain.tolist(self)
 

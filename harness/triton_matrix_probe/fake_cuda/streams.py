@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import torch
+
 from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import internals
-from triton_matrix_probe.fake_cuda.marks import GPU, HOST, Mark, state
+from triton_matrix_probe.fake_cuda.marks import GPU, HOST, Mark, mark_of, state
 from triton_matrix_probe.unknowns import guesses
 from triton_matrix_probe.unknowns.scalars import UnknownFloat
 
@@ -22,6 +24,21 @@ def unknown_time() -> float:
         attempt.current().guess_log.unreliable = "it measures time on a GPU, and the interpreter has none"
         return 1.0
     return UnknownFloat(guesses.choose((1.0,), guesses.asker()))
+
+
+def wait() -> None:
+    """The host waits for the GPU. So no benchmark or autotuner can run while a graph is captured."""
+    if state.captured is not None:
+        platform = "HIP" if torch.version.hip else "CUDA"
+        raise RuntimeError(f"{platform} error: operation not permitted when stream is capturing")
+
+
+def wait_for(tensor: Any) -> None:
+    """The host is about to read its values."""
+    if state.captured is not None and not state.hidden:
+        mark = mark_of(tensor)
+        if mark.gpu and not mark.place_is_inferred and tensor.numel():
+            wait()
 
 
 class _Finished:
@@ -60,6 +77,10 @@ class Stream(_Finished, _StreamBase):  # type: ignore[misc, valid-type]
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         return internals.new_stream(cls, HOST)
 
+    def synchronize(self) -> None:
+        if self is current_stream():
+            wait()
+
     def record_event(self, event: Event | None = None) -> Event:
         return event or Event()
 
@@ -69,6 +90,11 @@ class Stream(_Finished, _StreamBase):  # type: ignore[misc, valid-type]
 
     def __exit__(self, *_: object) -> None:
         _entered.pop()
+
+
+class ExternalStream(Stream):
+    def __init__(self, stream_ptr: int, *args: Any, **kwargs: Any) -> None:
+        self.cuda_stream = stream_ptr
 
 
 default_stream = Stream()

@@ -11,7 +11,7 @@ import torch
 
 import triton_matrix_probe
 from triton_matrix_probe import attempt
-from triton_matrix_probe.fake_cuda import internals, shapes
+from triton_matrix_probe.fake_cuda import internals, shapes, streams
 from triton_matrix_probe.fake_cuda.internals import TRACED_GPU, Plain
 from triton_matrix_probe.fake_cuda.marks import GPU, HOST, Mark, mark_of, names_gpu, state, storage_of
 
@@ -105,6 +105,7 @@ def _cuda(self: Any, device: Any = None, non_blocking: bool = False, memory_form
 
 
 def _cpu(self: Any, memory_format: Any = None) -> Any:
+    streams.wait_for(self)
     return moved(self, False, memory_format=memory_format)
 
 

@@ -1,8 +1,10 @@
 """What libraries do with Triton's launcher and driver. Each test passes wherever it does not skip."""
 
 import contextlib
+import functools
 import math
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -160,6 +162,45 @@ def test_only_a_kernel_that_is_tuned_already_can_be_captured():
         multiply(tuned)
     with refused("capturing"), torch.cuda.graph(torch.cuda.CUDAGraph()):
         multiply(untuned)
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        torch.Tensor.item,
+        torch.Tensor.tolist,
+        torch.Tensor.cpu,
+        bool,
+        lambda _: torch.cuda.current_stream().synchronize(),
+    ],
+    ids=["item", "tolist", "cpu", "bool", "stream"],
+)
+def test_the_host_cannot_wait_during_capture(wait):
+    on_gpu, on_host = ones(1), torch.ones(1)
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        assert on_host.cpu().item() == 1
+    with refused("capturing"), torch.cuda.graph(torch.cuda.CUDAGraph()):
+        wait(on_gpu)
+
+
+def test_one_thread_tunes_while_another_is_tuning():
+    first, second = (triton.autotune(by_depth(), key=[])(products) for _ in range(2))
+    factors = ones(4, 64, 128, dtype=torch.float16)
+    with ThreadPoolExecutor(1) as thread:
+        other = functools.cache(lambda: thread.submit(multiply, second).result())
+        first[lambda meta: (1,) if other() else (0,)](factors, factors, ones(64, 64), 4)
+    assert TOO_DEEP not in (first.best_config.num_stages, second.best_config.num_stages)
+
+
+@triton.jit
+def store_at(addresses):
+    tl.store(tl.load(addresses).to(tl.pointer_type(tl.int32)), 1)
+
+
+def test_a_store_through_the_address_of_a_storage():
+    target = torch.zeros(1, dtype=torch.int32, device="cuda")
+    store_at[(1,)](torch.tensor([target.untyped_storage().data_ptr()], device="cuda"))
+    assert target.item() == 1
 
 
 def test_the_largest_grid():
