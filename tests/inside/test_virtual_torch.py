@@ -390,6 +390,33 @@ def test_custom_operator_for_cuda_only():
         double(torch.arange(3))
 
 
+@pytest.mark.parametrize(
+    "keys", [("CUDA", "CompositeImplicitAutograd"), ("CompositeImplicitAutograd", "CUDA"), ("CUDA", "")]
+)
+def test_cuda_kernel_beside_a_fallback(keys):
+    name = f"first_{keys[0]}_then_{keys[1]}"
+    library = torch.library.Library("virtual_tests", "FRAGMENT")
+    library.define(f"{name}(Tensor x) -> Tensor")
+    for key in keys:
+        library.impl(name, (lambda x: x + 1) if key == "CUDA" else (lambda x: x + 2), key)
+    operator = getattr(torch.ops.virtual_tests, name)
+    assert [operator(torch.arange(1, device=device)).item() for device in ("cuda", "cpu")] == [1, 2]
+
+
+@pytest.mark.parametrize("size", [8, 64])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_convolution_keeps_the_layout(size, layout):
+    x = torch.ones(2, 4, size, size, device="cuda", dtype=torch.half).to(memory_format=layout).requires_grad_()
+    y = F.conv2d(x, torch.ones(4, 4, 3, 3, device="cuda", dtype=torch.half))
+    (gradient,) = torch.autograd.grad(y, x, torch.ones_like(y))
+    assert y.is_contiguous(memory_format=layout) and gradient.is_contiguous(memory_format=layout)
+
+
+def test_external_stream():
+    stream = torch.cuda.Stream()
+    assert torch.cuda.ExternalStream(stream.cuda_stream).cuda_stream == stream.cuda_stream
+
+
 def test_optimizer():
     module = torch.nn.Linear(100, 100).cuda()
     optimizer = torch.optim.AdamW(module.parameters())

@@ -13,6 +13,8 @@ from triton_matrix_probe.fake_cuda import internals
 from triton_matrix_probe.fake_cuda.marks import GPU, HOST, mark_of, names_gpu, state
 from triton_matrix_probe.fake_cuda.operators import Operator, tensors_in
 
+_COMPOSITE = "CompositeImplicitAutograd"
+
 
 def replaces(op: Operator, args: Any, kwargs: dict[str, Any]) -> bool:
     """Whether such a kernel takes this call from torch's own."""
@@ -48,6 +50,10 @@ def _autograd_kernel(func: Any) -> Callable[..., Any]:
     return kernel
 
 
+def _is_composite_but_for_cuda(func: Any) -> bool:
+    return internals.is_registered(internals.cuda_registration(func)) and internals.has_kernel(func, _COMPOSITE)
+
+
 def _unless_replaced(func: Any, shortcut: Callable[..., Any]) -> Callable[..., Any]:
     registration = internals.cuda_registration(func)
 
@@ -72,8 +78,8 @@ def install() -> None:
         """Autograd comes before the dispatch mode, and takes composite operators apart. So it has to be told too."""
         register(self, op_name, fn, dispatch_key, **options)
         key = dispatch_key or self.dispatch_key
-        func = internals.find_operator(self.ns, op_name) if key in ("CUDA", "AutogradCUDA") else None
-        if func is not None and (key == "AutogradCUDA" or internals.has_kernel(func, "CompositeImplicitAutograd")):
+        func = internals.find_operator(self.ns, op_name) if key in ("CUDA", "AutogradCUDA", _COMPOSITE, "") else None
+        if func is not None and (key == "AutogradCUDA" or _is_composite_but_for_cuda(func)):
             internals.add_cpu_autograd_kernel(self, func, _autograd_kernel(func))
 
     torch.library.Library.impl = impl

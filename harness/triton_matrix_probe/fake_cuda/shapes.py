@@ -17,6 +17,8 @@ from triton_matrix_probe.unknowns.nested import replaced
 _UNRESERVED_BYTES = 1 << 28
 _MAP_NORESERVE = 0x4000
 _REMEMBERED = 20_000
+# Where the input and the weight are among their arguments.
+_CONVOLUTIONS = {"convolution": slice(0, 2), "convolution_backward": slice(1, 3)}
 
 _empty_strided = torch.empty_strided
 _META = torch.device("meta")
@@ -98,6 +100,8 @@ def _predict(op: Operator, args: Any, kwargs: dict[str, Any]) -> Prediction:
             f"expected mat1 and mat2 to have the same dtype, but got: {inputs[-2].dtype} != {inputs[-1].dtype}"
         )
     results = _run_on_meta(op, args, kwargs)
+    if op.name in _CONVOLUTIONS and not op.written:
+        results = _laid_out_like(args[_CONVOLUTIONS[op.name]], results)
     outputs = tensors_in([results])
     positions = {id(each): at for at, each in enumerate(inputs)} if op.written else {}
     layouts = {
@@ -118,6 +122,19 @@ def _predict(op: Operator, args: Any, kwargs: dict[str, Any]) -> Prediction:
         work=work,
         floating=any(map(is_floating, outputs or inputs)),
         integers_only=not any(map(is_floating, inputs + outputs)),
+    )
+
+
+def _laid_out_like(operands: Any, results: Any) -> Any:
+    """A convolution puts channels last if its input or weight does. Torch's shape function knows that only of a GPU."""
+    rank = operands[0].dim()
+    layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(rank)
+    if layout is None or operands[0].dtype == torch.float64:
+        return results
+    if not any(each.is_contiguous(memory_format=layout) and not each.is_contiguous() for each in operands):
+        return results
+    return replaced(
+        results, internals.Plain, lambda each: each.contiguous(memory_format=layout) if each.dim() == rank else each
     )
 
 
