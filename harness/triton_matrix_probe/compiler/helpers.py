@@ -9,7 +9,7 @@ from unittest import mock
 
 from triton.compiler.code_generator import CodeGenerator
 
-from triton_matrix_probe.compiler import places
+from triton_matrix_probe.compiler import originals, places
 
 # The code of the functions that each specialisation calls. Configs that differ only in launch options share an entry.
 _called: dict[tuple[Any, ...], set[Any]] = {}
@@ -21,7 +21,7 @@ def noted(source: Any) -> Iterator[None]:
     tritons_own = CodeGenerator.call_JitFunction
 
     def noting(generator: Any, function: Any, *arguments: Any, **keywords: Any) -> Any:
-        called.add(function.fn.__code__)
+        called.add(originals.of(function).fn.__code__)
         return tritons_own(generator, function, *arguments, **keywords)
 
     with mock.patch.object(CodeGenerator, "call_JitFunction", noting):

@@ -16,7 +16,17 @@ from typing import Any
 from triton.compiler import compiler
 from triton.compiler.compiler import CompiledKernel
 
-from triton_matrix_probe.compiler import binaries, errors, front_end, helpers, pipeline, places, sources, standalone
+from triton_matrix_probe.compiler import (
+    binaries,
+    errors,
+    front_end,
+    helpers,
+    originals,
+    pipeline,
+    places,
+    sources,
+    standalone,
+)
 from triton_matrix_probe.compiler.writes import Writes
 from triton_matrix_probe.contract.failures import Failure, read_output, tag, tagged_failure
 from triton_matrix_probe.contract.host_link import HostLink
@@ -54,6 +64,7 @@ class PendingKernel:
         self.uses_descriptors = False
         self.was_launched = False
         self.handle: Any = object.__new__(CompiledKernel)
+        self._function = originals.of(source.fn).fn  # Inductor takes it away while it pickles a kernel.
         self._host = host
         self._load = load
         self._front_failure: Failure | None = None
@@ -150,7 +161,7 @@ class PendingKernel:
 
     def record(self, outcome: str, message: str, autotuned: bool) -> Kernel:
         """Its `id` is left to the caller."""
-        file, line = sources.definition(self.src.fn.fn)
+        file, line = sources.definition(self._function)
         record = Kernel(
             id="",
             name=self.src.name,

@@ -16,14 +16,18 @@ _MACHINERY = tuple(os.path.dirname(str(package.__file__)) + os.sep for package i
 _GENERATED = re.compile(r"/[a-z2-7]{2}/c[a-z2-7]{51}\.py$")
 
 
+def is_generated(path: str) -> bool:
+    return bool(_GENERATED.search(path))
+
+
 def is_machinery(path: str) -> bool:
-    return path.startswith(_MACHINERY) or bool(_GENERATED.search(path))
+    return path.startswith(_MACHINERY) or is_generated(path)
 
 
 @functools.cache
 def short(path: str, root: str) -> str:
     """Relative to site-packages, or else to the project's `root`."""
-    if _GENERATED.search(path):
+    if is_generated(path):
         return "<inductor>"
     for packages in ("/site-packages/", "/dist-packages/"):
         if packages in path:
