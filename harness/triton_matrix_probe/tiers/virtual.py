@@ -64,7 +64,8 @@ class Executor(CpuExecutor):
             driver.run_launcher(call.make, tensors)
             return
         trace.launches += 1
-        if step is not None and trace.careful:
+        has_waited = step is not None and step.tuner is None and call.kernel not in trace.launched_provisionally
+        if step is not None and (trace.careful or has_waited):
             trace.raise_if_failed(step)
         driver.run_launcher(call.make, tensors)
         # A real autotuner could have picked any of the step's configs.
