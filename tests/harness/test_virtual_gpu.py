@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from triton_matrix.config import releases
+from triton_matrix.results import merging
 
 INSIDE = Path(__file__).parents[1] / "inside"
 VERDICTS = INSIDE / "test_virtual_verdicts.py"
@@ -142,6 +143,8 @@ COMPILED = {
     "test_graph_break_in_a_full_graph": ("fail", "error", ""),
     "test_wrong_shapes": ("fail", "error", "TorchRuntimeError"),
     "test_kernel_too_large": ("fail", "resources", ""),
+    "test_parameter_that_inductor_does_not_know": ("inconclusive", "", "Inductor's own launcher"),
+    "test_strides_of_torchs_own_operator": ("inconclusive", "", "lay out its result differently"),
     "test_cuda_graphs": ("inconclusive", "", "CUDA graphs"),
     "test_without_a_compiler_for_the_cpu": ("inconclusive", "", "C++ compiler"),
     "test_unknown_number_as_an_argument": ("inconclusive", "", "virtual GPU does differently"),
@@ -163,13 +166,17 @@ INTERPRETED = {
     indirect=["python"],
     ids=["oldest torch", "AMD", "newest torch, interpreted"],
 )
-def test_torch_compile(rows_of, where, verdicts):
+def test_torch_compile(rows_of, where, verdicts, tmp_path):
     def is_right(row):
         status, kind, message = verdicts.get(row["test"].rpartition("::")[2], ("pass", "", ""))
         as_expected = (row["status"], row["kind"]) == (status, kind) and message in row["message"]
-        return as_expected or row["message"].startswith(TOO_OLD)
+        return (as_expected and "contextlib" not in row["location"]) or row["message"].startswith(TOO_OLD)
 
     assert [row for row in rows_of("test_virtual_compile.py", *where) if not is_right(row)] == []
+    (cell,) = merging.load([tmp_path / "out"]).cells
+    own = {(each.file, *each.helpers) for each in cell.kernels() if each.name == "add_one"}
+    assert {file.rpartition("/")[2] for file, *_ in own} == {"test_virtual_compile.py"}
+    assert not any("<inductor>" in helper for _, *helpers in own for helper in helpers)
 
 
 def expected_of(name, table):

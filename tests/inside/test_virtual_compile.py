@@ -3,6 +3,7 @@
 Each test is in the class that names its verdict on a virtual GPU. Values are compared only where kernels are executed.
 """
 
+import importlib
 import os
 from importlib.util import find_spec
 
@@ -16,19 +17,25 @@ from torch.utils.checkpoint import checkpoint
 
 needs_flex = pytest.mark.skipif(torch.__version__ < "2.5", reason="this torch is too old for flex_attention")
 needs_setuptools = pytest.mark.skipif(not find_spec("setuptools"), reason="this torch is too old to bring setuptools")
-needs_thread_limit = pytest.mark.skipif(
-    torch.__version__ < "2.8", reason="this torch is too old for its Triton to refuse a kernel of too many threads"
+needs_own_launcher = pytest.mark.skipif(
+    torch.__version__ < "2.9" or bool(torch.version.hip), reason="this torch is too old to launch kernels itself here"
 )
+
+
+@triton.jit
+def successor(value):
+    return value + 1
 
 
 @triton.jit
 def add_one(source, target, n, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(target + at, tl.load(source + at, at < n) + 1, at < n)
+    tl.store(target + at, successor(tl.load(source + at, at < n)), at < n)
 
 
-# No GPU has room for 64 warps.
-CONFIGS = [triton.Config({"BLOCK": block}, num_warps=warps) for block, warps in [(16, 64), (32, 1), (64, 2)]]
+# No GPU has room for 64 warps. Before 3.4 Triton loads such a kernel, so no tuner drops it, and its launch fails.
+TOO_MANY = 64 if torch.__version__ >= "2.8" else 4
+CONFIGS = [triton.Config({"BLOCK": block}, num_warps=warps) for block, warps in [(16, TOO_MANY), (32, 1)]]
 tuned_add_one = triton.autotune(CONFIGS, key=["n"])(add_one)
 
 
@@ -50,6 +57,17 @@ def agrees(function, *inputs, **options):
         gradients = [torch.autograd.grad(each.sum(), inputs[0])[0] for each in (got, want)]
         assert gradients[0].device == inputs[0].device
         assert_close(*gradients, atol=2e-2, rtol=2e-2)
+
+
+class TestFails:
+    def test_kernel_too_large(self):
+        torch.compile(lambda x: incremented(x, warps=64), fullgraph=True)(random(100))
+
+    def test_graph_break_in_a_full_graph(self):
+        torch.compile(lambda x: x if x.sum() > 0 else -x, fullgraph=True)(random(4))
+
+    def test_wrong_shapes(self):
+        torch.compile(lambda x: x + x[:2])(random(3))
 
 
 class TestPasses:
@@ -76,6 +94,16 @@ class TestPasses:
 
         agrees(function, random(2, 4, 16, requires_grad=True))
 
+    def test_convolution_with_channels_last(self):
+        x = random(2, 4, 8, 8, dtype=torch.half).to(memory_format=torch.channels_last)
+        agrees(F.conv2d, x, random(4, 4, 3, 3, dtype=torch.half))
+
+    def test_the_suite_turns_on_the_cache_of_graphs(self):
+        with torch._inductor.config.patch(fx_graph_cache=True):
+            for _ in range(2):
+                torch.compiler.reset()
+                agrees(torch.tanh, random(3))
+
     def test_dynamic_shapes_and_random_numbers(self):
         compiled = torch.compile(lambda x: F.dropout(x, 0.5) + torch.rand_like(x), dynamic=True)
         assert [compiled(random(n, 3)).shape[0] for n in (5, 9)] == [5, 9]
@@ -83,7 +111,6 @@ class TestPasses:
     def test_own_kernel(self):
         agrees(lambda x: incremented(x.cos()) * 2, random(100))
 
-    @needs_thread_limit
     def test_own_autotuned_kernel(self):
         def function(x):
             result = torch.empty_like(x)
@@ -148,22 +175,31 @@ class TestPasses:
         assert os.listdir(tmp_path) == []
 
 
-class TestFails:
-    def test_graph_break_in_a_full_graph(self):
-        torch.compile(lambda x: x if x.sum() > 0 else -x, fullgraph=True)(random(4))
-
-    def test_wrong_shapes(self):
-        torch.compile(lambda x: x + x[:2])(random(3))
-
-    @needs_thread_limit
-    def test_kernel_too_large(self):
-        torch.compile(lambda x: incremented(x, warps=64), fullgraph=True)(random(100))
-
-
 class TestInconclusive:
     def test_unknown_number_as_an_argument(self):
         x = incremented(random(3))
         torch.compile(lambda x, scale: x * scale, fullgraph=True, backend="eager")(x, x.sum().item())
+
+    @needs_own_launcher
+    def test_parameter_that_inductor_does_not_know(self, monkeypatch):
+        from torch._inductor.runtime.triton_heuristics import StaticTritonCompileResult as Result
+
+        make_launcher = Result.make_launcher
+
+        def as_an_older_torch(result):
+            result.kernel.has_profile_scratch = False
+            return make_launcher(result)
+
+        monkeypatch.setattr(Result, "make_launcher", as_an_older_torch)
+        torch.compile(lambda x: x.erf())(random(3))
+
+    def test_strides_of_torchs_own_operator(self, monkeypatch):
+        from torch._inductor.select_algorithm import extern_kernels
+
+        importlib.import_module("torch._inductor.lowering")
+        convolve = extern_kernels.convolution
+        monkeypatch.setattr(extern_kernels, "convolution", lambda *args, **options: convolve(*args, **options).mT)
+        torch.compile(lambda *operands: F.conv2d(*operands))(random(2, 4, 8, 8), random(4, 4, 3, 3))
 
     def test_cuda_graphs(self):
         torch.compile(lambda x: x.exp(), mode="reduce-overhead")(random(3))

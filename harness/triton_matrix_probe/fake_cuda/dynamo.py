@@ -25,6 +25,8 @@ from triton_matrix_probe.fake_cuda import cuda, imports, internals
 _SEEN_THROUGH = re.compile(
     rf"{triton_matrix_probe.__name__}|Unknown(Int|Float|Bool)|{internals.TRACED_GPU}|_for_cpu|ackend doesn't support"
 )
+# Inductor checks each operator's result against the traced one. Older torches do not say which operator it was.
+_OTHER_STRIDES = re.compile(r"expected size \d+==\d+, stride (?!.*Error in op: torch\.ops\.(?!aten\.))", re.DOTALL)
 _TRACERS = ("torch._dynamo.", "torch._inductor.", "torch._subclasses.", "torch.fx.")
 
 
@@ -39,6 +41,8 @@ def doubt(error: BaseException) -> str:
         return "torch.compile needs a C++ compiler for the CPU's part, and this machine has none"
     if not attempt.current().tier.compiles and re.search(r"OutOfResources|out of resource", str(error)):
         return "Inductor's kernel does not fit the GPU that the interpreter shows it, but may fit another"
+    if isinstance(error, AssertionError) and _OTHER_STRIDES.match(str(error)):
+        return f"an operator of torch may lay out its result differently on a GPU: {describe(error)}"
     if tagged_failure(error):
         return ""
     for link in chain(error):

@@ -30,6 +30,8 @@ def available(tensors: list[Any], sizes: bool = False) -> bool:
     inexact = any(mark.inexact for mark in marks)
     if not inexact and all(recipes.materialise(each, CHECK_BUDGET) for each in tensors):
         return True
+    if internals.inductor_is_asking():  # It folds constants, and what it finds changes no result.
+        return all(recipes.materialise(each, STEERING_BUDGET) for each in tensors)
     who = guesses.asker()
     if who.checking and inexact and not sizes:
         return False

@@ -34,7 +34,7 @@ _ABOUT_VALUES = re.compile(
 )
 _NO_SUCH_GPU = re.compile(r"(?i)invalid device (ordinal|id)")
 # Frames that tell a reader nothing of where the suite went wrong.
-_RUNS_THE_TEST = re.compile(r"/_pytest/|/pluggy/|/ast\.py$|^<")
+_RUNS_THE_TEST = re.compile(r"/_pytest/|/pluggy/|/(ast|contextlib)\.py$|^<")
 _RUNS_THE_IMPORT = re.compile(r"/_pytest/|/pluggy/|<frozen |/importlib/")
 
 
