@@ -8,6 +8,8 @@ import triton
 from little_kernels import chained_dots, increment, ones, products
 from triton.compiler import compiler
 
+from triton_matrix_probe.compiler import pending_kernel
+
 HALF = {"dtype": torch.float16}
 LAUNCHES = {
     "increment": lambda **options: increment[(1,)](ones(512), ones(512), 512, **options),
@@ -28,7 +30,8 @@ def instructions(elf):
 def test_same(name, stages):
     ours = LAUNCHES[name](num_stages=stages)
     target = triton.runtime.driver.active.get_current_target()
-    tritons = compiler.compile.__wrapped__(ours.src, target=target, options=vars(ours.options))
+    options = pending_kernel.with_metadata(ours.metadata).options
+    tritons = compiler.compile.__wrapped__(ours.src, target=target, options=vars(options))
     assert instructions(ours.kernel) == instructions(tritons.kernel) != []
     theirs = {**tritons.metadata._asdict(), "hash": ours.metadata.hash}
     assert {name: getattr(ours.metadata, name) for name in theirs} == theirs
