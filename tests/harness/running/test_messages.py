@@ -7,7 +7,9 @@ from triton_matrix_probe.contract.records import Kernel, Result
 
 TEXT = st.text(st.characters(exclude_characters="\0") | st.sampled_from("\n\udcff"), max_size=8)
 RESULTS = st.builds(Result, TEXT, st.just("fail"), log=TEXT, kernels=st.lists(TEXT), warnings=st.lists(TEXT))
-KERNELS = st.builds(Kernel, TEXT, TEXT, TEXT, st.integers(), st.dictionaries(TEXT, TEXT | st.none()), TEXT, TEXT)
+KERNELS = st.builds(
+    Kernel, TEXT, TEXT, TEXT, st.integers(), st.dictionaries(TEXT, TEXT | st.none()), TEXT, TEXT, helpers=st.lists(TEXT)
+)
 FAILURES = st.builds(Failure, st.just("crash"), TEXT, arguments=st.lists(TEXT | st.integers()))
 MESSAGES = st.one_of(
     st.builds(messages.Reported, RESULTS, st.lists(KERNELS, max_size=2), st.lists(TEXT)),
