@@ -138,6 +138,12 @@ def test_torch_behaves_as_with_a_gpu(rows_of, where):
     assert [row for row in rows if row["status"] != "pass" and not row["message"].startswith(TOO_OLD)] == []
 
 
+@pytest.mark.parametrize("python", [None], indirect=True)
+def test_habits_of_libraries(rows_of):
+    rows = rows_of("test_virtual_libraries.py", "--on", "virtual", "--gpu", "h100")
+    assert [row for row in rows if row["status"] != "pass"] == []
+
+
 # The status and kind of each test of torch.compile that does not pass, and what its message must say.
 COMPILED = {
     "test_graph_break_in_a_full_graph": ("fail", "error", ""),

@@ -111,6 +111,11 @@ def functions(module: Operation) -> list[Operation]:
     return [member for member in members if member.name == "tt.func" and member.regions[0][0].operations]
 
 
+def entry(module: Operation) -> Operation:
+    """The kernel itself. Any other function is one that it calls, and that was not inlined."""
+    return next(each for each in functions(module) if each.text("sym_visibility", "public") == "public")
+
+
 def parameter_types(function: Operation) -> tuple[Type, ...]:
     return _types(re.findall(r"function_type = (\(.*?\)) -> ", function.attributes)[0])
 

@@ -37,12 +37,9 @@ class Writes:
 def find_writes(module: Operation) -> Writes:
     operations = list(module.walk())
     anywhere = any(map(_takes_data_for_an_address, operations))
-    functions = ttir.functions(module)
-    if len(functions) != 1:  # Pointers are not followed into a function that was not inlined.
-        return Writes(None, anywhere)
-
-    stored = _stored_through(operations)
-    arguments = zip(functions[0].regions[0][0].arguments, ttir.parameter_types(functions[0]))
+    entry = ttir.entry(module)
+    stored = _stored_through(list(entry.walk()))
+    arguments = zip(entry.regions[0][0].arguments, ttir.parameter_types(entry))
     return Writes(tuple(name in stored for name, type in arguments if type.element == "ptr"), anywhere)
 
 
@@ -75,7 +72,7 @@ def _stored_through(operations: list[Operation]) -> set[str]:
                 comes_from[target].add(origin)
         elif _STORES.match(operation.name):
             stored.update(operation.operands[:1])
-        elif not _READS.match(operation.name):  # inline assembly, or an operation that is new to us
+        elif not _READS.match(operation.name):  # inline assembly, a call, or an operation that is new to us
             stored.update(operation.operands, _returned(operation))
 
     pending = list(stored)

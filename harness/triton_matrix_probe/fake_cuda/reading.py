@@ -117,9 +117,18 @@ def _bool(self: Any) -> bool:
     if self.numel() != 1 or mark_of(self).unusual:
         return bool(Plain.__bool__(self))
     if not available([self]):
-        return guesses.decide(mark_of(self).hint, guesses.asker())
+        return guesses.decide(_likely_truth(self), guesses.asker())
     with internals.without_dispatch():
         return bool(Plain.__bool__(self))
+
+
+def _likely_truth(tensor: Any) -> bool:
+    """The CPU's estimate, if it is at hand."""
+    mark = mark_of(tensor)
+    if mark.unknown or mark.recipe:
+        return mark.hint
+    with internals.without_dispatch():
+        return bool(Plain.__bool__(tensor))
 
 
 def _tolist(self: Any) -> Any:

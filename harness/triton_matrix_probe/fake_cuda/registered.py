@@ -18,10 +18,19 @@ _COMPOSITE = "CompositeImplicitAutograd"
 
 def replaces(op: Operator, args: Any, kwargs: dict[str, Any]) -> bool:
     """Whether such a kernel takes this call from torch's own."""
-    return internals.is_registered(op.cuda_registration) and _is_for_gpu(args, kwargs)
+    return (internals.is_registered(op.cuda_registration) or _zeroes_by_filling(op)) and _is_for_gpu(args, kwargs)
+
+
+def _zeroes_by_filling(op: Operator) -> bool:
+    """On a GPU, torch's own `zero_` calls `fill_`. Every benchmark of Triton's goes that way."""
+    if op.name != "zero_" or internals.is_registered(op.cuda_registration):
+        return False
+    return internals.is_registered(internals.cuda_registration(torch.ops.aten.fill_.Scalar))
 
 
 def run(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+    if _zeroes_by_filling(op):
+        return internals.call_backend(torch.ops.aten.fill_.Scalar, "CUDA", (args[0], 0), {})
     if kwargs.get("device") == HOST and _copies_options(kwargs):
         kwargs = {**kwargs, "device": GPU}
     return internals.call_backend(op.func, "CUDA", args, kwargs)

@@ -25,7 +25,7 @@ class Kernel:
         self.text = text
         module = ttir.parse(text)
         functions = ttir.functions(module)
-        entry = next(function for function in functions if function.text("sym_visibility", "public") == "public")
+        entry = ttir.entry(module)
         self.functions = {function.text("sym_name"): control.prepare(function.regions[0]) for function in functions}
         self.entry = self.functions[entry.text("sym_name")]
         self.has_dot = any(each.name == "tt.dot" for each in module.walk())

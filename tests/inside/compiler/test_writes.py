@@ -187,9 +187,25 @@ def store_one(pointer):
 def test_function_that_is_not_inlined():
     @triton.jit
     def kernel(a, b, c, n):
-        store_one(a)
+        store_one(a + tl.load(b).to(tl.int32))
 
-    assert writes_of(kernel) == Writes(None, anywhere=False)
+    assert written(kernel) == {"a"}
+
+
+def test_function_that_returns_early_in_a_loop():
+    @triton.jit
+    def kernel(a, b, c, n):
+        for i in range(n):
+            tl.store(a + i, sign(tl.load(b + i)))
+
+    assert written(kernel) == {"a"}
+
+
+@triton.jit
+def sign(value):
+    if value < 0:
+        return -1.0
+    return 1.0
 
 
 def test_unreadable_ir_fails_no_kernel(monkeypatch):

@@ -1,0 +1,78 @@
+"""Habits of kernel libraries and their suites. Every test must pass on a virtual GPU."""
+
+import contextlib
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+torch.manual_seed(10086)
+DRAWN_AT_IMPORT = torch.randint(1 << 40, (3,), device="cuda")
+
+
+@contextlib.contextmanager
+def replaced(name, kernel):
+    library = torch.library.Library("aten", "IMPL")
+    library.impl(name, kernel, "CUDA")
+    try:
+        yield
+    finally:
+        library._destroy()
+
+
+@triton.jit
+def fill(target, BLOCK: tl.constexpr):
+    tl.store(target + tl.arange(0, BLOCK), 1)
+
+
+def autotuned_fill():
+    configs = [triton.Config({"BLOCK": block}) for block in (16, 32)]
+    tuner, target = triton.autotune(configs, key=[])(fill), torch.ones(32, device="cuda")
+    return lambda: tuner[(1,)](target)
+
+
+def refuse(*arguments):
+    raise NotImplementedError("no zeros here")
+
+
+def test_seed_that_was_set_at_import():
+    assert torch.cuda.initial_seed() == 10086
+    assert torch.randint(1 << 40, (3,), device="cuda").tolist() != DRAWN_AT_IMPORT.tolist()
+
+
+@pytest.mark.parametrize("name", ["add", "add_", "mul", "sub_", "div"])
+def test_registered_kernel_is_given_a_number_for_a_tensor(name):
+    x, given = torch.ones(3, device="cuda"), []
+    with replaced(f"{name}.Tensor", lambda tensor, other, **_: given.append(other) or tensor):
+        getattr(x, name)(0.5)
+    assert given == [0.5] and type(given[0]) is float
+
+
+@pytest.mark.parametrize("name", ["zero_", "fill_.Scalar"])
+def test_autotuner_clears_the_cache_with_a_registered_kernel(name):
+    launch = autotuned_fill()
+    with replaced(name, refuse), pytest.raises(NotImplementedError, match="no zeros"):
+        launch()
+
+
+def test_autotuner_that_has_chosen_clears_nothing():
+    launch = autotuned_fill()
+    launch()
+    with replaced("zero_", refuse):
+        launch()
+
+
+def bucket(value):
+    if value > 4:
+        if value > 6:
+            return 7 if value > 7 else 6
+        return 5 if value > 5 else 4
+    if value > 2:
+        return 3 if value > 3 else 2
+    return 1 if value > 1 else 0
+
+
+@pytest.mark.parametrize("expected", range(8))
+def test_reference_that_branches_on_floats(expected):
+    assert bucket(torch.tensor(expected, device="cuda") + 0.5) == expected
