@@ -12,7 +12,7 @@ from typing import Any
 from triton._C.libtriton import ir
 from triton.compiler import compiler
 
-from triton_matrix_probe.compiler import helpers, pipeline, ttir
+from triton_matrix_probe.compiler import helpers, pipeline, remembered_tools, ttir
 from triton_matrix_probe.compiler.writes import Writes, find_writes
 from triton_matrix_probe.contract.digests import digest
 from triton_matrix_probe.contract.messages import Job
@@ -50,7 +50,7 @@ def needs_tritons_own_compile(target: Any, options: dict[str, Any]) -> bool:
 
 def make_job(source: Any, target: Any, options: Any, triton_build: str) -> tuple[str, Job, Writes]:
     """Returns the job's key too. An error in the kernel's source is raised as Triton raises it."""
-    variables = pipeline.compiler_variables()
+    variables = remembered_tools.as_at_first_use(pipeline.compiler_variables())
     toolchain = digest(triton_build, pipeline.own_code(), pipeline.tool_identities(variables))
     lowered = _lower(source, target, options, (source.hash(), repr(source.constants), target, toolchain))
     language = getattr(source, "language", None)

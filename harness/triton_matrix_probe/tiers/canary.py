@@ -14,6 +14,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import compiler
 
 from triton_matrix_probe import attempt
+from triton_matrix_probe.compiler import remembered_tools
 from triton_matrix_probe.contract.failures import Failure, describe, tagged_failure
 from triton_matrix_probe.contract.records import Gpu
 
@@ -69,6 +70,7 @@ def check_compiler(gpu: Gpu, launch: Callable[[Any], Any]) -> None:
         if kernel and failure and failure.kind in ("compile", "crash") and _compiles_elsewhere(kernel):
             raise UnsupportedError(f"this Triton cannot compile for {gpu.arch}: {failure.message}") from None
         raise CannotRunError(f"the simplest kernel does not run: {_reason(failure, error)}") from error
+    remembered_tools.forget()
     warp_size = getattr(_noted_kernel().options, "warp_size", gpu.warp_size)
     if gpu.vendor == "amd" and warp_size != gpu.warp_size:
         raise UnsupportedError(

@@ -85,3 +85,27 @@ def test_launches_wait_only_if_the_binary_matters(new_project):
     assert results["test_it"].status == "pass"
     assert results["test_scratch"].status == "fail"
     assert "no allocator" in results["test_scratch"].message
+
+
+SETS_PTXAS = """
+import os
+from little_kernels import *
+
+def test_it():
+    if os.environ["BEFORE"] == "a launch":
+        double[(1,)](ones(64), ones(64), 64)
+    if os.environ["BEFORE"] == "a hash":
+        triton.compiler.make_backend(triton.runtime.driver.active.get_current_target()).hash()
+    os.environ["TRITON_PTXAS_PATH"] = os.environ["TOO_NEW"]
+    increment[(1,)](ones(64), ones(64), 64)
+"""
+
+
+@pytest.mark.parametrize(("before", "status"), [("nothing", "fail"), ("a launch", "pass"), ("a hash", "pass")])
+def test_an_early_triton_keeps_the_ptxas_that_it_found_first(new_project, tmp_path, before, status):
+    too_new = tmp_path / "ptxas"
+    too_new.write_text("#!/bin/sh\necho release 99.0")
+    too_new.chmod(0o755)
+    project = new_project("3.2.0").copy()
+    project.write("test_it.py", SETS_PTXAS)
+    assert project.run(BEFORE=before, TOO_NEW=str(too_new))["test_it"].status == status
