@@ -141,7 +141,7 @@ def test_the_same_command_resumes_once_and_says_so_but_no_other_does(new_project
     while not any('"status":"pass"' in file.read_text() for file in project.out.glob("*.jsonl")):
         assert run.poll() is None
         time.sleep(0.02)
-    run.send_signal(signal.SIGINT)
+    run.terminate()  # a shell has its background jobs ignore SIGINT
     run.communicate()
     hold.unlink()
 
