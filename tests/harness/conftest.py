@@ -2,6 +2,7 @@
 
 import functools
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -17,6 +18,11 @@ TORCH = "2.10.0"
 # Tests move the cache and change the environment. The shared environments stay where a user's would be.
 _CACHE = cache.directory()
 _VARIABLES = dict(os.environ)
+
+# A shell's background jobs ignore these, and pass that on to the processes to which our tests send them.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, signal.SIG_DFL)
 
 
 @functools.cache

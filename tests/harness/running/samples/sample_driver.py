@@ -183,6 +183,7 @@ def test_the_host_cannot_wait_during_capture(wait):
         wait(on_gpu)
 
 
+@pytest.mark.skipif(AMD and RELEASE < (3, 2), reason="only a depth of 0 is pipelined, so every config fits")
 def test_one_thread_tunes_while_another_is_tuning():
     first, second = (triton.autotune(by_depth(), key=[])(products) for _ in range(2))
     factors = ones(4, 64, 128, dtype=torch.float16)

@@ -9,6 +9,9 @@ import triton
 import triton.language as tl
 from little_kernels import increment, ones
 
+# The fake GPU of our tests is slow enough as it is, and its autotuner picks the first config.
+DELAY = tl.constexpr(1 if "FAKE_GPU" in os.environ else 20000)
+
 
 def good():
     x, out = ones(64), ones(64)
@@ -32,7 +35,7 @@ def wrong_in_large_blocks(x, out, BLOCK: tl.constexpr):
     i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     tl.store(out + i, tl.load(x + i) + (2 if BLOCK == 128 else 1))
     if BLOCK == 128:  # and slow, so that the autotuner never picks it
-        for _ in range(20000):
+        for _ in range(DELAY):
             tl.atomic_add(out + i, 0.0)
 
 
