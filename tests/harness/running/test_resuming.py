@@ -1,7 +1,6 @@
 """An interrupted run resumes only if nothing that its results may rest on has changed."""
 
 import os
-import signal
 import subprocess
 import time
 
