@@ -17,7 +17,7 @@ from triton.runtime.errors import OutOfResources
 
 RELEASE = tuple(map(int, triton.__version__.split(".")[:2]))
 AMD = bool(torch.version.hip)
-TOO_DEEP = 10
+TOO_DEEP = 4 if AMD else 10  # Triton 3.9 takes minutes over a deep pipeline for AMD
 HOOKS = triton.knobs.runtime if RELEASE >= (3, 4) else CompiledKernel
 needs_tma = pytest.mark.skipif(AMD or RELEASE < (3, 4), reason="no TMA descriptors")
 
