@@ -102,7 +102,7 @@ class Orders:
     broken_files: Sequence[str] = ()  # their failure to load is already recorded
     only_files: Sequence[str] | None = None  # if not all are needed
     bounds: str = ""  # the folder of `contract/bounds.py`, if its results may be kept for a resumed run
-    loaded_files: str = ""  # where `runner/loaded_files.py` lists them
+    loaded_files: str = ""  # where `runner/files/loaded_files.py` lists them
 
 
 @dataclass(frozen=True)

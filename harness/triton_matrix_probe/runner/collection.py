@@ -19,7 +19,7 @@ from triton_matrix_probe.contract.failures import chain, result_of
 from triton_matrix_probe.contract.records import WHOLE_SUITE, Result
 from triton_matrix_probe.fake_cuda import device
 from triton_matrix_probe.runner import library_warnings, verdicts
-from triton_matrix_probe.runner.children import Children, judge
+from triton_matrix_probe.runner.processes.children import Children, judge
 from triton_matrix_probe.tiers.executor import BaseExecutor
 
 # pytest can give several cases one id. The second is called "...#2", and so on.

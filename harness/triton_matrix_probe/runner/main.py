@@ -16,9 +16,10 @@ from triton_matrix_probe.contract.channel import Channel
 from triton_matrix_probe.contract.failures import describe
 from triton_matrix_probe.contract.host_link import HostLink
 from triton_matrix_probe.fake_cuda import driver
-from triton_matrix_probe.runner import child, file_guards
-from triton_matrix_probe.runner.children import Children
 from triton_matrix_probe.runner.collection import Collection
+from triton_matrix_probe.runner.files import file_guards
+from triton_matrix_probe.runner.processes import child
+from triton_matrix_probe.runner.processes.children import Children
 from triton_matrix_probe.runner.session import Session
 from triton_matrix_probe.runner.takeover import Takeover
 from triton_matrix_probe.tiers import canary

@@ -19,9 +19,9 @@ from triton_matrix_probe.attempt import Attempt, Observation
 from triton_matrix_probe.contract import messages
 from triton_matrix_probe.fake_cuda import device, forks
 from triton_matrix_probe.runner import verdicts
-from triton_matrix_probe.runner.children import Children, judge, kernels_in
 from triton_matrix_probe.runner.collection import name_of
 from triton_matrix_probe.runner.journal import Note
+from triton_matrix_probe.runner.processes.children import Children, judge, kernels_in
 from triton_matrix_probe.runner.reporter import Reporter
 from triton_matrix_probe.tiers.executor import BaseExecutor
 

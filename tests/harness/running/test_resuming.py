@@ -182,7 +182,7 @@ LOOKS = {
 LOOKING = """
 import ctypes, glob, importlib.util, os, pathlib, runpy, subprocess, sys, torch
 from triton_matrix_probe.contract.bounds import Bounds
-from triton_matrix_probe.runner import straying
+from triton_matrix_probe.runner.files import straying
 
 # A call with none of the suite's code behind it, as when pytest loads a plugin.
 for_pytest = eval(compile("lambda function, path: function(path)", straying.triton.__file__, "eval"))

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from triton_matrix_probe.fake_cuda.device import fact
-from triton_matrix_probe.runner import tool_answers
 from triton_matrix_probe.runner.journal import Journal, Note
+from triton_matrix_probe.runner.processes import tool_answers
 
 _SUCCESS, _INVALID_ARGUMENT, _NOT_SUPPORTED = 0, 2, 3
 

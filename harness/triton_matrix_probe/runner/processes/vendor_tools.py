@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from triton_matrix_probe.contract.records import Gpu
-from triton_matrix_probe.runner import tool_answers
 from triton_matrix_probe.runner.journal import Journal, Note
-from triton_matrix_probe.runner.nvml import Nvml
+from triton_matrix_probe.runner.processes import tool_answers
+from triton_matrix_probe.runner.processes.nvml import Nvml
 
 _FOLDER = "vendor-tools"
 _TOOLS = {

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from types import ModuleType
 
 _HERE = os.path.dirname(__file__)
-_PROBE = os.path.dirname(os.path.dirname(_HERE))
+_PROBE = os.path.dirname(os.path.dirname(os.path.dirname(_HERE)))
 _SCRATCH = os.environ.get("TRITON_MATRIX_RUNNER")
 _IS_THE_RUNNERS_PYTHON = os.environ.get("TRITON_MATRIX_PREFIX") == os.path.realpath(sys.prefix)
 
@@ -60,7 +60,7 @@ def _join() -> None:
     spec = importlib.util.spec_from_file_location(os.path.basename(_PROBE), os.path.join(_PROBE, "__init__.py"))
     assert spec is not None
     sys.modules.setdefault(spec.name, importlib.util.module_from_spec(spec))
-    importlib.import_module(f"{spec.name}.runner.child").join(_SCRATCH)
+    importlib.import_module(f"{spec.name}.runner.processes.child").join(_SCRATCH)
 
 
 def _import_the_one_that_this_hides() -> None:

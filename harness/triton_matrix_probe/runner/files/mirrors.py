@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from os.path import dirname, exists, getsize, isabs, isdir, isfile, islink, join, normpath, realpath
 
-from triton_matrix_probe.runner.file_calls import Use
+from triton_matrix_probe.runner.files.file_calls import Use
 
 # Resolving the path of a larger file leads to the original. Such a file is a model, and too dear to copy for that.
 _MOST_BYTES_TO_KEEP_A_PATH = 4 << 20

@@ -18,11 +18,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from triton_matrix_probe.runner import file_calls
-from triton_matrix_probe.runner.file_calls import Use
+from triton_matrix_probe.runner.files import file_calls
+from triton_matrix_probe.runner.files.file_calls import Use
+from triton_matrix_probe.runner.files.mirrors import Mirrors, Original
+from triton_matrix_probe.runner.files.stashed_files import SAVED_DATA, Stash
 from triton_matrix_probe.runner.journal import Journal, Note
-from triton_matrix_probe.runner.mirrors import Mirrors, Original
-from triton_matrix_probe.runner.stashed_files import SAVED_DATA, Stash
 
 _NAMES_A_CACHE = re.compile(r"XDG_\w+_HOME|TRITON_HOME|\w*(CACHE|TUNE|TUNING)\w*_(DIR|HOME|ROOT|PATH)|\w+_CACHE")
 # Downloads and builds, which are dear and hold no timings.

@@ -14,8 +14,8 @@ from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
-from triton_matrix_probe.runner import vendor_tools
 from triton_matrix_probe.runner.journal import Journal, Note
+from triton_matrix_probe.runner.processes import vendor_tools
 
 # `startup/sitecustomize.py` reads these.
 _RUNNER, _PREFIX = "TRITON_MATRIX_RUNNER", "TRITON_MATRIX_PREFIX"

@@ -7,7 +7,7 @@ from os.path import isfile, realpath
 from typing import Any
 
 from triton_matrix_probe.contract.messages import Orders
-from triton_matrix_probe.runner import file_calls
+from triton_matrix_probe.runner.files import file_calls
 
 _INSTALLED = ("/site-packages/", "/dist-packages/")
 

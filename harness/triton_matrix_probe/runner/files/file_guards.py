@@ -7,7 +7,7 @@ from pathlib import Path
 
 from triton_matrix_probe.contract.bounds import Bounds
 from triton_matrix_probe.contract.messages import Orders
-from triton_matrix_probe.runner import loaded_files, private_files, straying
+from triton_matrix_probe.runner.files import loaded_files, private_files, straying
 
 
 def in_runner(orders: Orders) -> None:

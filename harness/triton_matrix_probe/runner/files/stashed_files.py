@@ -13,8 +13,8 @@ from os.path import basename, dirname, isabs, isdir, isfile, join, normpath, rea
 from typing import Any
 
 from triton_matrix_probe.compiler import places
-from triton_matrix_probe.runner import file_calls
-from triton_matrix_probe.runner.file_calls import Use
+from triton_matrix_probe.runner.files import file_calls
+from triton_matrix_probe.runner.files.file_calls import Use
 from triton_matrix_probe.runner.journal import Journal, Note
 
 SAVED_DATA = (".json", ".jsonl", ".yaml", ".yml", ".toml", ".csv", ".txt", ".pkl", ".pickle", ".pt", ".npy", ".cache")

@@ -23,17 +23,11 @@ from triton_matrix_probe.contract import messages
 from triton_matrix_probe.contract.failures import describe
 from triton_matrix_probe.contract.host_link import HostLink
 from triton_matrix_probe.fake_cuda import device, forks
-from triton_matrix_probe.runner import (
-    commands,
-    file_guards,
-    front_end_clock,
-    library_warnings,
-    sent_tensors,
-    vendor_tools,
-    verdicts,
-)
+from triton_matrix_probe.runner import front_end_clock, library_warnings, verdicts
+from triton_matrix_probe.runner.files import file_guards
 from triton_matrix_probe.runner.journal import Journal, Note
 from triton_matrix_probe.runner.kernel_records import KernelRecords
+from triton_matrix_probe.runner.processes import commands, sent_tensors, vendor_tools
 from triton_matrix_probe.tiers.executor import BaseExecutor, executor_for
 
 _BRIEFING = "orders"

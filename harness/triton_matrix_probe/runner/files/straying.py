@@ -19,8 +19,8 @@ import triton
 
 import triton_matrix_probe
 from triton_matrix_probe.contract.bounds import Bounds
-from triton_matrix_probe.runner import file_calls
-from triton_matrix_probe.runner.file_calls import Use
+from triton_matrix_probe.runner.files import file_calls
+from triton_matrix_probe.runner.files.file_calls import Use
 
 _UNSEEN = frozenset(
     [
