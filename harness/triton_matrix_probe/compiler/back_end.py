@@ -15,7 +15,7 @@ from triton._C.libtriton import ir
 from triton.backends import compiler as backends
 from triton.compiler import compiler
 
-from triton_matrix_probe.compiler import binaries, pipeline
+from triton_matrix_probe.compiler import binaries, lines, pipeline
 from triton_matrix_probe.compiler.pipeline import CannotDrive
 from triton_matrix_probe.contract.digests import digest_of_bytes
 from triton_matrix_probe.contract.messages import Built, Job
@@ -43,7 +43,13 @@ def compile_job(job: Job) -> tuple[Built, bytes]:
     metadata = dict(initial)
 
     for name, stage in stages[stages_done:]:
-        last_input, module = module, stage(module, metadata)
+        last_input = module
+        try:
+            module = stage(module, metadata)
+        except Exception as error:
+            if name == "cubin":
+                vars(error)["source_lines"] = lines.behind_ptxas_error(str(error), last_input)
+            raise
         if name in _OPTIMISING_STAGES:
             os.ftruncate(2, 0)
     if not isinstance(module, bytes) or "shared" not in metadata:

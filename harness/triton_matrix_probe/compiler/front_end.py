@@ -12,7 +12,8 @@ from typing import Any
 from triton._C.libtriton import ir
 from triton.compiler import compiler
 
-from triton_matrix_probe.compiler import helpers, pipeline, remembered_tools, ttir
+from triton_matrix_probe.compiler import helpers, pipeline, places, remembered_tools, ttir
+from triton_matrix_probe.compiler.lines import Numbering
 from triton_matrix_probe.compiler.writes import Writes, find_writes
 from triton_matrix_probe.contract.digests import digest
 from triton_matrix_probe.contract.messages import Job
@@ -21,17 +22,20 @@ _WATCHES_THE_COMPILE = re.compile(r"DUMP|KERNEL_OVERRIDE|REPRODUCER|ALWAYS_COMPI
 
 
 @dataclass(frozen=True)
-class _Lowered:
+class Lowered:
+    """What the front end made of a kernel."""
+
     function: Any
     specialisation: tuple[Any, ...]
     options_read: dict[str, Any]
     sources: list[str]
     content: str
+    numbering: Numbering  # of the lines in `sources`
     writes: Writes
 
 
 # The configs of an autotuned kernel come one after another, and most differ only in options that no front end reads.
-_recent: deque[_Lowered] = deque(maxlen=64)
+_recent: deque[Lowered] = deque(maxlen=64)
 
 
 def needs_tritons_own_compile(target: Any, options: dict[str, Any]) -> bool:
@@ -48,7 +52,7 @@ def needs_tritons_own_compile(target: Any, options: dict[str, Any]) -> bool:
     )
 
 
-def make_job(source: Any, target: Any, options: Any, triton_build: str) -> tuple[str, Job, Writes]:
+def make_job(source: Any, target: Any, options: Any, triton_build: str) -> tuple[str, Job, Lowered]:
     """Returns the job's key too. An error in the kernel's source is raised as Triton raises it."""
     variables = remembered_tools.as_at_first_use(pipeline.compiler_variables())
     toolchain = digest(triton_build, pipeline.own_code(), pipeline.tool_identities(variables))
@@ -63,7 +67,7 @@ def make_job(source: Any, target: Any, options: Any, triton_build: str) -> tuple
         variables=variables,
         toolchain=toolchain,
     )
-    return digest(toolchain, job.target, lowered.content, pipeline.portable(options)), job, lowered.writes
+    return digest(toolchain, job.target, lowered.content, pipeline.portable(options)), job, lowered
 
 
 def is_gluon(function: Any) -> bool:
@@ -101,7 +105,7 @@ def generic_form(module: Any) -> str:
     return str(module.str())
 
 
-def _lower(source: Any, target: Any, options: Any, specialisation: tuple[Any, ...]) -> _Lowered:
+def _lower(source: Any, target: Any, options: Any, specialisation: tuple[Any, ...]) -> Lowered:
     fields = vars(options)
     for known in reversed(_recent):
         same_source = known.function is source.fn and known.specialisation == specialisation
@@ -116,12 +120,16 @@ def _lower(source: Any, target: Any, options: Any, specialisation: tuple[Any, ..
     module = make_ir(source, backend, context, watched)
     # Passes visit a value's uses in an order that text does not keep. As the front end leaves them, they are in the
     # order that a parser gives, so a worker starts from there. The tidied text makes the better key.
-    raw = pipeline.without_locations(module)
+    raw = str(module)
     module = first_stage(module, pipeline.first_metadata(target, options))
-    tidy = pipeline.without_locations(module)
+    tidy, numbering = str(module), Numbering()
+    # An assertion's file and line are part of the binary, which prints them.
+    if "tt.assert" not in tidy or places.is_generated(source.fn.fn.__code__.co_filename):
+        tidy, raw = numbering.apply(tidy), numbering.apply(raw)
     content = digest(tidy)
     options_read = {name: fields[name] for name in read}
-    _recent.append(_Lowered(source.fn, specialisation, options_read, [raw, tidy], content, _writes(module, content)))
+    writes = _writes(module, content)
+    _recent.append(Lowered(source.fn, specialisation, options_read, [raw, tidy], content, numbering, writes))
     return _recent[-1]
 
 

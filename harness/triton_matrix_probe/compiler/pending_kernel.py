@@ -21,6 +21,7 @@ from triton_matrix_probe.compiler import (
     errors,
     front_end,
     helpers,
+    lines,
     originals,
     pipeline,
     places,
@@ -69,6 +70,7 @@ class PendingKernel:
         self._load = load
         self._front_failure: Failure | None = None
         self._failing_line = 0
+        self._numbering = lines.Numbering()
         self._real: Any = None
         self._provisional: Any = None
         self._started = False
@@ -84,24 +86,19 @@ class PendingKernel:
                     compiled = self._compile_here()
                 self._real = self.handle = self._own(compiled)
                 return
-            key, job, self.writes = front_end.make_job(
-                self.src, self.target, self.options, self._host.orders.triton_build
-            )
+            key, job, lowered = front_end.make_job(self.src, self.target, self.options, self._host.orders.triton_build)
         except Exception as error:
             self._front_failure = errors.compile_failure(error, read_output(self._host.output))
             self._failing_line = errors.line_in_kernel(error)
             tag(error, self._front_failure)
             raise
-        self.key = key
+        self.key, self.writes, self._numbering = key, lowered.writes, lowered.numbering
         self.uses_descriptors = bool(_DESCRIPTOR.search(job.sources[0]))
         self._host.start_compile(key, job)
 
     def compile_failure(self) -> Failure | None:
         """This and all that follow wait for the worker."""
-        if not self.key:
-            return self._front_failure
-        outcome = self._host.wait_for_compile(self.key).outcome
-        return outcome if isinstance(outcome, Failure) else None
+        return self._workers_failure if self.key else self._front_failure
 
     def built(self) -> Built | None:
         """None unless a worker has compiled it."""
@@ -154,10 +151,10 @@ class PendingKernel:
         return built is not None and any(built.metadata.get(name) != guessed.get(name) for name in fields)
 
     def assembly(self) -> str:
-        """The PTX or AMDGCN that its binary was made from."""
+        """The PTX or AMDGCN that its binary was made from. PTX names the real files and lines."""
         if self._started and not self.key:
             return str(self.real().asm[self._stage_names()[-2]])
-        return binaries.assembly_in(self._stored())
+        return self._numbering.restore_ptx(binaries.assembly_in(self._stored()), self._host.orders.root)
 
     def record(self, outcome: str, message: str, autotuned: bool) -> Kernel:
         """Its `id` is left to the caller."""
@@ -166,7 +163,7 @@ class PendingKernel:
             id="",
             name=self.src.name,
             file=places.short(file, self._host.orders.root),
-            line=line + self._failing_line,
+            line=self._line_blamed_by_worker() or line + self._failing_line,
             config=sources.config(self.src, self.options, _default_options(self.target)),
             signature=sources.signature(self.src),
             outcome=outcome,
@@ -182,6 +179,22 @@ class PendingKernel:
 
     def reproducer(self) -> str:
         return standalone.script(self.src, self.target, vars(self.options))
+
+    @functools.cached_property
+    def _workers_failure(self) -> Failure | None:
+        outcome = self._host.wait_for_compile(self.key).outcome
+        return (
+            self._numbering.restore_failure(outcome, self._host.orders.root) if isinstance(outcome, Failure) else None
+        )
+
+    def _line_blamed_by_worker(self) -> int | None:
+        """In the kernel's own body: for an error in a function that it calls, the line of the call."""
+        if not self.key or not self._workers_failure:
+            return None
+        root, (path, first) = self._host.orders.root, sources.definition(self._function)
+        file, body = places.short(path, root), range(first + 1, first + len(self.src.fn.src.splitlines()))
+        blamed = lines.blamed_in(self._workers_failure.log, root)
+        return next((line for named, line in blamed if named == file and line in body), None)
 
     @functools.cached_property
     def _refusal_by_device(self) -> Failure | None:

@@ -18,10 +18,6 @@ from triton_matrix_probe.contract.digests import digest, digest_of_file, stamp
 
 Stage = Callable[[Any, dict[str, Any]], Any]
 
-# Parentheses that nest up to eight deep, and that may hold quoted text.
-_PARENTHESES = functools.reduce(lambda inner, _: rf'\([^()"]*(?:(?:"[^"]*"|{inner})[^()"]*)*\)', range(8), r"\(\)")
-_LOCATION = re.compile(f" loc{_PARENTHESES}")
-_LOCATION_TABLE = re.compile(r"^#loc\d* = .*\n", re.MULTILINE)
 _COMPILER_VARIABLE = re.compile(
     r"(TRITON|MLIR|LLVM|AMDGCN|NVPTX|PTXAS|ALLOW_LHS|DISABLE_(LLVM|PTXAS|MMA|FAST)|ENABLE_(MMA|LHS|TMA|PIPE))"
 )
@@ -69,14 +65,6 @@ def first_metadata(target: Any, options: Any) -> dict[str, Any]:
     """What Triton knows of a kernel before any stage has run."""
     extra = get_cache_invalidating_env_vars()
     return {"hash": "", "target": target, **vars(options), **extra, "triton_version": triton.__version__}
-
-
-def without_locations(module: Any) -> str:
-    """Locations change no instruction, and would make a kernel differ from itself one line further down.
-
-    All become the same one. Unknown ones would not do: LLVM refuses a call that has none.
-    """
-    return _LOCATION.sub(' loc("kernel":1:1)', _LOCATION_TABLE.sub("", str(module)))
 
 
 def watched(options: Any, on_read: Callable[[str], None]) -> Any:

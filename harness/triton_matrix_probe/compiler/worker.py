@@ -59,7 +59,7 @@ def _compile(job: messages.Job, output: str) -> messages.JobDone:
 
 def _failure(error: Exception, printed: str) -> Failure:
     described = f"{type(error).__name__}: {error}"
-    log = "\n".join([described, printed, traceback.format_exc()])
+    log = vars(error).get("source_lines", "") + "\n".join([described, printed, traceback.format_exc()])
     fault = host_fault_in_compile(error, printed)
     if fault or isinstance(error, (OSError, CannotDrive)):
         return Failure("host", fault or one_line(described), shorten(log))

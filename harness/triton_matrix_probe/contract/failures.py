@@ -25,7 +25,7 @@ _TELLING = [
         r"([\w.+-]+):\d+: .*(: Assertion [`'].*' failed)",
         r"^(.+)\nUNREACHABLE executed",
         r"(LLVM ERROR: .+)",
-        r"^(ptxas) .*?((?:error|fatal) +: .+)",
+        r"^(ptxas)[\w-]* .*?((?:error|fatal) +: .+)",
         r"^(?:loc\(.*?\)|\S+:\d+): (error: .+)",
         r"^(?:<inline asm>:[\d:]+ )?(error: .+)",
         r"^(terminate called .*)\n\s*(what\(\): .*)",

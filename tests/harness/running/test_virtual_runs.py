@@ -98,6 +98,14 @@ def test_an_error_in_the_source_points_at_its_line(new):
     assert "power of 2" in kernel.message
 
 
+@pytest.mark.parametrize("triton", ["old", "new"])
+def test_an_error_in_the_back_end_points_at_its_line(request, triton):
+    project = request.getfixturevalue(triton)
+    (kernel,) = project.kernels("test_error_in_the_back_end")
+    assert "bogus.b32" in (project.root / kernel.file).read_text().splitlines()[kernel.line - 1]
+    assert kernel.message == "ptxas error : Not a name of any known instruction: 'bogus'"
+
+
 def test_a_pass_without_a_launch_does_not_count(new):
     assert new.results()["test_no_launch"].status == "pass"
     assert not new.results()["test_no_launch"].counts

@@ -15,8 +15,8 @@ def writes_of(kernel, target=HOPPER):
     """Every kernel here takes the pointers a, b and c, and the number n."""
     source, target, options = compile_call(target, kernel, torch.ones(64), torch.ones(64), torch.ones(64), 5)
     parsed = triton.compiler.make_backend(target).parse_options(options)
-    _key, _job, writes = front_end.make_job(source, target, parsed, "any build")
-    return writes
+    _key, _job, lowered = front_end.make_job(source, target, parsed, "any build")
+    return lowered.writes
 
 
 def written(kernel, target=HOPPER):

@@ -106,6 +106,17 @@ def test_error_in_the_source():
     misshapen[(1,)](ones(4))
 
 
+@triton.jit
+def misspelt(out):
+    x = tl.load(out + tl.arange(0, 4))
+    x = tl.inline_asm_elementwise("bogus.b32 $0, $1;", "=r,r", [x], tl.float32, True, 1)
+    tl.store(out + tl.arange(0, 4), x)
+
+
+def test_error_in_the_back_end():
+    misspelt[(1,)](ones(4))
+
+
 @triton.jit(noinline=True)
 def store_one(out):
     tl.store(out, 1.0)
