@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from triton_matrix_probe import attempt
+from triton_matrix_probe.attempt import timings
 from triton_matrix_probe.fake_cuda import internals
 from triton_matrix_probe.fake_cuda.marks import GPU, HOST, Mark, mark_of, state
 from triton_matrix_probe.unknowns import guesses
@@ -20,6 +21,7 @@ _handles = itertools.count()
 
 
 def unknown_time() -> float:
+    timings.note_given()
     if attempt.current().tier.computes_values:
         attempt.current().guess_log.unreliable = "it measures time on a GPU, and the interpreter has none"
         return 1.0

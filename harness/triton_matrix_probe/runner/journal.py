@@ -13,6 +13,8 @@ from triton_matrix_probe.contract import messages
 from triton_matrix_probe.contract.failures import Failure
 from triton_matrix_probe.contract.records import Kernel, Result
 
+MAY_MISS_A_FILE = "it may have missed a file that was saved out of sight, lest a real GPU read pretend timings"
+
 _NAME = "journal"
 
 
@@ -25,6 +27,7 @@ class Note:
     warnings: Sequence[str] = ()
     fatal: Failure | None = None  # a compile that would have ended a real process
     uncaught: Result | None = None  # an error that a real GPU would have led to as well
+    stashed: str = ""  # the name of a file that native code and other programs will not find from now on
 
     # Reasons for doubt, from the widest to the narrowest.
     undecidable: str = ""  # the test may have gone another way than on a real GPU, so nothing counts

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from triton_matrix_probe import attempt
+from triton_matrix_probe.attempt import timings
 from triton_matrix_probe.unknowns import flow, guesses
 
 _CLOCKS = ("time", "perf_counter", "monotonic", "process_time")
@@ -32,8 +33,10 @@ def _is_in_a_test(frame: FrameType | None) -> bool:
 
 def _read_clock(clock: Callable[[], Any], for_any_caller: bool) -> Any:
     caller = sys._getframe(1)
-    if (for_any_caller or flow.is_the_suites(caller)) and _is_in_a_test(caller):
-        guesses.note_reading(_TIME, guesses.Asker([caller]))
+    if for_any_caller or flow.is_the_suites(caller):
+        timings.note_clock_reading()
+        if _is_in_a_test(caller):
+            guesses.note_reading(_TIME, guesses.Asker([caller]))
     return clock()
 
 
@@ -46,6 +49,7 @@ def _tainting(function: Callable[..., Any], what: str) -> Callable[..., Any]:
     @functools.wraps(function)
     def replacement(*args: Any, **kwargs: Any) -> Any:
         guesses.note_reading(what, guesses.Asker([sys._getframe(1)]))
+        timings.note_given()
         return function(*args, **kwargs)
 
     return replacement

@@ -27,11 +27,12 @@ def save():
     subprocess.run("echo pretend > ~/.cache/by-a-child", shell=True, check=True)
 """
 SUITE = """
-import shutil, subprocess, sys, torch
+import shutil, subprocess, sys, torch, triton
 from mylib.tuner import HOME, save
 
 def test_saves():
     torch.cuda.get_device_name()
+    triton.testing.do_bench(lambda: None)
     save()
 
 def test_reads(tmp_path):
@@ -66,9 +67,10 @@ BEFORE = {
     "entered/inner/kept": "real",
 }
 CHECKPOINTS = """
-import os, torch
+import os, torch, triton
 
 def save(folder):
+    triton.testing.do_bench(lambda: None)
     os.makedirs(folder, exist_ok=True)
     torch.save(torch.ones(3), f"{folder}/model.pt")
 """
@@ -113,3 +115,73 @@ def test_nothing_outlives_the_run(project):
     assert {str(file.relative_to(project.home)): file.read_text() for file in files} == BEFORE
     assert not list(project.root.parent.rglob("best.json*"))
     assert not list(project.root.parent.glob("NVIDIA*"))
+
+
+# Each gives the suite a timing in another way. A file is written in `OUT` before, during and after it.
+TIMINGS = {
+    "benchmark": "triton.testing.do_bench(launch)",
+    "events": "torch.cuda.Event(enable_timing=True).elapsed_time(torch.cuda.Event(enable_timing=True))",
+    "clock": "time.perf_counter(); launch(); time.perf_counter()",
+    "timeit": "timeit.timeit(launch, number=1)",
+    "tuner": "tuned[(1,)](ones(64), ones(64)); tuned.best_config",
+    "none": "tuned[(1,)](ones(64), ones(64)); time.time(); time.time()",
+}
+TIMED = """
+import ctypes, os, pathlib, sqlite3, time, timeit, torch, triton
+from little_kernels import increment, ones
+
+OUT = pathlib.Path(os.environ["OUT"])
+(BLOCK,) = [parameter.name for parameter in increment.params if parameter.is_constexpr]
+tuned = triton.autotune([triton.Config({{BLOCK: size}}) for size in (32, 64)], key=[])(increment)
+
+def launch():
+    increment[(1,)](ones(64), ones(64), 64)
+
+def test_saves():
+    (OUT / "before").write_text("early")
+    database = sqlite3.connect(f"file:{{OUT}}/times.db", uri=True)
+    with open(OUT / "during", "w") as file, open(OUT / "log", "a") as log:
+        {timing}
+        file.write("late")
+        log.write("late")
+    database.execute("create table late (ms)")
+    (OUT / "best").rename(OUT / "best.old")
+    (OUT / "draft").write_text("late")
+    (OUT / "draft").rename(OUT / "best")
+    (OUT / "gone").unlink()
+    (OUT / "choice.py").write_text("SIZE = 2")
+    seen = [(OUT / name).read_text() for name in ("during", "log", "best", "best.old")]
+    assert seen == ["late", "reallate", "late", "real"]
+
+def test_native_code_reads():
+    assert ctypes.CDLL(None).access(bytes(OUT / "best.old"), os.R_OK) == 0
+
+def test_imports(monkeypatch):
+    monkeypatch.syspath_prepend(OUT)
+    import choice
+    assert choice.SIZE == 2
+
+def test_fails_for_its_own_reasons():
+    assert 1 == 2
+"""
+
+
+@pytest.fixture(scope="module")
+def timed_project(new_project):
+    return new_project().copy()
+
+
+@pytest.mark.parametrize("timing", TIMINGS)
+def test_after_a_pretend_timing_nothing_is_saved_anywhere(timed_project, tmp_path, timing):
+    before = {"best": "real", "log": "real", "gone": "", "choice.py": "SIZE = 1"}
+    for name, text in before.items():
+        (tmp_path / name).write_text(text)
+    timed_project.write("test_it.py", TIMED.format(timing=TIMINGS[timing]))
+    statuses = [result.status for result in timed_project.run(OUT=str(tmp_path)).values()]
+    left = {file.name: file.read_text() for file in tmp_path.iterdir() if file.is_file()}
+    if timing == "none":
+        assert statuses == ["fail", "pass", "pass", "pass"]
+        assert (left["best"], left["during"], left["log"]) == ("late", "late", "reallate")
+    else:
+        assert statuses == ["fail", "inconclusive", "inconclusive", "pass"]
+        assert left == {"best": "real", "log": "real", "choice.py": "SIZE = 1", "before": "early"}

@@ -6,6 +6,7 @@ Suites mock the functions of `os.path`, so listeners import those that they need
 from __future__ import annotations
 
 import builtins
+import contextlib
 import errno
 import functools
 import io
@@ -19,10 +20,16 @@ from enum import Enum, auto
 from os import getcwd
 from os.path import dirname, isabs, join
 from typing import Any
+from urllib.parse import quote, unquote, urlsplit
 
 import torch
 
+_PATH_TYPES = (str, bytes, os.PathLike)
 _WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT
+
+# Events of our own, which come with absolute paths, and before the listeners are shown those.
+MOVING = "moving"  # a source and a destination
+CONNECTING = "connecting"  # to a database, to write
 
 
 class Use(Enum):
@@ -54,6 +61,11 @@ def on_event(event: str, handler: Callable[..., None]) -> None:
     _handlers.setdefault(event, []).append(handler)
 
 
+def announce(event: str, *arguments: Any) -> None:
+    """One of our own. As with any, the listeners do not hear of what its handlers do."""
+    _audit(event, arguments)
+
+
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event not in _handlers or getattr(_state, "busy", False):
         return
@@ -72,7 +84,7 @@ def absolute(path: Any) -> str:
 
 def show(path: Any, use: Use) -> Any:
     """Returns the path to use. Listeners do not hear of their own calls."""
-    if getattr(_state, "busy", False) or not isinstance(path, (str, bytes, os.PathLike)):
+    if getattr(_state, "busy", False) or not isinstance(path, _PATH_TYPES):
         return path
     _state.busy = True
     try:
@@ -112,6 +124,8 @@ class _Intercepted:
             return self._function(*arguments, **options)
         given = list(arguments)
         named = {**dict(zip(self._uses, given)), **options}
+        if self._uses.get("src") and all(isinstance(named.get(name), _PATH_TYPES) for name in ("src", "dst")):
+            announce(MOVING, absolute(named["src"]), absolute(named["dst"]))
         writes = set(str(named.get("mode", ""))) & set("wax+") or named.get("flags", 0) & _WRITING_FLAGS
         for position, (name, use) in enumerate(self._uses.items()):
             if use and name in named:
@@ -161,10 +175,24 @@ def _intercept() -> None:
     torch.save = _Intercepted("torch", torch.save, {"obj": None, "f": Use.WRITE})
     torch.load = _Intercepted("torch", torch.load, {"f": Use.READ})
     torch.from_file = _Intercepted("torch", torch.from_file, {"filename": Use.READ})
-    on_event("sqlite3.connect", _show_database)
+    with contextlib.suppress(ImportError):  # a Python can be built without it
+        import sqlite3.dbapi2
+
+        sqlite3.connect = sqlite3.dbapi2.connect = _connecting(sqlite3.connect)
 
 
-def _show_database(name: Any) -> None:
-    if isinstance(name, (str, bytes, os.PathLike)):
-        for listener in _listeners:
-            listener(absolute(name), Use.WRITE)
+def _connecting(connect: Any) -> Any:
+    @functools.wraps(connect)
+    def connect_to_shown(database: Any, *arguments: Any, **options: Any) -> Any:
+        name = os.fsdecode(database)
+        is_uri = name.startswith("file:")
+        path, query = (unquote(urlsplit(name).path), urlsplit(name).query) if is_uri else (name, "")
+        if path not in ("", ":memory:") and "mode=memory" not in query:
+            writes = "mode=ro" not in query
+            if writes:
+                announce(CONNECTING, absolute(path))
+            path = show(path, Use.WRITE if writes else Use.READ)
+            database = f"file:{quote(path)}?{query}" if is_uri else path
+        return connect(database, *arguments, **options)
+
+    return connect_to_shown

@@ -21,14 +21,17 @@ from typing import Any
 from triton_matrix_probe.runner.files import file_calls
 from triton_matrix_probe.runner.files.file_calls import Use
 from triton_matrix_probe.runner.files.mirrors import Mirrors, Original
-from triton_matrix_probe.runner.files.stashed_files import SAVED_DATA, Stash
+from triton_matrix_probe.runner.files.stashed_files import Stash
 from triton_matrix_probe.runner.journal import Journal, Note
 
 _NAMES_A_CACHE = re.compile(r"XDG_\w+_HOME|TRITON_HOME|\w*(CACHE|TUNE|TUNING)\w*_(DIR|HOME|ROOT|PATH)|\w+_CACHE")
 # Downloads and builds, which are dear and hold no timings.
 _STAYS_SHARED = re.compile(r"(TRITON_MATRIX|HF|HUGGINGFACE|TRANSFORMERS|UV|PIP|ZIG|CCACHE)_\w+")
+_NAMES_DOWNLOADS = re.compile(r"(HF|HUGGINGFACE|TRANSFORMERS)_\w+|TORCH_HOME|TORCH_EXTENSIONS_DIR")
 _SHARED_IN_CACHE = {"HF_HOME": "huggingface", "TORCH_HOME": "torch", "TORCH_EXTENSIONS_DIR": "torch_extensions"}
 _USUAL_FOLDERS = (".cache", ".config", ".local/share", ".local/state")
+
+_SAVED_DATA = (".json", ".jsonl", ".yaml", ".yml", ".toml", ".csv", ".txt", ".pkl", ".pickle", ".pt", ".npy", ".cache")
 
 _ORIGINALS = "originals.json"
 _TRITON_CACHE = "TRITON_CACHE_DIR"
@@ -70,7 +73,8 @@ def guard(directory: str, gpu_name: str) -> None:
     file_calls.listen(mirrors.prepare)
     file_calls.listen(functools.partial(_doubt_if_left_out, mirrors, directory))
     file_calls.on_event("open", functools.partial(_before_opening, mirrors))
-    Stash(os.path.dirname(directory), lambda name: _letters(gpu_name) in _letters(name)).install()
+    downloads = [at for name, at in os.environ.items() if _NAMES_DOWNLOADS.fullmatch(name) and os.path.isabs(at)]
+    Stash(os.path.dirname(directory), downloads, lambda name: _letters(gpu_name) in _letters(name)).install()
     triton_caches = f"{directory}/{_TRITON_CACHE}", originals[_TRITON_CACHE].path
     file_calls.on_event("os.rename", functools.partial(_share_built_modules, *triton_caches))
 
@@ -88,7 +92,7 @@ def _originals(directory: str, gpu_name: str) -> dict[str, Original]:
 
 
 def _names_a_cache(name: str, value: str) -> bool:
-    is_folder = os.path.isdir(value) or ("/" in value and not os.path.exists(value) and not value.endswith(SAVED_DATA))
+    is_folder = os.path.isdir(value) or ("/" in value and not os.path.exists(value) and not value.endswith(_SAVED_DATA))
     return bool(_NAMES_A_CACHE.fullmatch(name)) and not _STAYS_SHARED.fullmatch(name) and is_folder and ":" not in value
 
 
@@ -105,7 +109,7 @@ def _is_not_tuning(gpu_letters: str, path: str) -> bool:
     if gpu_letters in _letters(os.path.basename(path)):
         return False
     with contextlib.suppress(OSError):
-        if path.endswith(SAVED_DATA) and os.path.isfile(path) and os.path.getsize(path) <= _MOST_BYTES_OF_TUNING:
+        if path.endswith(_SAVED_DATA) and os.path.isfile(path) and os.path.getsize(path) <= _MOST_BYTES_OF_TUNING:
             with open(path, encoding="latin-1") as file:
                 return gpu_letters not in _letters(file.read())
     return True

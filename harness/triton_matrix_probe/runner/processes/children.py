@@ -12,7 +12,7 @@ from triton_matrix_probe.contract.records import Kernel, Result
 from triton_matrix_probe.contract.tiers import Tier
 from triton_matrix_probe.fake_cuda import device
 from triton_matrix_probe.runner import library_warnings
-from triton_matrix_probe.runner.journal import Journal, Note
+from triton_matrix_probe.runner.journal import MAY_MISS_A_FILE, Journal, Note
 
 _BAD_FORK = "Cannot re-initialize CUDA in forked subprocess"
 
@@ -21,10 +21,12 @@ class Children:
     def __init__(self, orders: Orders) -> None:
         self._journal = Journal(orders.scratch)
         self._lasting: dict[str, Note] = {}  # by the file or folder whose import it casts doubt on
+        self._stashed: list[Note] = []
 
     def hear(self) -> list[Note]:
         """The new notes. Their facts and warnings become this process's own."""
         notes = self._journal.take()
+        self._stashed += [note for note in notes if note.stashed]
         for note in notes:
             for fact in note.facts:
                 device.fact(fact)
@@ -41,7 +43,8 @@ class Children:
         return notes
 
     def hear_test(self, file: Path) -> list[Note]:
-        return [*self.hear(), *(note for path, note in self._lasting.items() if not path or file.is_relative_to(path))]
+        lasting = [note for path, note in self._lasting.items() if not path or file.is_relative_to(path)]
+        return [*self.hear(), *lasting, *self._stashed]
 
 
 def kernels_in(notes: Sequence[Note]) -> list[Kernel]:
@@ -71,14 +74,16 @@ def judge(result: Result, notes: Sequence[Note], tier: Tier, about_a_kernel: boo
         return result
     if unseen := next((note.unseen for note in notes if note.unseen), ""):
         return _inconclusive(result, unseen)
-    if result.status == "fail" and not uncaught and (doubt := _doubt_about_failure(notes, tier)):
+    if result.status == "fail" and not uncaught and (doubt := _doubt_about_failure(result, notes, tier)):
         return _inconclusive(result, doubt)
     return result
 
 
-def _doubt_about_failure(notes: Sequence[Note], tier: Tier) -> str:
+def _doubt_about_failure(result: Result, notes: Sequence[Note], tier: Tier) -> str:
     if not tier.computes_values and any(note.launches for note in notes):
         return "it may have failed on a child process's values, which no kernel computed"
+    if any(note.stashed and note.stashed in result.message + result.log for note in notes):
+        return MAY_MISS_A_FILE
     return next((note.unreliable for note in notes if note.unreliable), "")
 
 

@@ -20,6 +20,12 @@ import torch
 DATA = Path.home() / ".cache/mylib"
 
 
+@pytest.fixture
+def in_a_shared_folder(monkeypatch):
+    """Each cell has its own, though it is none of those that are mirrored."""
+    monkeypatch.chdir(tempfile.mkdtemp(dir="."))
+
+
 def test_temporary_files(tmp_path):
     with tempfile.TemporaryDirectory() as folder, tempfile.NamedTemporaryFile(suffix=".pt") as file:
         torch.save(torch.ones(3), file.name)
@@ -84,18 +90,18 @@ def test_a_socket_in_the_temporary_folder():
         listener.bind(f"{folder}/socket")
 
 
-def test_a_helpers_output_is_listed():
+def test_a_helpers_output_is_listed(in_a_shared_folder):
     checkpoints.save("listed")
     assert os.listdir("listed") == ["model.pt"]
 
 
-def test_a_helpers_output_moves_with_its_folder():
+def test_a_helpers_output_moves_with_its_folder(in_a_shared_folder):
     checkpoints.save("draft")
     os.rename("draft", "final")
     assert torch.load("final/model.pt").sum() == 3
 
 
-def test_a_helpers_output_goes_with_its_folder():
+def test_a_helpers_output_goes_with_its_folder(in_a_shared_folder):
     checkpoints.save("removed")
     shutil.rmtree("removed")
     assert not os.path.exists("removed/model.pt")
