@@ -17,6 +17,7 @@ from triton_matrix_probe.emulator.lanes import ALL, NONE, WARP, Array, both, eit
 from triton_matrix_probe.emulator.launches import Launch
 from triton_matrix_probe.emulator.pending import Groups, Mbarrier
 from triton_matrix_probe.emulator.private_memory import LocalMemory, SharedMemory
+from triton_matrix_probe.emulator.registers import Registers
 from triton_matrix_probe.emulator.special_registers import SpecialRegisters
 from triton_matrix_probe.emulator.threads import Threads
 
@@ -46,7 +47,7 @@ class Batch:
         self.cluster_size = math.prod(launch.cluster)
         self.shape = len(clusters) * self.cluster_size, math.prod(launch.block)
         self.special = SpecialRegisters(launch, clusters)
-        self.registers = list(kernel.registers)
+        self.registers = Registers(kernel.registers)
         self.shared = SharedMemory(*self.shape, kernel.static_shared_bytes + launch.shared_bytes)
         self.local = LocalMemory(*self.shape, kernel.local_bytes)
         self.threads = Threads(self.shape, kernel.entry, self.shared.races)
@@ -112,8 +113,8 @@ class Batch:
                     self.on, self.guard, self.writing = active, ALL, writing
             except (CannotEmulate, DeviceFault) as error:
                 raise type(error)(f"{error}, at {statement.source or statement.opcode}") from None
-            for slot in last_use_of:
-                registers[slot] = NONE
+            if last_use_of:
+                registers.drop(last_use_of)
         rest = without(active, on) if block.hands_over else active
         if rest is not NONE and block.following is None:
             self.threads.send(None, rest)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from triton_matrix_probe.emulator import instructions, syntax
+from triton_matrix_probe.emulator import instructions, products, syntax
 from triton_matrix_probe.emulator.batch import Batch
 from triton_matrix_probe.emulator.code import WINDOW_SHIFT, Block, Kernel, Register, Step
 from triton_matrix_probe.emulator.errors import CannotEmulate
@@ -27,7 +28,16 @@ class _Decoded(NamedTuple):
 
 def decode(ptx: str) -> Kernel:
     """An instruction that the emulator lacks raises `CannotEmulate` only if a thread comes to execute it."""
-    module = syntax.parse(ptx)
+    collects = gc.isenabled()
+    gc.disable()  # Nearly all that is made here stays, so searching it for garbage would waste a quarter of the time.
+    try:
+        return _kernel_of(syntax.parse(ptx))
+    finally:
+        if collects:
+            gc.enable()
+
+
+def _kernel_of(module: Module) -> Kernel:
     entries = [function for function in module.functions.values() if function.is_entry]
     if len(entries) != 1:
         raise CannotEmulate(f"the emulator needs PTX with one kernel, and this has {len(entries)}")
@@ -84,7 +94,7 @@ class _Inliner:
         for item, after in zip(scope.items, scope.items[1:]):
             if isinstance(item, Label) and isinstance(after, Statement) and after.opcode == ".branchtargets":
                 names.meanings[item.name] = list(map(str, after.operands))
-        for item in scope.items:
+        for item in products.merged(scope.items):
             if isinstance(item, Variable):
                 names.declare(item)
             elif isinstance(item, Label):

@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from triton_matrix_probe.emulator.datatypes import DTYPES, is_float
-from triton_matrix_probe.emulator.lanes import UNITS, WARP, Array, spread
+from triton_matrix_probe.emulator.lanes import UNITS, WARP, Array
 from triton_matrix_probe.emulator.numbers import from_numbers, to_numbers
 
 _TF32_BITS = 0xFFFFE000
@@ -27,32 +27,43 @@ def elements(data: Array, type: str) -> Array:
 def matrix(registers: list[Array], shape: tuple[int, int], type: str, tiles_high: int) -> Array:
     """(warps, rows, k) from registers that go down each column of tiles first."""
     warps = shape[0] * shape[1] // WARP
-    quad = UNITS[4 * registers[0].itemsize]
-    tiles = np.empty((warps, tiles_high, 8, len(registers) // tiles_high), quad)
+    quads = _stacked(registers, shape).view(UNITS[4 * registers[0].itemsize])
+    tiles = quads.reshape(-1, tiles_high, warps, 8).transpose(2, 1, 3, 0)
+    return elements(np.ascontiguousarray(tiles).reshape(warps, 8 * tiles_high, -1), type)
+
+
+def registers_of_sum(total: Array, shape: tuple[int, int]) -> list[Array]:
+    """A sum is (warps, rows, columns). Each thread has two neighbours of each tile, and tiles go down columns first."""
+    warps, rows, columns = total.shape
+    lines = total.view(f"V{8 * total.itemsize}").reshape(warps, rows // 8, 8, columns // 8)
+    tiles = np.ascontiguousarray(lines.transpose(3, 1, 0, 2))
+    registers = tiles.view(UNITS[max(total.itemsize, 4)]).reshape(rows * columns // 64, *shape, -1)
+    return [tile[..., index] for tile in registers for index in range(registers.shape[3])]
+
+
+def sum_in_registers(registers: list[Array], shape: tuple[int, int], rows: int, columns: int) -> Array:
+    """The inverse of `registers_of_sum`, as unsigned integers."""
+    tiles = np.empty((rows * columns // 64, *shape, len(registers) * 64 // (rows * columns)), registers[0].dtype)
     for index, register in enumerate(registers):
-        quads = np.ascontiguousarray(spread(register, shape)).view(quad)
-        tiles[:, index % tiles_high, :, index // tiles_high] = quads.reshape(warps, 8)
-    return elements(tiles.reshape(warps, 8 * tiles_high, -1), type)
+        tile, neighbour = divmod(index, tiles.shape[3])
+        tiles[tile, :, :, neighbour] = register
+    size = tiles.shape[3] * tiles.itemsize // 2
+    lines = tiles.reshape(-1).view(f"V{8 * size}").reshape(columns // 8, rows // 8, -1, 8)
+    return np.ascontiguousarray(lines.transpose(2, 1, 3, 0)).view(UNITS[size]).reshape(-1, rows, columns)
 
 
-def as_right_operand(matrices: Array) -> Array:
-    """(count, k, n) from (count, n, k), with the even columns of each tile before the odd ones.
-
-    So the four threads that share a row of the product find their elements of one register side by side.
-    """
-    count, columns, depth = matrices.shape
-    return matrices.reshape(count, columns // 8, 4, 2, depth).transpose(0, 4, 1, 3, 2).reshape(count, depth, columns)
-
-
-def accumulate(product: Array, addends: list[Array], shape: tuple[int, int], type: str, saturate: bool) -> list[Array]:
-    """The registers of the matrix in `addends` plus a product by `as_right_operand`, which is (warps, rows, n)."""
-    warps, rows, columns = product.shape
-    quads = product.view(UNITS[4 * product.itemsize]).reshape(warps, rows // 8, 8, columns // 8, 2)
-    parts = np.ascontiguousarray(quads.transpose(3, 1, 4, 0, 2)).view(product.dtype).reshape(-1, *shape)
+def add(product: Array, addend: Array, type: str, saturate: bool) -> Array:
+    """It may use the product's memory for the sum."""
     if type == "f16":
-        pairs = np.stack([parts[0::2], parts[1::2]], axis=-1)
-        return [from_numbers(pair + to_numbers(c, "f16x2"), "f16x2") for pair, c in zip(pairs, addends)]
+        return from_numbers(product + to_numbers(addend.view(np.uint16), type), type)
     if type != "s32":
-        return [part + c.view(part.dtype) for part, c in zip(parts, addends)]
-    totals = [part + c.view(np.int32) for part, c in zip(parts.astype(np.int64), addends)]
-    return [(np.clip(total, -(2**31), 2**31 - 1) if saturate else total).astype(np.int32) for total in totals]
+        return np.add(product, addend.view(product.dtype), out=product)
+    total = product.astype(np.int64) + addend.view(np.int32)
+    return (np.clip(total, -(2**31), 2**31 - 1) if saturate else total).astype(np.int32)
+
+
+def _stacked(registers: list[Array], shape: tuple[int, int]) -> Array:
+    stack = np.empty((len(registers), *shape), registers[0].dtype)
+    for index, register in enumerate(registers):
+        stack[index] = register
+    return stack

@@ -11,7 +11,7 @@ from typing import Protocol
 import numpy as np
 
 from triton_matrix_probe.emulator.errors import OutOfBounds
-from triton_matrix_probe.emulator.lanes import ALL, UNITS, Array, garbage, join, spread
+from triton_matrix_probe.emulator.lanes import ALL, UNITS, Array, alike, garbage, join
 
 # torch takes GPU memory in segments of at least 2 MiB, so loads this near to a tensor seldom fault.
 _NEAR_BYTES = 2 << 20
@@ -70,6 +70,7 @@ class Regions:
         self._regions: list[Region] = []
         self._starts: list[int] = []
         self._before: dict[Region, Array] = {}
+        self._elements: dict[tuple[Region, int], tuple[int, Array]] = {}
         self.admit(regions)
 
     def admit(self, regions: Iterable[Region]) -> None:
@@ -99,9 +100,11 @@ class Regions:
         return values
 
     def store(self, addresses: Array, values: Array, on: Array) -> None:
-        shape = np.broadcast_shapes(addresses.shape, values.shape, () if on is ALL else on.shape)
-        chosen = slice(None) if on is ALL else spread(on, shape)
-        addresses, values = spread(addresses, shape)[chosen].ravel(), spread(values, shape)[chosen].ravel()
+        if on is ALL:
+            addresses, values = (each.ravel() for each in alike(addresses, values))
+        else:
+            addresses, values, on = alike(addresses, values, on)
+            addresses, values = addresses[on], values[on]
         if found := self._within_one(addresses, values.itemsize, ALL):
             parts = [(found[0], found[1], slice(None), found[2])]
         else:
@@ -129,10 +132,12 @@ class Regions:
         if on is ALL:
             first = addresses.item(0)
         else:
-            addresses, on = np.broadcast_arrays(addresses, on)
+            addresses, on = alike(addresses, on)
             first = addresses.item(on.argmax())
         region = self._regions[bisect.bisect(self._starts, first) - 1]
-        start, elements = region.elements(size)
+        if (region, size) not in self._elements:
+            self._elements[region, size] = region.elements(size)
+        start, elements = self._elements[region, size]
         offsets = addresses - np.uint64(start)  # An address before the region wraps around to far beyond it.
         if on is not ALL:
             offsets *= on

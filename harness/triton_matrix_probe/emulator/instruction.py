@@ -128,6 +128,12 @@ class Instruction:
         """Those of a vector, or of a pair such as `d|p`."""
         return [self.destination(name) for each in listed(operand) for name in each.split("|")]
 
+    def slots(self, operand: Operand) -> tuple[int, ...]:
+        """Of a vector's registers. It is empty if the vector holds anything else."""
+        meanings = [self.names.find(name) for name in listed(operand)]
+        slots = tuple(meaning.slot for meaning in meanings if isinstance(meaning, Register))
+        return slots if len(slots) == len(meanings) else ()
+
     def address(self, operand: Operand, space: str) -> Reader:
         if not isinstance(operand, Address):
             raise self.unknown()
@@ -159,6 +165,9 @@ class Instruction:
             raise self.unknown()
         readers = [self.source(operand, types[index] if types else self.type) for index, operand in enumerate(operands)]
         write = self.destination(result)
+        if len(readers) == 1:
+            (only,) = readers
+            return lambda batch: write(batch, function(only(batch)))
         if len(readers) == 2:
             first, second = readers
             return lambda batch: write(batch, function(first(batch), second(batch)))

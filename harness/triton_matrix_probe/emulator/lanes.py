@@ -6,12 +6,14 @@ share, such as most addresses in shared memory, is computed once. No array is ch
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 Array = Any
 WARP = 32
+_FEW_LANES = 4096  # Copying this many takes less time than making a view.
 
 # The mask of every lane. Code tests for it by identity, to skip the masking.
 ALL = np.ones((1, 1), bool)
@@ -38,6 +40,8 @@ def both(first: Array, second: Array) -> Array:
     """The lanes in both masks: `ALL` or `NONE` themselves, where it is all or none."""
     if second is ALL:
         return first
+    if first is NONE or second is NONE:
+        return NONE
     mask = second if first is ALL else first & second
     count = np.count_nonzero(mask)
     return NONE if count == 0 else ALL if count == mask.size else mask
@@ -52,14 +56,26 @@ def without(mask: Array, removed: Array) -> Array:
 
 
 def spread(values: Array, shape: tuple[int, ...]) -> Array:
-    return values if values.shape == shape else np.broadcast_to(values, shape)
+    if values.shape == shape:
+        return values
+    if math.prod(shape) > _FEW_LANES:
+        return np.broadcast_to(values, shape)
+    copy = np.empty(shape, values.dtype)
+    copy[...] = values
+    return copy
+
+
+def alike(*arrays: Array) -> list[Array]:
+    """Spread to the shape that they have together."""
+    shape = np.broadcast(*arrays).shape
+    return [spread(each, shape) for each in arrays]
 
 
 def distinct(values: Array, on: Array) -> list[tuple[int, Array]]:
     """Each value that the lanes of `on` hold, with the lanes that hold it."""
     if values.size == 1:
         return [(values.item(), on)]
-    every, chosen = np.broadcast_arrays(values, on)
+    every, chosen = alike(values, on)
     return [(value, both(on, values == value)) for value in np.unique(every[chosen]).tolist()]
 
 
@@ -85,8 +101,7 @@ def pack(parts: list[Array]) -> Array:
     """Registers side by side in wider elements, the first lowest."""
     if len(parts) == 1:
         return unsigned(parts[0])
-    shape = max(part.shape[0] for part in parts), max(part.shape[1] for part in parts)
-    packed = np.empty((*shape, len(parts)), parts[0].dtype)
+    packed = np.empty((*np.broadcast(*parts).shape, len(parts)), parts[0].dtype)
     for index, part in enumerate(parts):
         packed[..., index] = part
     return join(packed)

@@ -42,8 +42,11 @@ class Groups:
     def wait(self, on: Array, unfinished: int) -> None:
         """With `unfinished` at -1, even work that is not yet committed lands."""
         first_spared = self._committed - unfinished
+        group, due = None, NONE
         for work in self._work:
-            work.land(both(on, work.group < first_spared))
+            if work.group is not group:
+                group, due = work.group, both(on, work.group < first_spared)
+            work.land(due)
         self._work = [work for work in self._work if work.threads is not NONE]
 
     def waiter_for_all_so_far(self, on: Array) -> Callable[[], None]:

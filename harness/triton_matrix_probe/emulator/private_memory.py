@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from triton_matrix_probe.emulator.errors import OutOfBounds
-from triton_matrix_probe.emulator.lanes import ALL, GARBAGE, UNITS, Array, spread
+from triton_matrix_probe.emulator.lanes import ALL, GARBAGE, UNITS, Array, alike
 from triton_matrix_probe.emulator.races import Access, Races
 
 # As on a GPU, the first kilobyte is not the kernel's.
@@ -14,14 +16,18 @@ SHARED_START = 1024
 _GRANULE = 256
 # An address from `mapa` has one more than the rank of its program from this bit up.
 RANK_SHIFT = 24
+_MOST_REMEMBERED = 1024
 
 
 class SharedMemory:
     def __init__(self, programs: int, threads: int, size: int) -> None:
         self.races = Races(programs, threads)
+        self.stores = 0  # how many there have been
+        self.derived: dict[Any, Any] = {}  # Whatever is worked out from its bytes may be kept here until they change.
         self._size = size
         self._bytes = np.full((programs, max(size + -size % _GRANULE, _GRANULE)), GARBAGE, np.uint8)
         self._programs = np.arange(programs)[:, None]
+        self._safe: dict[tuple[bytes, int, int], Array] = {}  # Offsets that have been checked, since loops repeat them.
 
     def load(self, addresses: Array, size: int, on: Array) -> Array:
         offsets = self.offsets(addresses, size, on, "load")
@@ -41,9 +47,15 @@ class SharedMemory:
 
     def offsets(self, addresses: Array, size: int, on: Array, access: str) -> Array:
         """Checks the lanes that are on. The others get offsets that are safe to load."""
-        offsets = (addresses.astype(np.uint32, copy=False) - np.uint32(SHARED_START)).astype(np.int64)
+        addresses = addresses.astype(np.uint32, copy=False)
         limit = self._size + (-self._size % _GRANULE if access == "load" else 0)
+        key = (addresses.tobytes(), size, limit) if len(addresses) == 1 else None
+        if key in self._safe:
+            return self._safe[key]
+        offsets = (addresses - np.uint32(SHARED_START)).astype(np.int64)
         if offsets.max() + size <= limit and not np.bitwise_or.reduce(offsets, None) % size:
+            if key and len(self._safe) < _MOST_REMEMBERED:
+                self._safe[key] = offsets
             return offsets
         offsets = offsets * on
         if offsets.max() + size > limit:
@@ -61,12 +73,12 @@ class SharedMemory:
         return elements.take((self._programs if programs is None else programs) * elements.shape[1] + indices)
 
     def poke(self, offsets: Array, values: Array, on: Array, programs: Array | None = None) -> None:
+        self.stores += 1
+        self.derived.clear()
         elements, indices = self._bytes.view(values.dtype), offsets >> (values.itemsize.bit_length() - 1)
-        if programs is None and len(indices) == len(on) == 1:  # Every program stores in the same places.
-            threads = max(indices.shape[1], values.shape[1], on.shape[1])
-            chosen = slice(None) if on is ALL else np.flatnonzero(spread(on[0], (threads,)))
-            elements[:, spread(indices[0], (threads,))[chosen]] = spread(values, (len(values), threads))[:, chosen]
-            return
+        if on is not ALL and len(on) == 1 and on.shape[1] > 1:  # The same threads store in every program.
+            threads, on = np.flatnonzero(on), ALL
+            indices, values = (each.take(threads, axis=1) if each.shape[1] > 1 else each for each in (indices, values))
         indices = (self._programs if programs is None else programs) * elements.shape[1] + indices
         _scatter(elements.reshape(-1), indices, values, on)
 
@@ -91,10 +103,9 @@ class LocalMemory:
 
 
 def _scatter(elements: Array, indices: Array, values: Array, on: Array) -> None:
-    shape = np.broadcast_shapes(indices.shape, values.shape, on.shape)
-    indices, values = spread(indices, shape), spread(values, shape)
     if on is ALL:
+        indices, values = alike(indices, values)
         elements[indices] = values
     else:
-        on = spread(on, shape)
+        indices, values, on = alike(indices, values, on)
         elements[indices[on]] = values[on]

@@ -7,7 +7,7 @@ another warp's until then, so a conflict among those that are kept is a race. It
 from __future__ import annotations
 
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from triton_matrix_probe.emulator.errors import Race
 from triton_matrix_probe.emulator.lanes import ALL, NONE, UNITS, WARP, Array, both, split, spread, without
 
 _MOST_KEPT = 2048
+_MOST_PATTERNS = 128
 
 
 class Access(NamedTuple):
@@ -32,6 +33,7 @@ class Races:
         self._warps = (np.arange(threads) // WARP).astype(np.int8)[None]
         self._kept: list[Access] = []
         self._unchecked = False
+        self._apart: set[tuple[Any, ...]] = set()  # Loops repeat patterns in which no two warps meet.
 
     def note(self, access: Access) -> None:
         self._kept.append(access)
@@ -57,6 +59,9 @@ class Races:
             self._kept = [access for access in rest if access.on is not NONE]
 
     def _check(self, program: int) -> None:
+        pattern = tuple(_pattern(access, program) for access in self._kept)
+        if pattern in self._apart:
+            return
         unit = min(8, *(access.size for access in self._kept))
         stores = [access for access in self._kept if access.new is not None]
         loads = [access for access in self._kept if access.new is None]
@@ -66,6 +71,8 @@ class Races:
         last_writer[cells] = warps
         writers = last_writer[loaded_cells]
         if (last_writer[cells] == warps).all() and ((writers < 0) | (writers == loaders)).all():
+            if len(self._apart) < _MOST_PATTERNS:
+                self._apart.add(pattern)
             return
 
         old = self._values([(access.old, access.on) for access in stores], program, unit)
@@ -106,3 +113,8 @@ class Races:
         threads = self._shape[1]
         row = spread(values[program % len(values)], (threads,))
         return row if on is ALL else row[spread(on[program % len(on)], (threads,))]
+
+
+def _pattern(access: Access, program: int) -> tuple[bytes, bytes, int, bool]:
+    offsets, on = access.offsets[program % len(access.offsets)], access.on[program % len(access.on)]
+    return offsets.tobytes(), on.tobytes(), access.size, access.new is None

@@ -10,7 +10,7 @@ from triton_matrix_probe.emulator import floats, rounding
 from triton_matrix_probe.emulator.datatypes import DTYPES, is_float
 from triton_matrix_probe.emulator.instruction import Act, Instruction
 from triton_matrix_probe.emulator.instructions.integers import saturated
-from triton_matrix_probe.emulator.lanes import Array, unsigned
+from triton_matrix_probe.emulator.lanes import Array, pack, split, unsigned
 from triton_matrix_probe.emulator.numbers import clamped, flushed, from_numbers, rectified, to_numbers
 
 _TO_WHOLE = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
@@ -52,7 +52,7 @@ def _to_float(instruction: Instruction, target: str, source: str) -> Act:
 
     def convert(*operands: Array) -> Array:
         if len(operands) == 2:  # The first goes to the upper half.
-            numbers = np.stack(np.broadcast_arrays(*operands[::-1]), axis=-1)
+            numbers = split(pack([unsigned(each) for each in operands[::-1]]), operands[0].dtype)
         elif is_float(source):
             numbers = to_numbers(operands[0], source)
         else:

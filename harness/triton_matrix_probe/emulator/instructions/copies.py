@@ -43,11 +43,13 @@ def _bytes_wanted(instruction: Instruction, operand: str, size: int) -> Reader:
 
 def _fetch(batch: Batch, addresses: Array, size: int, wanted: Array) -> Array:
     """The bytes beyond those wanted are not read, and become zeros."""
-    whole, some = both(batch.on, wanted >= size), both(batch.on, (wanted > 0) & (wanted < size))
+    in_full = both(ALL, wanted >= size)
+    if in_full is ALL:
+        return spaces.load(batch, "global", addresses, size, batch.on)
+    whole, some = both(batch.on, in_full), both(batch.on, (wanted > 0) & ~in_full)
     values = np.zeros((1, 1), UNITS[size])
     if whole is not NONE:
-        loaded = spaces.load(batch, "global", addresses, size, whole)
-        values = loaded if (wanted >= size).all() else np.where(whole, loaded, values)
+        values = np.where(whole, spaces.load(batch, "global", addresses, size, whole), values)
     if some is not NONE:
         masks = [some & (wanted > index) for index in range(size)]
         parts = [spaces.load(batch, "global", addresses + index, 1, on) * on for index, on in enumerate(masks)]

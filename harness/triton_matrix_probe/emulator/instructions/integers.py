@@ -13,6 +13,7 @@ from triton_matrix_probe.emulator.instruction import Act, Instruction
 from triton_matrix_probe.emulator.lanes import NONE, Array, join, split, unsigned
 
 CARRY = "%carry"  # The flag that `.cc` sets, kept as a predicate.
+_TWICE_AS_WIDE = {DTYPES[f"{kind}{bits}"]: DTYPES[f"{kind}{2 * bits}"] for kind in "su" for bits in (16, 32)}
 
 
 def _plain(function: Callable[..., Array], instruction: Instruction) -> Act:
@@ -28,7 +29,13 @@ def _add_or_subtract(function: Callable[..., Array], instruction: Instruction) -
         return _with_carry(instruction, function, lambda batch: (first(batch), second(batch)))
     if instruction.take("sat"):
         return instruction.compute(lambda a, b: saturated(function(a.astype(np.int64), b), a.dtype))
-    return _plain(function, instruction)
+    return _plain(function, _as_bits(instruction))
+
+
+def _as_bits(instruction: Instruction) -> Instruction:
+    """Where signs make no difference, registers can be used as they are."""
+    instruction.types = [type.replace("s", "u") for type in instruction.types]
+    return instruction
 
 
 def _with_carry(
@@ -52,7 +59,8 @@ def _with_carry(
 
 
 def _wide_product(a: Array, b: Array) -> Array:
-    return np.multiply(a, b, dtype=f"{a.dtype.kind}{2 * a.itemsize}")
+    wide = _TWICE_AS_WIDE[a.dtype]
+    return a.astype(wide) * b.astype(wide)
 
 
 def _high_product(a: Array, b: Array) -> Array:
@@ -68,7 +76,8 @@ _PRODUCTS = {"lo": np.multiply, "hi": _high_product, "wide": _wide_product}
 
 
 def _multiply(instruction: Instruction) -> Act:
-    return instruction.compute(_PRODUCTS[instruction.take(*_PRODUCTS)])
+    part = instruction.take(*_PRODUCTS)
+    return (_as_bits(instruction) if part == "lo" else instruction).compute(_PRODUCTS[part])
 
 
 def _multiply_add(instruction: Instruction) -> Act:

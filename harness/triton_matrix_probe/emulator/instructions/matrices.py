@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import re
 from collections.abc import Callable
 
@@ -10,11 +9,12 @@ import numpy as np
 
 from triton_matrix_probe.emulator import fragments
 from triton_matrix_probe.emulator.batch import Batch
+from triton_matrix_probe.emulator.datatypes import DTYPES
 from triton_matrix_probe.emulator.instruction import Act, Instruction, Reader, listed
-from triton_matrix_probe.emulator.lanes import WARP, Array, both, spread
+from triton_matrix_probe.emulator.lanes import ALL, NONE, WARP, Array, both, spread
 from triton_matrix_probe.emulator.numbers import to_numbers
+from triton_matrix_probe.emulator.registers import Sum
 
-_RECENT_OPERANDS = 64
 _FOUR_BITS_IN_A_BYTE = ("f8f6f4", "mxf8f6f4")
 
 
@@ -100,23 +100,6 @@ def _operand(instruction: Instruction, index: int, type: str, tiles_high: int, k
     return lambda batch: fragments.matrix([read(batch) for read in readers], batch.shape, packed, tiles_high)
 
 
-def _remembered(instruction: Instruction, indices: tuple[int, ...], operand: Reader) -> Reader:
-    """A kernel uses each operand in several products, so recent ones are kept while their registers stay the same."""
-    names = [name for index in indices for each in instruction.operands[index : index + 1] for name in listed(each)]
-    key = instruction.statement.opcode, indices, *names
-    readers = instruction.sources(names, "b64" if instruction.type == "f64" else "b32")
-
-    def remembered(batch: Batch) -> Array:
-        registers, recent = [read(batch) for read in readers], batch.kept.setdefault("operands", {})
-        if key not in recent or not all(map(operator.is_, registers, recent[key][0])):
-            if len(recent) >= _RECENT_OPERANDS:
-                recent.clear()
-            recent[key] = registers, operand(batch)
-        return recent[key][1]
-
-    return remembered
-
-
 def _scaled(instruction: Instruction, operand: Reader, index: int, count: int, tiles_high: int) -> Reader:
     """Each row has `count` factors, in bytes of one thread of the four that hold the row."""
     data, type = instruction.source(instruction.operands[index], "b32"), instruction.type
@@ -132,29 +115,51 @@ def _scaled(instruction: Instruction, operand: Reader, index: int, count: int, t
     return scaled
 
 
+def accumulator(instruction: Instruction, addend_index: int, type: str) -> Callable[[Batch, Array, Array], None]:
+    """Makes the first operand a product of (warps, rows, columns) plus the addend, in the threads that keep that."""
+    result, addend = instruction.operands[0], instruction.operands[addend_index]
+    readers, writers = instruction.sources(addend, "b64" if type == "f64" else "b32"), instruction.destinations(result)
+    addend_slots, result_slots = instruction.slots(addend), instruction.slots(result)
+    saturates = bool(instruction.take("satfinite"))
+
+    def addend_for(batch: Batch, product: Array, keeps: Array) -> Array:
+        held = batch.registers.held(addend_slots) if addend_slots and keeps is ALL else None
+        if held is not None and held.shape == product.shape:
+            return held
+        registers = [] if keeps is NONE else [read(batch) for read in readers]
+        if all(register.size == 1 and not register.item() for register in registers):
+            return np.zeros(1, f"u{DTYPES[type].itemsize}")
+        kept = registers if keeps is ALL else [register * keeps for register in registers]
+        return fragments.sum_in_registers(kept, batch.shape, *product.shape[1:])
+
+    def accumulate(batch: Batch, product: Array, keeps: Array) -> None:
+        total = fragments.add(product, addend_for(batch, product, keeps), type, saturates)
+        if result_slots and batch.writing is ALL:
+            batch.registers.hold(Sum(total, result_slots, batch.shape))
+            return
+        for write, register in zip(writers, fragments.registers_of_sum(total, batch.shape)):
+            write(batch, register)
+
+    return accumulate
+
+
 def _multiply(instruction: Instruction) -> Act:
     _together(instruction)
-    (rows, _, depth), kind = take_shape(instruction), instruction.take_prefixed("kind::")
+    (rows, columns, depth), kind = take_shape(instruction), instruction.take_prefixed("kind::")
     result, left_type, right_type, addend = instruction.types[:4]
     usual_layouts = instruction.take("row") and instruction.take("col")
     if not usual_layouts or result != addend or (rows, depth, left_type) == (8, 4, "f16"):
         raise instruction.unknown()
-    saturates = bool(instruction.take("satfinite"))
-    left, right = _operand(instruction, 1, left_type, rows // 8, kind), _operand(instruction, 2, right_type, 1, kind)
+    left = _operand(instruction, 1, left_type, rows // 8, kind)
+    right = _operand(instruction, 2, right_type, columns // 8, kind)
     if instruction.take("block_scale"):
         count = int(instruction.take_prefixed("scale_vec::")[:1] or depth // 32)
         left, right = _scaled(instruction, left, 4, count, rows // 8), _scaled(instruction, right, 6, count, 1)
-    first = _remembered(instruction, (1, 4, 5), left)
-    second = _remembered(instruction, (2, 6, 7), lambda batch: fragments.as_right_operand(right(batch)))
-    addends = instruction.sources(instruction.operands[3], "b64" if result == "f64" else "b32")
-    writers, dtype = instruction.destinations(instruction.operands[0]), np.float64 if result == "f64" else np.float32
+    accumulate, dtype = accumulator(instruction, 3, result), np.float64 if result == "f64" else np.float32
 
     def multiply(batch: Batch) -> None:
         batch.require_whole_warps()
-        product = (first(batch) @ second(batch)).astype(dtype, copy=False)
-        totals = fragments.accumulate(product, [read(batch) for read in addends], batch.shape, result, saturates)
-        for write, total in zip(writers, totals):
-            write(batch, total)
+        accumulate(batch, (left(batch) @ right(batch).swapaxes(1, 2)).astype(dtype, copy=False), ALL)
 
     return multiply
 

@@ -16,9 +16,9 @@ from triton_matrix_probe.emulator import fragments, shared_matrices
 from triton_matrix_probe.emulator.batch import Batch
 from triton_matrix_probe.emulator.errors import Race
 from triton_matrix_probe.emulator.instruction import Act, Instruction, Reader
-from triton_matrix_probe.emulator.instructions.matrices import take_shape
+from triton_matrix_probe.emulator.instructions.matrices import accumulator, take_shape
 from triton_matrix_probe.emulator.instructions.moves import nothing
-from triton_matrix_probe.emulator.lanes import ALL, Array, spread
+from triton_matrix_probe.emulator.lanes import ALL, Array, both, spread
 from triton_matrix_probe.emulator.shared_matrices import PIECE
 
 _THREADS = 128
@@ -38,20 +38,29 @@ def _in_shared_memory(instruction: Instruction, index: int, rows: int, type: str
         return shared_matrices.piece_addresses(value, _SPANS[value >> 62], rows, type, transposed)
 
     def read(batch: Batch) -> Array:
-        descriptors, on = np.broadcast_arrays(_by_group(batch, descriptor(batch)), _by_group(batch, batch.on))
-        descriptors = np.where(on, descriptors, descriptors[on][0])
-        if (descriptors == descriptors[0]).all():
+        descriptors = _by_group(batch, descriptor(batch))
+        if batch.on is not ALL:
+            descriptors, on = np.broadcast_arrays(descriptors, _by_group(batch, batch.on))
+            descriptors = np.where(on, descriptors, descriptors[on][0])
+        if len(descriptors) > 1 and (descriptors == descriptors[0]).all():
             descriptors = descriptors[:1]
-        addresses = np.stack([addresses_for(value) for value in descriptors.ravel().tolist()])
-        offsets = batch.shared.offsets(addresses.reshape(len(descriptors), -1), PIECE, ALL, "load")
-        pieces = batch.shared.peek(offsets, PIECE)
-        batch.products.begin(batch.on, partial(_check_unchanged, batch, offsets, pieces))
-        return shared_matrices.matrices(pieces.reshape(-1, addresses.shape[1]), rows, type, transposed)
+        key = descriptors.tobytes(), rows, type, transposed
+        if key not in batch.shared.derived:
+            addresses = np.concatenate([addresses_for(value) for value in descriptors.ravel().tolist()])
+            offsets = batch.shared.offsets(addresses.reshape(len(descriptors), -1), PIECE, ALL, "load")
+            pieces = batch.shared.peek(offsets, PIECE)
+            by_group = pieces.reshape(batch.shape[0] * descriptors.shape[1], -1)
+            batch.shared.derived[key] = offsets, pieces, shared_matrices.matrices(by_group, rows, type, transposed)
+        offsets, pieces, matrices = batch.shared.derived[key]
+        batch.products.begin(batch.on, partial(_check_unchanged, batch, offsets, pieces, batch.shared.stores))
+        return matrices
 
     return read
 
 
-def _check_unchanged(batch: Batch, offsets: Array, pieces: Array, due: Array) -> None:
+def _check_unchanged(batch: Batch, offsets: Array, pieces: Array, stores: int, due: Array) -> None:
+    if batch.shared.stores == stores:
+        return
     changed = batch.shared.peek(offsets, PIECE).view(np.uint64) != pieces.view(np.uint64)
     if (changed.reshape(batch.shape[0], batch.shape[1] // _THREADS, -1).any(axis=2) & _by_group(batch, due)).any():
         raise Race("race in shared memory: an operand of wgmma is overwritten before the wait for it")
@@ -70,7 +79,7 @@ def _in_registers(instruction: Instruction, type: str) -> Reader:
 def _multiply(instruction: Instruction) -> Act:
     instruction.ignore("sync", "aligned")
     instruction.needs_whole_warps = True
-    (_, columns, _), saturates = take_shape(instruction), bool(instruction.take("satfinite"))
+    _, columns, _ = take_shape(instruction)
     result, left_type, right_type = instruction.types
     keeps = instruction.source(instruction.operands[3], "pred")
     options = [instruction.constant(operand) for operand in instruction.operands[4:]]
@@ -80,18 +89,12 @@ def _multiply(instruction: Instruction) -> Act:
     else:
         left = _in_shared_memory(instruction, 1, _ROWS, left_type, transposes[0])
     right = _in_shared_memory(instruction, 2, columns, right_type, transposes[-1])
-    readers = instruction.sources(instruction.operands[0], "b32")
-    writers = instruction.destinations(instruction.operands[0])
+    accumulate = accumulator(instruction, 0, result)
 
     def multiply(batch: Batch) -> None:
         batch.require_whole_warps()
-        product = (left(batch) @ fragments.as_right_operand(right(batch))).reshape(-1, 16, columns)
-        addends, kept = [read(batch) for read in readers], keeps(batch)
-        if (batch.on & ~kept).any():
-            addends = [addend * kept for addend in addends]
-        totals = fragments.accumulate(0 - product if negates else product, addends, batch.shape, result, saturates)
-        for write, total in zip(writers, totals):
-            write(batch, total)
+        product = (left(batch) @ right(batch).swapaxes(1, 2)).reshape(-1, 16, columns)
+        accumulate(batch, 0 - product if negates else product, both(ALL, keeps(batch)))
 
     return multiply
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import reduce
+from functools import lru_cache, reduce
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from triton_matrix_probe.emulator.errors import CannotEmulate
 from triton_matrix_probe.emulator.instruction import Act, Instruction, Reader
 from triton_matrix_probe.emulator.instructions.atomics import ON_INTEGERS
 from triton_matrix_probe.emulator.instructions.reals import extreme
-from triton_matrix_probe.emulator.lanes import ALL, WARP, Array, spread
+from triton_matrix_probe.emulator.lanes import ALL, WARP, Array
 from triton_matrix_probe.emulator.numbers import from_numbers
 
 _LANES = np.arange(WARP, dtype=np.uint32)
@@ -42,6 +42,30 @@ def _members(instruction: Instruction) -> Reader:
     return members
 
 
+def _sources(mode: str, threads: int, distance: Array, bounds: Array) -> tuple[Array, Array]:
+    """The thread that each reads, and whether that was within bounds."""
+    thread = np.arange(threads)[None]
+    lane, b, segment = thread & 31, distance & 31, (bounds >> 8) & 31
+    limit = (lane & segment) | (bounds & 31 & ~segment)
+    if mode == "idx":
+        source = (lane & segment) | (b & ~segment)
+    else:
+        source = lane ^ b if mode == "bfly" else lane - b if mode == "up" else lane + b
+    valid = source >= limit if mode == "up" else source <= limit
+    return thread + (source - lane) * valid, valid
+
+
+@lru_cache(256)
+def _uniform_sources(mode: str, threads: int, distance: int, bounds: int) -> tuple[Array, int, Array]:
+    """Neighbours that stay together move as one run. Returns the run that each reads, its length, and validity."""
+    sources, valid = _sources(mode, threads, distance, bounds)
+    for length in (16, 8, 4, 2):
+        runs = sources.reshape(-1, length)
+        if (runs == runs[:, :1] // length * length + np.arange(length)).all():
+            return runs[:, 0] // length, length, valid
+    return sources[0], 1, valid
+
+
 def _shuffle(instruction: Instruction) -> Act:
     mode, members = instruction.take("up", "down", "bfly", "idx"), _members(instruction)
     value, distance, bounds = (instruction.source(operand, "b32") for operand in instruction.operands[1:4])
@@ -49,20 +73,15 @@ def _shuffle(instruction: Instruction) -> Act:
 
     def shuffle(batch: Batch) -> None:
         members(batch)
-        thread = np.arange(batch.shape[1], dtype=np.int32)[None]
-        lane, b, c = thread & 31, distance(batch).view(np.int32) & 31, bounds(batch).view(np.int32)
-        segment = (c >> 8) & 31
-        limit = (lane & segment) | (c & 31 & ~segment)
-        if mode == "idx":
-            source = (lane & segment) | (b & ~segment)
+        values, b, c, threads = value(batch), distance(batch), bounds(batch), batch.shape[1]
+        if b.size == c.size == 1:
+            runs, length, valid = _uniform_sources(mode, threads, b.item(), c.item())
+            if values.shape[1] > 1:
+                values = values.reshape(len(values), -1, length).take(runs, axis=1).reshape(values.shape)
         else:
-            source = lane ^ b if mode == "bfly" else lane - b if mode == "up" else lane + b
-        valid = source >= limit if mode == "up" else source <= limit
-        sources, values = thread + (source - lane) * valid, value(batch)
-        if values.shape[1] > 1 and len(sources) == 1:
-            values = values.take(sources[0], axis=1, mode="clip")
-        elif values.shape[1] > 1:
-            values = np.take_along_axis(spread(values, batch.shape), sources, axis=1)
+            sources, valid = _sources(mode, threads, b.view(np.int32), c.view(np.int32))
+            if values.shape[1] > 1:
+                values = np.take_along_axis(values, sources, axis=1)
         for write, result in zip(writers, (values, valid)):
             write(batch, result)
 
