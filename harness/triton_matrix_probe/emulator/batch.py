@@ -18,6 +18,7 @@ from triton_matrix_probe.emulator.launches import Launch
 from triton_matrix_probe.emulator.pending import Groups, Mbarrier
 from triton_matrix_probe.emulator.private_memory import LocalMemory, SharedMemory
 from triton_matrix_probe.emulator.registers import Registers
+from triton_matrix_probe.emulator.running_products import RunningProducts
 from triton_matrix_probe.emulator.special_registers import SpecialRegisters
 from triton_matrix_probe.emulator.threads import Threads
 
@@ -51,7 +52,8 @@ class Batch:
         self.shared = SharedMemory(*self.shape, kernel.static_shared_bytes + launch.shared_bytes)
         self.local = LocalMemory(*self.shape, kernel.local_bytes)
         self.threads = Threads(self.shape, kernel.entry, self.shared.races)
-        self.copies, self.bulk_copies, self.products = Groups(), Groups(), Groups()
+        self.copies, self.bulk_copies = Groups(), Groups()
+        self.products = RunningProducts(self.shape, self.shared)
         self.mbarriers: dict[int, Mbarrier] = {}
         self.kept: dict[Any, Any] = {}  # what one family of instructions keeps between steps, under keys of its own
         self.polled = False  # A step has read something that others may change.

@@ -13,6 +13,7 @@ import numpy as np
 
 Array = Any
 WARP = 32
+WARPGROUP = 128
 _FEW_LANES = 4096  # Copying this many takes less time than making a view.
 
 # The mask of every lane. Code tests for it by identity, to skip the masking.

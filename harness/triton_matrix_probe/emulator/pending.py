@@ -13,8 +13,8 @@ from triton_matrix_probe.emulator.lanes import NONE, Array, both, without
 Finish = Callable[[Array], None]
 
 
-@dataclass
-class _Work:
+@dataclass(eq=False)
+class Work:
     group: Array
     threads: Array  # those for which it has not landed
     finish: Finish
@@ -31,10 +31,11 @@ class Groups:
 
     def __init__(self) -> None:
         self._committed = np.zeros((1, 1), np.int64)
-        self._work: list[_Work] = []
+        self._work: list[Work] = []
 
-    def begin(self, on: Array, finish: Finish) -> None:
-        self._work.append(_Work(self._committed, on, finish))
+    def begin(self, on: Array, finish: Finish) -> Work:
+        self._work.append(Work(self._committed, on, finish))
+        return self._work[-1]
 
     def commit(self, on: Array) -> None:
         self._committed = self._committed + on

@@ -22,10 +22,11 @@ _MOST_REMEMBERED = 1024
 class SharedMemory:
     def __init__(self, programs: int, threads: int, size: int) -> None:
         self.races = Races(programs, threads)
+        self.capacity = max(size + -size % _GRANULE, _GRANULE)
         self.stores = 0  # how many there have been
         self.derived: dict[Any, Any] = {}  # Whatever is worked out from its bytes may be kept here until they change.
         self._size = size
-        self._bytes = np.full((programs, max(size + -size % _GRANULE, _GRANULE)), GARBAGE, np.uint8)
+        self._bytes = np.full((programs, self.capacity), GARBAGE, np.uint8)
         self._programs = np.arange(programs)[:, None]
         self._safe: dict[tuple[bytes, int, int], Array] = {}  # Offsets that have been checked, since loops repeat them.
 

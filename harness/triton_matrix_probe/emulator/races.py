@@ -7,12 +7,13 @@ another warp's until then, so a conflict among those that are kept is a race. It
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from triton_matrix_probe.emulator.errors import Race
-from triton_matrix_probe.emulator.lanes import ALL, NONE, UNITS, WARP, Array, both, split, spread, without
+from triton_matrix_probe.emulator.lanes import ALL, NONE, UNITS, WARP, Array, both, spread, without
 
 _MOST_KEPT = 2048
 _MOST_PATTERNS = 128
@@ -30,7 +31,8 @@ class Races:
     def __init__(self, programs: int, threads: int) -> None:
         self.disagreement = ""  # Describes the first time that warps left different values in one place.
         self._shape = programs, threads
-        self._warps = (np.arange(threads) // WARP).astype(np.int8)[None]
+        self._threads = np.arange(threads)[None]
+        self._warps = (self._threads // WARP).astype(np.int8)
         self._kept: list[Access] = []
         self._unchecked = False
         self._apart: set[tuple[Any, ...]] = set()  # Loops repeat patterns in which no two warps meet.
@@ -45,10 +47,9 @@ class Races:
         """The warps of these threads take part in a synchronisation."""
         if self._unchecked:
             self._unchecked = False
-            # Programs that take one path touch the same bytes, so the first to make each store stands for the rest.
-            stores = (access for access in self._kept if access.new is not None)
-            for program in {int(access.on.argmax()) // access.on.shape[1] for access in stores}:
-                self._check(program)
+            if any(access.new is not None for access in self._kept):
+                for programs in self._programs_alike():
+                    self._check(programs)
         if on is ALL:
             self._kept.clear()
         elif self._kept:
@@ -58,7 +59,19 @@ class Races:
             rest = (access._replace(on=without(access.on, gone)) for access in self._kept)
             self._kept = [access for access in rest if access.on is not NONE]
 
-    def _check(self, program: int) -> None:
+    def _programs_alike(self) -> Iterable[list[int]]:
+        """Groups of programs whose threads all touched the same places."""
+        varying = {id(each): each for access in self._kept for each in (access.offsets, access.on) if len(each) > 1}
+        if not varying:
+            return [list(range(self._shape[0]))]
+        rows = np.concatenate([np.ascontiguousarray(each).view(np.uint8) for each in varying.values()], axis=1)
+        groups: dict[bytes, list[int]] = {}
+        for program, row in enumerate(rows):
+            groups.setdefault(row.tobytes(), []).append(program)
+        return groups.values()
+
+    def _check(self, programs: list[int]) -> None:
+        program = programs[0]
         pattern = tuple(_pattern(access, program) for access in self._kept)
         if pattern in self._apart:
             return
@@ -67,7 +80,7 @@ class Races:
         loads = [access for access in self._kept if access.new is None]
         cells, warps = self._touched(stores, program, unit)
         loaded_cells, loaders = self._touched(loads, program, unit)
-        last_writer = np.full(max(cells.max(), loaded_cells.max(initial=0)) + 1, -1, np.int8)
+        last_writer = np.full(max(cells.max(initial=0), loaded_cells.max(initial=0)) + 1, -1, np.int8)
         last_writer[cells] = warps
         writers = last_writer[loaded_cells]
         if (last_writer[cells] == warps).all() and ((writers < 0) | (writers == loaders)).all():
@@ -75,14 +88,15 @@ class Races:
                 self._apart.add(pattern)
             return
 
-        old = self._values([(access.old, access.on) for access in stores], program, unit)
-        new = self._values([(access.new, access.on) for access in stores], program, unit)
-        shape = self._shape[1] // WARP, len(last_writer)
-        wrote, left, changed = np.zeros(shape, bool), np.zeros(shape, new.dtype), np.zeros(shape[1], bool)
-        wrote[warps, cells], left[warps, cells], changed[cells[old != new]] = True, new, True
+        old = self._values([(access.old, access.on) for access in stores], programs, unit)
+        new = self._values([(access.new, access.on) for access in stores], programs, unit)
+        last_store = np.full((self._shape[1] // WARP, len(last_writer)), -1)  # by each warp to each cell
+        last_store[warps, cells] = np.arange(len(cells))
+        changed = np.zeros(len(last_writer), bool)
+        changed[cells[(old != new).any(axis=0)]] = True
         # Warps that hold copies of one value all store it, and each may then load it.
-        disagree = left[warps, cells] != left[last_writer[cells], cells]
-        exposed = changed[loaded_cells] & ~wrote[loaders, loaded_cells]
+        disagree = (new[:, last_store[warps, cells]] != new[:, last_store[last_writer[cells], cells]]).any(axis=0)
+        exposed = changed[loaded_cells] & (last_store[loaders, loaded_cells] < 0)
 
         def describe(verb: str, by: Array, touched: Array) -> str:
             byte, writer = touched[0] * unit, last_writer[touched[0]]
@@ -106,8 +120,14 @@ class Races:
             warps.append(by.repeat(size // unit))
         return np.concatenate(cells), np.concatenate(warps)
 
-    def _values(self, stored: list[tuple[Array, Array]], program: int, unit: int) -> Array:
-        return np.concatenate([split(self._row(values, on, program), UNITS[unit]).ravel() for values, on in stored])
+    def _values(self, stored: list[tuple[Array, Array]], programs: list[int], unit: int) -> Array:
+        """A row for each program, in the order of `_touched`."""
+        parts = []
+        for values, on in stored:
+            threads = self._row(self._threads, on, programs[0])
+            chosen = spread(values, self._shape).take(programs, axis=0).take(threads, axis=1)
+            parts.append(chosen.view(UNITS[unit]))
+        return np.concatenate(parts, axis=1)
 
     def _row(self, values: Array, on: Array, program: int) -> Array:
         threads = self._shape[1]

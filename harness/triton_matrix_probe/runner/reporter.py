@@ -16,10 +16,8 @@ from triton_matrix_probe.contract.records import Kernel
 from triton_matrix_probe.fake_cuda import device
 from triton_matrix_probe.runner import library_warnings
 from triton_matrix_probe.runner.kernel_records import KernelRecords
-from triton_matrix_probe.tiers.executor import BaseExecutor
+from triton_matrix_probe.tiers.executor import BaseExecutor, precedence
 
-# Of a test's attempts, the one whose status comes first here gives the result.
-_PRECEDENCE = ("fail", "not-run", "pass", "unsupported", "skip", "inconclusive")
 # If the process dies, these are all run again.
 _MOST_UNREPORTED = 200
 
@@ -66,7 +64,7 @@ class Reporter:
         for kernel in chain(*map(self._kernels_of, attempts), test.kernels_of_children):
             kernels.setdefault(kernel.id, kernel)
         result = replace(
-            min(results, key=lambda each: _PRECEDENCE.index(each.status)),
+            min(results, key=precedence),
             kernels=list(kernels),
             launches=max(each.launches for each in results),
             seconds=round(sum(each.seconds for each in results), 3),

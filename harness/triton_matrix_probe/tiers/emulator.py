@@ -20,7 +20,7 @@ from triton_matrix_probe.contract.messages import StandIns
 from triton_matrix_probe.fake_cuda import driver, limits, tensor_maps
 from triton_matrix_probe.interpreter.memory import live_tensors, region_of
 from triton_matrix_probe.tiers import autotune, each_config, miscompiles
-from triton_matrix_probe.tiers.executor import LauncherCall, RunOnce
+from triton_matrix_probe.tiers.executor import LauncherCall, RunOnce, precedence
 from triton_matrix_probe.tiers.interpreter import interpret
 from triton_matrix_probe.tiers.on_cpu import CpuExecutor
 
@@ -28,6 +28,8 @@ from triton_matrix_probe.tiers.on_cpu import CpuExecutor
 _SHARE_FOR_EMULATING = 0.7
 # The failures that wrong code for a kernel can lead to.
 _OF_RUNNING = ("mismatch", "device-fault", "race", "error")
+# By what marks them in PTX.
+_UNCHECKED = {"tcgen05.": "tcgen05", ".block_scale": "block-scaled mma"}
 # By `CUtensorMapDataType`.
 _ELEMENTS = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f64", "bf16", "f32.ftz", "tf32", "tf32.ftz")
 
@@ -38,7 +40,6 @@ class _Notes:
 
     seconds_left: float
     search: miscompiles.Search | None = None  # If there is one, the interpreter's results are those that count.
-    obstacle: str = ""  # why a launch could not be emulated, even if the suite caught that
     disagreement: str = ""  # a race that fails the test if its own assertions do not
 
 
@@ -88,9 +89,7 @@ class Executor(CpuExecutor):
             return run_once(this)
 
         made = super().run_test(test, run_forced)
-        finished = min(made, key=lambda each: (each.result.status != "fail", each.result.status == "inconclusive"))
-        if notes.obstacle and finished.result.status != "not-run":
-            return _inconclusive(finished, notes.obstacle)
+        finished = min(made, key=lambda each: precedence(each.result))
         if notes.disagreement and finished.result.status == "pass":
             result = replace(finished.result, status="fail", kind="race", message=one_line(notes.disagreement))
             return replace(finished, result=result)
@@ -104,10 +103,16 @@ class Executor(CpuExecutor):
         notes = self._new_notes(search)
         interpreted = self._attempt(test, run_once, failed.trace.forced, notes).result
         self._notes = self._new_notes()
-        if interpreted.status != "fail" and _uses_unchecked_instructions(failed):
-            reason = f"it fails on the emulator, whose tcgen05 no GPU has checked: {failed.result.message}"
+        if interpreted.status != "fail" and (unchecked := _unchecked_instruction(failed)):
+            reason = f"it fails on the emulator, whose {unchecked} no GPU has checked: {failed.result.message}"
             return _inconclusive(failed, reason)
-        return search.blame(failed) if interpreted.status == "pass" else failed
+        if interpreted.status != "pass":
+            return failed
+        if failed.result.kind == "mismatch" and search.may_be_the_emulators_rounding:
+            return _inconclusive(
+                failed, f"it fails by last bits that a GPU rounds its own way: {failed.result.message}"
+            )
+        return search.blame(failed)
 
     def _execute(self, call: LauncherCall, launch: limits.Launch) -> None:
         notes, kernel = self._notes, call.kernel
@@ -123,9 +128,6 @@ class Executor(CpuExecutor):
             if attempt.current().in_child:  # whose notes nobody reads
                 raise
             notes.disagreement = notes.disagreement or str(error)
-        except NeedsRealGpu as error:
-            notes.obstacle = notes.obstacle or str(error)
-            raise
 
     def _emulate(self, kernel: PendingKernel, launch: limits.Launch, memory: emulator.Regions) -> None:
         code, began = _decoded(kernel), time.monotonic()
@@ -171,9 +173,10 @@ def _decoded(kernel: PendingKernel) -> emulator.Kernel:
     return emulator.decode(kernel.assembly())
 
 
-def _uses_unchecked_instructions(finished: FinishedAttempt) -> bool:
+def _unchecked_instruction(finished: FinishedAttempt) -> str:
     chosen = (step.chosen for step in finished.trace.steps.values())
-    return any("tcgen05." in use.kernel.assembly() for use in chosen if use and use.launched and use.kernel.built())
+    launched = [use.kernel for use in chosen if use and use.launched and use.kernel.built()]
+    return next((name for mark, name in _UNCHECKED.items() if any(mark in each.assembly() for each in launched)), "")
 
 
 def _inconclusive(finished: FinishedAttempt, reason: str) -> FinishedAttempt:

@@ -19,6 +19,11 @@ from triton_matrix_probe.contract.records import Result
 RunOnce = Callable[[Attempt], Observation]
 
 
+def precedence(result: Result) -> int:
+    """Of a test's attempts, the one for which this is least gives the result."""
+    return ("fail", "not-run", "pass", "unsupported", "skip", "inconclusive").index(result.status)
+
+
 @dataclass(frozen=True)
 class LauncherCall:
     """A call of Triton's launcher that is yet to be made."""

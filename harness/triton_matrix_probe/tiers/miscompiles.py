@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,6 +24,8 @@ Contents = Mapping[int, Any]
 # How far rounding may move a result, as a share of the largest, by the bytes of its float type.
 _ROUNDING = {1: 2.0**-2, 2: 2.0**-6, 4: 2.0**-16, 8: 2.0**-40}
 _TF32_ROUNDING = 2.0**-8
+# The PTX ISA leaves their last bits open. A `mul` with no rounding of its own may be fused with an `add`.
+_INEXACT = re.compile(r"\.approx\.|div\.full\.|mma\S*\.f(16|32|64)\.|\bmul\.(ftz\.)?b?f\d")
 
 
 @dataclass(frozen=True)
@@ -44,10 +47,16 @@ class Search:
     def __init__(self) -> None:
         self._found: _Difference | None = None
         self._tf32_matters = False
+        self._is_inexact = False
 
     @property
     def is_over(self) -> bool:
         return self._found is not None and self._found.beyond_rounding
+
+    @property
+    def may_be_the_emulators_rounding(self) -> bool:
+        """Rounding to tf32 is the same on a GPU, and far outweighs the rest."""
+        return self._is_inexact and not self.is_over and not self._tf32_matters
 
     def note(
         self,
@@ -65,6 +74,7 @@ class Search:
             return
         asks_for_tf32 = ".tf32" in kernel.assembly() and interpreter.has_dot(kernel.src, kernel.target, kernel.options)
         self._tf32_matters |= asks_for_tf32
+        self._is_inexact |= bool(_INEXACT.search(kernel.assembly()))
         shares = {key: _rounding(dtypes[key], asks_for_tf32) for key in interpreted}
         beyond = emulated is None or not all(
             _is_near(emulated[key], interpreted[key], dtypes[key], shares[key]) for key in differing

@@ -90,6 +90,9 @@ WRITE, READ = "st.shared.b32 [%own], %thread;", "ld.shared.b32 %value, [%other];
         f"{WRITE} bar.warp.sync -1; {READ}",
         f"setp.ne.u32 %p, %program, 2; @%p bra SKIP; {WRITE} {READ} SKIP:",
         f"cp.async.ca.shared.global [%own], [%source], 4; bar.sync 0; cp.async.wait_all; {READ}",
+        # Only in one program do the values differ, or the places meet.
+        "setp.eq.u32 %p, %program, 2; selp.b32 %r0, %thread, 7, %p; st.shared.b32 [%base], %r0;",
+        f"setp.eq.u32 %p, %program, 3; selp.b32 %other, %other, %own, %p; {WRITE} {READ}",
     ],
 )
 def test_races(body):
@@ -130,14 +133,27 @@ def test_a_copy_that_arrives_at_an_mbarrier_lands_only_when_that_is_waited_for()
     assert (run(f"{copy} bar.sync 0; {READ}") == GARBAGE).all()
 
 
-def test_an_operand_of_wgmma_must_not_change_before_the_wait():
-    product = """.reg .b64 %d; shr.u32 %r0, %base, 4; cvt.u64.u32 %d, %r0;
-        wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%r0, %r1, %r2, %r3}, %d, %d, 0, 1, 1, 0, 0;
-        wgmma.commit_group.sync.aligned;"""
-    wait, arrays = "wgmma.wait_group.sync.aligned 0;", [np.zeros(128, np.uint32), np.zeros(128, np.uint32)]
-    launch(kernel(product + wait + WRITE), arrays, threads=128, shared_bytes=512)
+PRODUCT = """.reg .b64 %d; shr.u32 %r0, %base, 4; cvt.u64.u32 %d, %r0;
+    wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%r0, %r1, %r2, %r3}, %d, %d, 0, 1, 1, 0, 0;
+    wgmma.commit_group.sync.aligned;"""
+PRODUCT_WAIT = "wgmma.wait_group.sync.aligned 0;"
+COPY = "cp.async.ca.shared.global [%own], [%source], 4;"
+
+
+def run_warpgroup(body, source=0):
+    launch(kernel(body), [np.full(128, source, np.uint32), np.zeros(128, np.uint32)], threads=128, shared_bytes=1024)
+
+
+@pytest.mark.parametrize("change", [WRITE, COPY])
+def test_an_operand_of_wgmma_must_not_change_before_the_wait(change):
+    run_warpgroup(PRODUCT + PRODUCT_WAIT + change)
     with pytest.raises(Race, match="wgmma"):
-        launch(kernel(product + WRITE + wait), arrays, threads=128, shared_bytes=512)
+        run_warpgroup(PRODUCT + change + PRODUCT_WAIT)
+
+
+def test_a_copy_beside_an_operand_of_wgmma_or_of_the_same_bytes_is_no_race():
+    run_warpgroup(PRODUCT + COPY.replace("%own", "%own+512") + "cp.async.wait_all;" + PRODUCT_WAIT)
+    run_warpgroup(PRODUCT + COPY + "cp.async.wait_all;" + PRODUCT_WAIT, source=GARBAGE)
 
 
 def test_threads_that_loop_apart_meet_again():

@@ -11,7 +11,7 @@ from triton_matrix_probe.emulator.batch import Batch
 from triton_matrix_probe.emulator.errors import CannotEmulate
 from triton_matrix_probe.emulator.instruction import Act, Instruction
 from triton_matrix_probe.emulator.instructions.moves import ORDERINGS, nothing
-from triton_matrix_probe.emulator.lanes import ALL, NONE, Array, distinct, spread
+from triton_matrix_probe.emulator.lanes import NONE, Array, distinct, spread
 from triton_matrix_probe.emulator.pending import Mbarrier
 from triton_matrix_probe.emulator.private_memory import RANK_SHIFT
 
@@ -120,7 +120,6 @@ def _test(instruction: Instruction) -> Act:
         failed = NONE
         for mbarrier, on in mbarriers(batch):
             while mbarrier.deferred and (on & ((mbarrier.phase ^ phase(batch)) & 1 == 0)).any():
-                batch.products.wait(ALL, -1)
                 mbarrier.deferred.pop(0)()
                 batch.device.changes += 1
             failed = failed | (on & ((mbarrier.phase ^ phase(batch)) & 1 == 0))

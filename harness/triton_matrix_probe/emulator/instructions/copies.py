@@ -27,6 +27,7 @@ def _copy(instruction: Instruction) -> Act:
         values = _fetch(batch, source(batch), size, wanted(batch))
         offsets = batch.shared.offsets(target(batch), size, batch.on, "store")
         batch.shared.announce_store(offsets, values, batch.on)  # It may land at once, too.
+        batch.products.check_copy(offsets, values, batch.on)
         batch.copies.begin(batch.on, partial(batch.shared.store_at, offsets, values))
 
     return copy
@@ -59,12 +60,7 @@ def _fetch(batch: Batch, addresses: Array, size: int, wanted: Array) -> Array:
 
 def _wait(instruction: Instruction) -> Act:
     unfinished = instruction.constant(instruction.operands[0]) if instruction.operands else -1
-
-    def wait(batch: Batch) -> None:
-        batch.products.wait(ALL, -1)
-        batch.copies.wait(batch.on, unfinished)
-
-    return wait
+    return lambda batch: batch.copies.wait(batch.on, unfinished)
 
 
 def _arrive_when_landed(instruction: Instruction) -> Act:

@@ -154,9 +154,10 @@ def _multiply(instruction: Instruction) -> Act:
             block = _block(d, rows, columns)
             cells[block] = _sum(product, cells[block] * kept, _RESULT_TYPES[(fields >> 4) & 3])
 
-    return lambda batch: _memory(batch).products.begin(
-        batch.on, partial(land, batch, [read(batch) for read in readers])
-    )
+    def multiply(batch: Batch) -> None:
+        _memory(batch).products.begin(batch.on, partial(land, batch, [read(batch) for read in readers]))
+
+    return multiply
 
 
 def _block(address: int, rows: int, columns: int) -> tuple[Array, slice]:

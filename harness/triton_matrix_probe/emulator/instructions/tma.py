@@ -87,6 +87,7 @@ def _load(instruction: Instruction) -> Act:
             values = spread(uniform(_NAN_FILL * box.tensor.fills_with_nan, UNITS[size]), box.addresses.shape)
             if box.inside is not NONE:
                 values = np.where(box.inside, batch.device.memory.load(box.addresses, size, box.inside), values)
+            batch.products.check_copy(box.offsets, values, ALL, box.program)
             mbarrier = mbarrier_at(batch, int(addresses[box.program, box.thread]))
             mbarrier.deferred.append(partial(land, batch, box, values, mbarrier))
 
@@ -109,7 +110,10 @@ def _store(instruction: Instruction) -> Act:
                 values = unsigned(update(old.view(DTYPES[type]), values.view(DTYPES[type])))
             spaces.store(batch, "global", box.addresses, values, box.inside)
 
-    return lambda batch: batch.bulk_copies.begin(batch.on, partial(land, batch, list(boxes(batch))))
+    def store(batch: Batch) -> None:
+        batch.bulk_copies.begin(batch.on, partial(land, batch, list(boxes(batch))))
+
+    return store
 
 
 def _wait(instruction: Instruction) -> Act:

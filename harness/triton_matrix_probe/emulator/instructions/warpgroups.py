@@ -1,34 +1,30 @@
 """`wgmma`: products that four warps compute together, asynchronously.
 
 The result is written at once, since compilers copy its registers before the wait and leave it to `ptxas` to undo that.
-The operands in shared memory must then stay as they are until the wait, or until an asynchronous copy lands. A copy
-from global memory could overtake a product that began before it, but GPUs pass kernels that count on it not doing so.
+The operands in shared memory must then stay as they are until the wait, and no copy that would change them may begin.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
 from triton_matrix_probe.emulator import fragments, shared_matrices
 from triton_matrix_probe.emulator.batch import Batch
-from triton_matrix_probe.emulator.errors import Race
 from triton_matrix_probe.emulator.instruction import Act, Instruction, Reader
 from triton_matrix_probe.emulator.instructions.matrices import accumulator, take_shape
 from triton_matrix_probe.emulator.instructions.moves import nothing
-from triton_matrix_probe.emulator.lanes import ALL, Array, both, spread
+from triton_matrix_probe.emulator.lanes import ALL, WARPGROUP, Array, both, spread
 from triton_matrix_probe.emulator.shared_matrices import PIECE
 
-_THREADS = 128
 _ROWS = 64
 _SPANS = (16, 128, 64, 32)  # by a descriptor's highest two bits
 
 
 def _by_group(batch: Batch, values: Array) -> Array:
     """What the first thread of each warpgroup holds."""
-    return spread(values, (len(values), batch.shape[1]))[:, ::_THREADS]
+    return spread(values, (len(values), batch.shape[1]))[:, ::WARPGROUP]
 
 
 def _in_shared_memory(instruction: Instruction, index: int, rows: int, type: str, transposed: bool) -> Reader:
@@ -52,18 +48,10 @@ def _in_shared_memory(instruction: Instruction, index: int, rows: int, type: str
             by_group = pieces.reshape(batch.shape[0] * descriptors.shape[1], -1)
             batch.shared.derived[key] = offsets, pieces, shared_matrices.matrices(by_group, rows, type, transposed)
         offsets, pieces, matrices = batch.shared.derived[key]
-        batch.products.begin(batch.on, partial(_check_unchanged, batch, offsets, pieces, batch.shared.stores))
+        batch.products.begin(batch.on, offsets, pieces)
         return matrices
 
     return read
-
-
-def _check_unchanged(batch: Batch, offsets: Array, pieces: Array, stores: int, due: Array) -> None:
-    if batch.shared.stores == stores:
-        return
-    changed = batch.shared.peek(offsets, PIECE).view(np.uint64) != pieces.view(np.uint64)
-    if (changed.reshape(batch.shape[0], batch.shape[1] // _THREADS, -1).any(axis=2) & _by_group(batch, due)).any():
-        raise Race("race in shared memory: an operand of wgmma is overwritten before the wait for it")
 
 
 def _in_registers(instruction: Instruction, type: str) -> Reader:
