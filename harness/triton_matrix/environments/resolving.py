@@ -31,6 +31,7 @@ _ANY_AARCH64_TORCH = "torch>=2.11"  # and there, PyPI's older ones have no CUDA
 _GENERAL = ("filelock", "fsspec", "jinja2", "networkx", "numpy", "setuptools", "sympy", "typing-extensions")
 # Names that a vendor uses without owning them on PyPI. They are not taken from there even if its index lacks them.
 _UNOWNED = re.compile(r"rocm(-|$)|amd-torch")
+_NOT_FOUND = re.compile(r"([\w.-]+)(?:\[[^]]*\])? was not found in the package registry")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +44,7 @@ class Request:
     excluded: Sequence[str] = ()
     sources: Mapping[str, Any] = field(default_factory=dict)  # these two as in [tool.uv]
     indexes: Sequence[Mapping[str, Any]] = ()
-    asked_first: str = field(default="", repr=False)  # the URL of an index that serves every package that it has
+    only_index: str = field(default="", repr=False)  # the URL of an index that serves every package, in PyPI's place
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,9 +53,11 @@ class Resolver:
     scratch: Path  # private, since the URLs written there may hold credentials
     venv: Path
 
-    def uv(self, *arguments: str | Path, variables: Mapping[str, str] = {}) -> str:
+    def uv(self, *arguments: str | Path, variables: Mapping[str, str] = {}, with_users_indexes: bool = True) -> str:
         variables = {"UV_PROJECT_ENVIRONMENT": str(self.venv), "UV_PYTHON": str(self.venv), **variables}
-        return uv_calls.uv(*arguments, cache=self.cache, cwd=self.scratch, variables=variables)
+        return uv_calls.uv(
+            *arguments, cache=self.cache, cwd=self.scratch, variables=variables, with_users_indexes=with_users_indexes
+        )
 
     def settle(self, spec: EnvironmentSpec, pythons: str) -> EnvironmentSpec:
         """`spec` with a version for whichever of the pair was left to follow from the other."""
@@ -67,16 +70,13 @@ class Resolver:
 
     def resolve(self, spec: EnvironmentSpec, request: Request) -> list[str]:
         """A requirement line for every package. `install` then installs them."""
-        pair = [spec.triton_requirement, spec.torch_requirement]
-        others = [name for name in TRITON_DISTRIBUTIONS if name != spec.triton_distribution]
-        request = replace(request, excluded=[*request.excluded, *others])
-        try:
-            # Left to see what packages require of torch, uv picks those that go with this one, as torchvision needs.
-            return self._lock(pair, request, spec.indexes, overrides=[spec.triton_requirement])
-        except UvError as error:
-            if not error.is_conflict:
-                raise
-            return self._lock(pair, request, spec.indexes, overrides=pair)
+        lines = self._lock_with_pair(spec, request)
+        assigned = {name for index in spec.indexes for name in index.packages} | set(request.sources)
+        names = [line.partition("==")[0] for line in lines if "==" in line]
+        strays = [name for name in names if _UNOWNED.match(name) and name not in assigned]
+        if strays and "+rocm" in spec.torch:  # another package than torch needs them
+            return self.resolve(_with_torchs_index_serving(strays, spec), request)
+        return lines
 
     def install(self) -> None:
         self.uv("sync", "--frozen", "--inexact")
@@ -92,19 +92,40 @@ class Resolver:
             requirement = f"{name} @ {requirement}"
         return Requirement(requirement)
 
+    def _lock_with_pair(self, spec: EnvironmentSpec, request: Request) -> list[str]:
+        pair = [spec.triton_requirement, spec.torch_requirement]
+        others = [name for name in TRITON_DISTRIBUTIONS if name != spec.triton_distribution]
+        request = replace(request, excluded=[*request.excluded, *others])
+        try:
+            # Left to see what packages require of torch, uv picks those that go with this one, as torchvision needs.
+            return self._lock(pair, request, spec.indexes, overrides=[spec.triton_requirement])
+        except UvError as error:
+            if not error.is_conflict:
+                raise
+            return self._lock(pair, request, spec.indexes, overrides=pair)
+
     def _with_vendor_runtime(self, spec: EnvironmentSpec, pythons: str) -> EnvironmentSpec:
         """Assigns to torch's index whatever of torch's dependencies it has. On PyPI those names may be a stranger's."""
         vendor = next((index for index in spec.indexes if "torch" in index.packages), None)
         if vendor is None:
             return spec
-        request = Request(pythons=pythons, excluded=[*_GENERAL, *TRITON_DISTRIBUTIONS], asked_first=vendor.url)
-        self._lock([spec.torch_requirement or _ANY_TORCH], request, spec.indexes)
+        request = Request(pythons=pythons, excluded=[*_GENERAL, *TRITON_DISTRIBUTIONS], only_index=vendor.url)
+        self._lock_what_it_has(spec.torch_requirement or _ANY_TORCH, request, spec.indexes)
         (self.scratch / "pyproject.toml").unlink()  # or uv would take the project's build requirements from there too
         locked = tomllib.loads((self.scratch / "uv.lock").read_text(encoding="utf-8"))["package"]
         sources = {package["name"]: package["source"] for package in locked}
         runtime = [name for name, source in sources.items() if source == sources["torch"] or _UNOWNED.match(name)]
-        extended = replace(vendor, packages=(*vendor.packages, *runtime))
-        return replace(spec, indexes=tuple(extended if index is vendor else index for index in spec.indexes))
+        return _with_torchs_index_serving(runtime, spec)
+
+    def _lock_what_it_has(self, torch: str, request: Request, indexes: Sequence[Index]) -> None:
+        """PyPI is not asked for the rest, since uv may run a package's code just to learn what it requires."""
+        try:
+            self._lock([torch], request, indexes)
+        except UvError as error:
+            lacking = set(_NOT_FOUND.findall(error.output)) - {"torch", *request.excluded}
+            if not lacking or any(map(_UNOWNED.match, lacking)):
+                raise
+            self._lock_what_it_has(torch, replace(request, excluded=[*request.excluded, *lacking]), indexes)
 
     def _with_pinned_triton(self, spec: EnvironmentSpec, request: Request) -> EnvironmentSpec:
         torch, indexes = spec.torch_requirement, spec.indexes
@@ -139,9 +160,17 @@ class Resolver:
         (self.scratch / "pyproject.toml").write_text(_manifest(pair, request, indexes, overrides), encoding="utf-8")
         (self.scratch / "uv.lock").unlink(missing_ok=True)
         # An index that is out of reach should cost seconds. Downloads keep uv's own patience.
-        self.uv("lock", variables={"UV_HTTP_RETRIES": "1"} if indexes else {})
+        self.uv(
+            "lock", variables={"UV_HTTP_RETRIES": "1"} if indexes else {}, with_users_indexes=not request.only_index
+        )
         exported = self.uv("export", "--frozen", "--no-hashes", "--no-header", "--no-annotate")
         return [_without_platform(line) for line in exported.splitlines()]
+
+
+def _with_torchs_index_serving(names: Sequence[str], spec: EnvironmentSpec) -> EnvironmentSpec:
+    vendor = next(index for index in spec.indexes if "torch" in index.packages)
+    extended = replace(vendor, packages=(*vendor.packages, *names))
+    return replace(spec, indexes=tuple(extended if index is vendor else index for index in spec.indexes))
 
 
 def _manifest(pair: Sequence[str], request: Request, indexes: Sequence[Index], overrides: Sequence[str]) -> str:
@@ -151,7 +180,8 @@ def _manifest(pair: Sequence[str], request: Request, indexes: Sequence[Index], o
     assigned: dict[str, str] = {}
     for number, index in enumerate(indexes):
         if index.name == DEFAULT_INDEX:
-            tables.append({"url": index.url, "default": True})
+            if not request.only_index:
+                tables.append({"url": index.url, "default": True})
             continue
         name = next((table["name"] for table in tables if table["url"] == index.url and "name" in table), None)
         if name is None:
@@ -160,9 +190,9 @@ def _manifest(pair: Sequence[str], request: Request, indexes: Sequence[Index], o
             tables.append({"name": name, "url": index.url, "explicit": True})
         assigned = dict.fromkeys(index.packages, name) | assigned
     for table in tables:
-        if table["url"] == request.asked_first:
+        if table["url"] == request.only_index:
             # PyTorch's index, and any mirror on S3, answers 403 for a package that it lacks.
-            table |= {"explicit": False, "ignore-error-codes": [403]}
+            table |= {"explicit": False, "default": True, "ignore-error-codes": [403]}
     sources |= {package: {"index": name} for package, name in assigned.items()}
 
     dependencies = []

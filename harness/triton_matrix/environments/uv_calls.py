@@ -16,6 +16,7 @@ _NOT_INHERITED = re.compile(
     r"|NO_SOURCES.*|NO_SYNC|(NO|ONLY)_INSTALL_.*|OVERRIDE|PROJECT.*|PYTHON|REQUIRE_HASHES|SYSTEM_PYTHON|TORCH_BACKEND"
     r"|VENV_.*|WORKING_DIR.*)"
 )
+_NAMES_AN_INDEX = ("UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
 _DEFAULTS = {
     # Hard links are what lets environments share bytecode as well as disk.
     "UV_LINK_MODE": "hardlink",
@@ -50,7 +51,9 @@ def mirror(indexes: Sequence[Index]) -> dict[str, str]:
     return next(({"UV_DEFAULT_INDEX": index.url} for index in indexes if index.name == DEFAULT_INDEX), {})
 
 
-def uv(*arguments: str | Path, cache: Path, cwd: Path, variables: Mapping[str, str] = {}) -> str:
+def uv(
+    *arguments: str | Path, cache: Path, cwd: Path, variables: Mapping[str, str] = {}, with_users_indexes: bool = True
+) -> str:
     """What uv prints on standard output. It reads the project settings of `cwd`."""
     try:
         from uv import find_uv_bin
@@ -62,6 +65,8 @@ def uv(*arguments: str | Path, cache: Path, cwd: Path, variables: Mapping[str, s
     if downloads := own_downloads(cache):
         defaults |= {"UV_CACHE_DIR": str(downloads), "UV_PYTHON_INSTALL_DIR": str(cache / "tools" / "python")}
     inherited = {name: value for name, value in os.environ.items() if not _NOT_INHERITED.fullmatch(name)}
+    if not with_users_indexes:
+        inherited = {name: value for name, value in inherited.items() if name not in _NAMES_AN_INDEX}
     done = subprocesses.run(
         [program, "--color=never", "--no-progress", *arguments],
         cwd=cwd,

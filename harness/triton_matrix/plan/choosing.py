@@ -20,6 +20,7 @@ from triton_matrix_probe.contract.digests import digest
 
 _EVERY_RUN_NEEDS = ("pytest", "numpy")
 _OLDEST_AARCH64_TRITON_ON_PYPI = Version("3.5")
+_OLDEST_AARCH64_TORCH_WITH_BUILD_TAG = Version("2.6")  # in its wheel's version
 
 
 def minors(known: Releases) -> list[str]:
@@ -173,6 +174,8 @@ def _torch_requirement(torch: Torch) -> str:
     if torch.version is None:
         return "torch>=0.dev0" if torch.nightly else ""
     specifier = version_words.specifier(torch.version)
+    if platform.machine() == "aarch64" and torch.version < _OLDEST_AARCH64_TORCH_WITH_BUILD_TAG:
+        return f"torch{specifier}"
     return f"torch{specifier}+{torch.build}" if torch.build and "*" not in specifier else f"torch{specifier}"
 
 

@@ -1,5 +1,6 @@
 """Through real uv, against indexes on loopback."""
 
+import platform
 import socket
 import subprocess
 import sys
@@ -101,12 +102,30 @@ def test_a_vendors_runtime_comes_from_its_index_whatever_it_is_called(build, ind
     assert not [path for path in indexes.requests if path.startswith(tuple(f"/pypi/{name}/" for name in runtime))]
 
 
-def test_a_mirror_that_lacks_part_of_rocm_is_not_completed_from_pypi(build, indexes):
+@pytest.mark.parametrize("variable", ["TRITON_MATRIX_INDEX_PYPI", "UV_DEFAULT_INDEX", "UV_INDEX_URL"])
+def test_a_mirror_that_lacks_part_of_rocm_is_not_completed_from_pypi(build, indexes, monkeypatch, variable):
+    monkeypatch.setenv(variable, indexes.url("pypi"))
     indexes.add("whl/rocm7.2", "torch", "2.14.1+rocm7.2", requires=["rocm-sdk-device-gfx950"])
     indexes.add("whl/rocm7.2", "triton-rocm", "3.8.0", module="triton")
     indexes.add("pypi", "rocm-sdk-device-gfx950", "99")
     with pytest.raises(NotRunError, match="rocm-sdk-device-gfx950"):
         build("3.8", "+rocm7.2")
+    assert not [path for path in indexes.requests if path.startswith("/pypi/rocm")]
+
+
+def test_the_part_of_rocm_that_another_package_needs_comes_from_its_index_too(build, indexes):
+    indexes.add("pypi", "profiles", "1.0", requires=["rocm-profiler"])
+    indexes.add("pypi", "rocm-profiler", "99")
+    indexes.add("whl/rocm7.1", "rocm-profiler", "7.1")
+    assert installed(build("3.6", "2.10.0+rocm7.1", requirements=("profiles",)))["rocm-profiler"] == "7.1"
+
+
+def test_on_aarch64_an_old_torch_is_found_under_its_plain_version(spec, indexes, cache, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(platform, "machine", lambda: "aarch64")
+        wanted = spec("3.6", "2.5.1")
+    indexes.add("whl/cu124", "torch", "2.5.1", source="__version__ = '2.5.1+cu124'")
+    assert building.prepare(wanted, cache).torch == "2.5.1+cu124"
 
 
 def test_a_torch_that_turns_out_to_have_no_cuda_is_refused(build, indexes):
