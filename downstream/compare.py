@@ -1,8 +1,8 @@
-"""Says how faithful virtual runs were to hardware runs of the same tests, from their stored results.
+"""Says how faithful virtual and emulated runs were to hardware runs of the same tests, from their stored results.
 
 python downstream/compare.py DIR...
 
-Each DIR holds both kinds of result for one library. Exits 1 if a target is missed.
+Each DIR holds one library's results. Exits 1 if a target is missed.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from pathlib import Path
 from triton_matrix.config.errors import UsageError
 from triton_matrix.results import loading
 from triton_matrix_probe.contract.records import Result
-from triton_matrix_probe.contract.tiers import HARDWARE, VIRTUAL, Tier
+from triton_matrix_probe.contract.tiers import EMULATOR, HARDWARE, VIRTUAL, Tier
 
 LEAST_DECIDED = 0.95
 LEAST_COMPILED = 0.98
@@ -44,6 +44,7 @@ class Side:
 @dataclass(frozen=True)
 class Comparison:
     title: str
+    tier: Tier
     tests: int
     not_run: list[str]  # on the GPU, so there is nothing to compare with
     false_failures: list[str]
@@ -55,39 +56,40 @@ class Comparison:
 
     @property
     def meets_targets(self) -> bool:
-        return (
-            not self.false_failures
-            and not self.false_passes
-            and self.launching > 0
-            and self.launching - len(self.undecided) >= LEAST_DECIDED * self.launching
+        """A tier that computes values cannot decide what is too large for a CPU, so only its errors count."""
+        if self.false_failures or self.false_passes or not self.launching:
+            return False
+        return self.tier.computes_values or (
+            self.launching - len(self.undecided) >= LEAST_DECIDED * self.launching
             and self.specialisations - len(self.missed) >= LEAST_COMPILED * self.specialisations
         )
 
 
-def compare(title: str, virtual: Side, hardware: Side) -> Comparison:
-    """Over the tests that the hardware ran. One that the virtual run lacks counts against it."""
+def compare(title: str, tier: Tier, judged: Side, hardware: Side) -> Comparison:
+    """Over the tests that the hardware ran. One that the other run lacks counts against it."""
     real = {test: result for test, result in hardware.results.items() if result.status != "not-run"}
     launching = [test for test, result in real.items() if result.launches]
-    decided = {test for test, result in virtual.results.items() if result.counts}
-    failed = {test for test, result in virtual.results.items() if result.status == "fail"}
-    passed = {test for test, result in virtual.results.items() if result.status == "pass"}
+    decided = {test for test, result in judged.results.items() if result.counts}
+    failed = {test for test, result in judged.results.items() if result.status == "fail"}
+    passed = {test for test, result in judged.results.items() if result.status == "pass"}
     specialisations = hardware.compiled(real)
     return Comparison(
         title=title,
+        tier=tier,
         tests=len(real),
-        not_run=[test for test in {**virtual.results, **hardware.results} if test not in real],
+        not_run=[test for test in {**judged.results, **hardware.results} if test not in real],
         false_failures=[test for test, result in real.items() if test in failed and result.status != "fail"],
-        false_passes=[test for test, result in real.items() if test in passed and _fails_whatever_the_values(result)],
+        false_passes=[test for test, result in real.items() if test in passed and _belies_a_pass(result, tier)],
         launching=len(launching),
         undecided=[test for test in launching if test not in decided],
         specialisations=len(specialisations),
-        missed=sorted(specialisations - virtual.compiled(real)),
+        missed=sorted(specialisations - judged.compiled(real)),
     )
 
 
-def _fails_whatever_the_values(result: Result) -> bool:
+def _belies_a_pass(result: Result, tier: Tier) -> bool:
     """A virtual pass says nothing of values, so wrong ones do not make it false."""
-    return result.status == "fail" and result.kind != "mismatch"
+    return result.status == "fail" and (tier.computes_values or result.kind != "mismatch")
 
 
 def comparisons(folder: Path) -> list[Comparison]:
@@ -96,12 +98,15 @@ def comparisons(folder: Path) -> list[Comparison]:
         pair = sides.setdefault((run.cell.triton, run.cell.torch, run.cell.gpu), {})
         pair.setdefault(run.cell.tier, Side()).add(run)
     found = [
-        compare(f"{folder.name}, Triton {triton}, {gpu}", pair[VIRTUAL], pair[HARDWARE])
+        compare(f"{folder.name}, Triton {triton}, {gpu}, {tier.name}", tier, pair[tier], pair[HARDWARE])
         for (triton, _, gpu), pair in sorted(sides.items())
-        if VIRTUAL in pair and HARDWARE in pair
+        for tier in (VIRTUAL, EMULATOR)
+        if tier in pair and HARDWARE in pair
     ]
     if not found:
-        raise UsageError(f"{folder} has no virtual and hardware results for the same Triton, torch and GPU")
+        raise UsageError(
+            f"{folder} has no hardware results beside virtual or emulated ones for the same Triton, torch and GPU"
+        )
     return found
 
 

@@ -61,6 +61,21 @@ def test_compare(tmp_path, changes, row, code):
     assert done.returncode == code
 
 
+@pytest.mark.parametrize(
+    ("changes", "row", "code"),
+    [
+        ({"a": ("inconclusive", [])}, "emulator | 4 | 0 | 0 | 2 of 3 (66.7%) |", 0),
+        ({"c": ("pass", [64])}, "emulator | 4 | 0 | 1 | 3 of 3 (100.0%) |", 1),
+        ({"a": ("race", [16])}, "emulator | 4 | 1 | 0 | 3 of 3 (100.0%) |", 1),
+    ],
+)
+def test_compare_holds_the_emulator_to_values_too(tmp_path, changes, row, code):
+    write_run(tmp_path, "hardware", HARDWARE)
+    write_run(tmp_path, "emulated", HARDWARE | changes)
+    done = script("compare.py", tmp_path)
+    assert (row in done.stdout, done.returncode) == (True, code)
+
+
 def test_compare_names_the_tests_that_the_gpu_did_not_run(tmp_path):
     write_run(tmp_path, "hardware", HARDWARE | {"e": ("not-run", [])})
     write_run(tmp_path, "compiled", HARDWARE | {"e": ("pass", [16]), "f": ("pass", [16])})
@@ -92,7 +107,7 @@ def test_a_draw_needs_node_ids():
 def test_compare_needs_both_sides(tmp_path):
     write_run(tmp_path, "compiled", HARDWARE)
     done = script("compare.py", tmp_path)
-    assert (done.returncode, "no virtual and hardware results" in done.stderr) == (2, True)
+    assert (done.returncode, "no hardware results" in done.stderr) == (2, True)
 
 
 @pytest.fixture
