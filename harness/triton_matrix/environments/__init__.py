@@ -14,6 +14,7 @@ bytecode           shares compiled bytecode among environments
 storage            where environments lie, and how runs share them
 eviction           lists and removes them, for `clean`
 linker             an `ld.lld` for the AMD back ends that need one, and a C compiler for machines without
+news               lets a build say what it is downloading or compiling
 uv_calls           calls uv, and boils its failures down to a reason
 subprocesses       runs commands that cannot outlive this process
 """

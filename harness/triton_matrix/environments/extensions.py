@@ -73,16 +73,17 @@ def turn(spec: EnvironmentSpec, venv: Path | None, cache: Path) -> Iterator[bool
             storage.mark_in_use(record)
 
 
-def copy_installation(root: Path, venv: Path, cache: Path) -> bool:
-    """During a `turn`, installs the project as it is in the environment that built its extensions, if there is one.
+def copy_installation(spec: EnvironmentSpec, venv: Path, cache: Path) -> bool:
+    """During a `turn`, installs the project as it is in an environment that has built it, if there is one.
 
-    Building again would replace them under the tests that are running there.
+    Building again is slow, and would replace its extensions under the tests that are running there.
     """
-    last = _read(_record_file(root, cache))
-    if not last or not last.binaries or not last.venv:
+    assert spec.project
+    builder = _builder(spec, cache)
+    if builder is None:
         return False
-    site = storage.site_packages(Path(last.venv))
-    installed = project.installed(Project(root=root), site)
+    site = storage.site_packages(builder)
+    installed = project.installed(Project(root=spec.project.root), site)
     if installed is None:
         return False
     for file in installed.files or ():
@@ -90,8 +91,34 @@ def copy_installation(root: Path, venv: Path, cache: Path) -> bool:
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, target)
         if ".." in file.parts:  # a script, which names its interpreter
-            target.write_bytes(source.read_bytes().replace(os.fsencode(last.venv), os.fsencode(venv)))
+            target.write_bytes(source.read_bytes().replace(os.fsencode(builder), os.fsencode(venv)))
     return True
+
+
+def note_installation(spec: EnvironmentSpec, venv: Path, cache: Path) -> None:
+    """The project has been built in `venv`, for the environments that differ from it only in what is added."""
+    record = _builder_file(spec, cache)
+    record.parent.mkdir(parents=True, exist_ok=True)
+    atomic.write_whole(record, os.fsencode(venv))
+
+
+def _builder(spec: EnvironmentSpec, cache: Path) -> Path | None:
+    assert spec.project
+    last = _read(_record_file(spec.project.root, cache))
+    if last and last.binaries:
+        return Path(last.venv) if last.venv else None
+    may_need_compiling = last is None and _stamps(spec.project.root, _SOURCES, cache)
+    if may_need_compiling or not _builder_file(spec, cache).is_file():
+        return None
+    builder = Path(os.fsdecode(_builder_file(spec, cache).read_bytes()))
+    storage.mark_in_use(builder)
+    return builder if (builder / storage.MARKER).exists() else None
+
+
+def _builder_file(spec: EnvironmentSpec, cache: Path) -> Path:
+    assert spec.project
+    built_with = (spec.name, spec.torch_requirement, base_python.of(spec), project.inputs(spec.project))
+    return cache / "extensions" / f"builder-{digest(built_with, length=fingerprints.LENGTH)}"
 
 
 def _serves(last: _Build, spec: EnvironmentSpec, venv: Path | None, cache: Path) -> bool:

@@ -14,7 +14,7 @@ from triton_matrix.config.errors import NotRunError
 from triton_matrix.config.releases import PAIR
 from triton_matrix.environments import base_python, extensions, subprocesses, uv_calls
 from triton_matrix.environments.resolving import Request, Resolver
-from triton_matrix.environments.storage import site_packages
+from triton_matrix.environments.storage import environments, site_packages
 from triton_matrix.environments.uv_calls import UvError
 from triton_matrix.plan import project
 from triton_matrix.plan.cells import EnvironmentSpec
@@ -57,9 +57,10 @@ def gather(spec: EnvironmentSpec, resolver: Resolver) -> tuple[EnvironmentSpec, 
     if spec.project is None:
         return spec, request, ""
 
-    root, venv = spec.project.root, resolver.venv
-    if project.is_package(spec.project) and not extensions.copy_installation(root, venv, resolver.cache):
+    if project.is_package(spec.project) and not extensions.copy_installation(spec, resolver.venv, resolver.cache):
         _install_project(spec, resolver, request)
+        if resolver.venv.is_relative_to(environments(resolver.cache)):  # or else it is a temporary one
+            extensions.note_installation(spec, resolver.venv, resolver.cache)
     built = project.installed(spec.project, site_packages(resolver.venv))
     name, required = project.requirements(spec.project, built, python)
     sources, indexes = project.uv_sources(spec.project)

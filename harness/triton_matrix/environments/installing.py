@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from triton_matrix.config.credentials import redact
 from triton_matrix.config.errors import NotRunError
-from triton_matrix.environments import bytecode, fingerprints, fresh_venv, inspection, locking, storage
+from triton_matrix.environments import bytecode, fingerprints, fresh_venv, inspection, locking, news, storage
 from triton_matrix.environments.inspection import Inspection, Package
 from triton_matrix.environments.uv_calls import UvError
 from triton_matrix.plan import project
@@ -21,6 +21,7 @@ from triton_matrix_probe.contract.digests import digest
 
 def install(spec: EnvironmentSpec, venv: Path, cache: Path) -> tuple[Environment, list[Path]]:
     """The environment, and the source trees that are installed in it as editable."""
+    news.tell("choosing the versions to install")
     with fresh_venv.create(spec, venv, cache) as resolver:
         spec, request, declared_triton = fresh_venv.gather(spec, resolver)
         pins = locking.pins(spec, request, fresh_venv.python_version(venv))
@@ -61,6 +62,7 @@ def _first_import(spec: EnvironmentSpec, venv: Path) -> Inspection:
     variables = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
     with storage.sole_builder(venv.with_name(f"torch-{spec.torch}")):
         adopted = bytecode.adopt(venv)
+        news.tell("importing torch and Triton" if adopted else "compiling the bytecode of torch and Triton")
         seen = inspection.inspect(venv / "bin" / "python", cwd=venv, variables=variables, warm=not adopted)
         bytecode.offer(venv)
     return seen

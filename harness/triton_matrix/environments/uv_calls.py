@@ -8,7 +8,7 @@ from pathlib import Path
 from triton_matrix.config.credentials import redact
 from triton_matrix.config.errors import NotRunError
 from triton_matrix.config.releases import DEFAULT_INDEX, Index
-from triton_matrix.environments import subprocesses
+from triton_matrix.environments import news, subprocesses
 
 # The user's choice of mirrors, certificates and so on reaches uv. These would change what is installed.
 _NOT_INHERITED = re.compile(
@@ -26,6 +26,7 @@ _DEFAULTS = {
 }
 _NOISE = re.compile(r"^(error sending|client error|tcp connect error|The resolution failed)|included because")
 _EXCEPTION_LINE = re.compile(r"(?im)^\s*((?:[\w.]*error|exception)\b.*)")
+_SLOW_STEP = re.compile(r"\s*(Downloading|Building) (\S+(?: \(.*\))?)")
 _LONGEST_REASON = 600
 
 
@@ -67,16 +68,22 @@ def uv(
     inherited = {name: value for name, value in os.environ.items() if not _NOT_INHERITED.fullmatch(name)}
     if not with_users_indexes:
         inherited = {name: value for name, value in inherited.items() if name not in _NAMES_AN_INDEX}
-    done = subprocesses.run(
+    done = subprocesses.follow(
         [program, "--color=never", "--no-progress", *arguments],
         cwd=cwd,
         variables={**defaults, **variables, **inherited, "UV_NO_WRAP": "1"},
+        on_line=_pass_on,
     )
     if done.returncode < 0:
         raise NotRunError(f"uv was killed by signal {-done.returncode}")
     if done.returncode:
         raise UvError(done.stderr)
     return done.stdout
+
+
+def _pass_on(line: str) -> None:
+    if step := _SLOW_STEP.match(line):
+        news.tell(f"{step[1].lower()} {step[2]}")
 
 
 def _reason(output: str) -> str:

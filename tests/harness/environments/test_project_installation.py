@@ -7,7 +7,7 @@ from tiny_index import evaluate, installed
 
 from triton_matrix.config import releases
 from triton_matrix.config.errors import NotRunError, UsageError
-from triton_matrix.environments import building
+from triton_matrix.environments import building, news
 from triton_matrix.plan import choosing, project
 from triton_matrix.plan.cells import Project
 
@@ -75,6 +75,25 @@ def test_a_setup_py_that_imports_torch_is_built_beside_it(install):
     environment = install({"setup.py": setup, "kernels.py": ""}, extras=("test",))
     assert installed(environment).items() >= {("kernels", "2.6.0"), ("einops", "0.8"), ("triton", "3.2.0")}
     assert environment.declared_triton == "triton>=3.6"
+
+
+def test_one_more_requirement_does_not_build_the_project_again(install, root):
+    setup = (
+        "import setuptools; print(file=open('builds', 'a')); setuptools.setup(name='kernels', py_modules=['kernels'])"
+    )
+    heard = []
+    token = news.listener.set(heard.append)
+    install({"setup.py": setup, "kernels.py": "x = 1"})
+    news.listener.reset(token)
+    assert "building kernels" in heard
+    builds = (root / "builds").read_text()
+
+    added = install({}, requirements=("einops",))
+    assert (root / "builds").read_text() == builds
+    assert evaluate(added, "import einops, kernels; print(kernels.x)") == "1"
+
+    changed = install({"setup.py": setup.replace("name=", "version='2', name=")}, requirements=("einops",))
+    assert installed(changed)["kernels"] == "2"
 
 
 def test_a_broken_build_is_not_run_with_its_exception(install):
