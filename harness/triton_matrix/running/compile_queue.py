@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
-from triton_matrix.running.capacity import Capacity
+from triton_matrix.running.capacity import Capacity, Priority
 from triton_matrix.running.compile_cache import CompileCache
 from triton_matrix.running.deaths import fault_of_the_machine
 from triton_matrix.running.shortages import shortage
 from triton_matrix.running.zygotes import Child, Zygote
-from triton_matrix_probe.contract import messages
+from triton_matrix_probe.contract import messages, steps
 from triton_matrix_probe.contract.failures import Failure, ending, shorten, telling_line
 from triton_matrix_probe.contract.messages import Built, Job, Outcome
 
@@ -63,7 +63,7 @@ class CompileQueue:
         alone = False  # once the machine has failed it, as it does when memory runs out
         was_unexplained = False
         for number in range(_MOST_TRIES):
-            async with self._capacity.compile_slot(alone):
+            async with self._capacity.compile_slot(lambda: Priority(steps.THE_REST), alone):
                 this = await self._try(zygote, job, needs_fresh_worker=number > 0)
             if _is_failure(this.outcome, "host"):
                 alone = True
