@@ -77,9 +77,6 @@ class SharedMemory:
         self.stores += 1
         self.derived.clear()
         elements, indices = self._bytes.view(values.dtype), offsets >> (values.itemsize.bit_length() - 1)
-        if on is not ALL and len(on) == 1 and on.shape[1] > 1:  # The same threads store in every program.
-            threads, on = np.flatnonzero(on), ALL
-            indices, values = (each.take(threads, axis=1) if each.shape[1] > 1 else each for each in (indices, values))
         indices = (self._programs if programs is None else programs) * elements.shape[1] + indices
         _scatter(elements.reshape(-1), indices, values, on)
 
@@ -104,6 +101,9 @@ class LocalMemory:
 
 
 def _scatter(elements: Array, indices: Array, values: Array, on: Array) -> None:
+    if len(on) == 1 and on.shape[1] > 1:  # The same threads store in every program.
+        threads, on = np.flatnonzero(on), ALL
+        indices, values = (each.take(threads, axis=1) if each.shape[1] > 1 else each for each in (indices, values))
     if on is ALL:
         indices, values = alike(indices, values)
         elements[indices] = values

@@ -118,6 +118,11 @@ def test_no_race(body, expected):
     assert (run(body) == expected).all()
 
 
+def test_some_threads_update_shared_memory_atomically():
+    body = "st.shared.b32 [%base], 0; bar.sync 0; @%first_warp red.shared.add.u32 [%base], %thread; bar.sync 0;"
+    assert (run(body + "ld.shared.b32 %value, [%base];", programs=2) == sum(range(32))).all()
+
+
 def test_a_copy_lands_only_when_its_group_is_waited_for():
     copies = """cp.async.ca.shared.global [%own], [%source], 4; cp.async.commit_group;
         cp.async.ca.shared.global [%own+256], [%source], 4; cp.async.commit_group; cp.async.wait_group 1;"""
