@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from triton_matrix_probe.emulator.batch import Batch
-from triton_matrix_probe.emulator.code import Block, Register
+from triton_matrix_probe.emulator.code import WINDOW_SHIFT, WINDOWS, Block, Register
 from triton_matrix_probe.emulator.datatypes import DTYPES, is_literal, literal
 from triton_matrix_probe.emulator.errors import CannotEmulate
 from triton_matrix_probe.emulator.lanes import ALL, Array, uniform, unsigned
@@ -139,6 +139,9 @@ class Instruction:
             raise self.unknown()
         type = "u32" if space.startswith("shared") or space == "local" else "u64"
         base, offset = self.source(operand.base, type), uniform(operand.offset, DTYPES[type])
+        if space in ("param", "const"):  # A register of 32 bits has no room for the window.
+            window = uniform(WINDOWS[space] << WINDOW_SHIFT, np.uint64)
+            return lambda batch: (base(batch) + offset) | window
         return (lambda batch: base(batch) + offset) if operand.offset else base
 
     def constant(self, operand: Operand) -> int:

@@ -73,6 +73,15 @@ def test_threads_that_are_off_may_hold_any_address():
     assert run(body).tolist() == [100, *range(1, 64)]
 
 
+@pytest.mark.parametrize(
+    "fetch",
+    ["ld.param.u64 %first, [%r0];", "cvt.u64.u32 %first, %r0; cvta.param.u64 %first, %first; ld.u64 %first, [%first];"],
+)
+def test_the_address_of_a_parameter_fits_in_32_bits(fetch):
+    choose = "mov.b32 %r0, source; mov.b32 %r1, target; selp.b32 %r0, %r0, %r1, %first_warp;"
+    assert run(choose + fetch + "ld.global.b32 %value, [%first];").tolist() == [100] * 32 + [0] * 32
+
+
 def test_what_was_never_written_is_garbage():
     assert (run("ld.shared.b32 %value, [%own];") == GARBAGE).all()
     assert (run("mov.b32 %value, %r0;") == GARBAGE).all()

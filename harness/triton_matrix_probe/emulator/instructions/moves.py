@@ -84,7 +84,7 @@ def _store(instruction: Instruction) -> Act:
 
 def _convert_address(instruction: Instruction) -> Act:
     to_space, space = instruction.take("to"), instruction.take_space().removesuffix("::cluster")
-    if space not in ("shared", "local"):  # The others' addresses are generic already.
+    if space == "global":
         return instruction.compute(lambda address: address)
     window = uniform(WINDOWS[space] << WINDOW_SHIFT, np.uint64)
     return instruction.compute(lambda address: address & 0xFFFFFFFF if to_space else address | window)
