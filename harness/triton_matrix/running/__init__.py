@@ -4,6 +4,7 @@ matrix           all the cells of a plan, at once; it shows `progress`, and buil
 cell_run         one cell: its result file, what it can reuse, and the `torch_compile_check` of its environment
 passes           a first pass over a cell's tests, and more over those whose result cannot be trusted yet
 lanes            one pass: as many runners as pay off
+company          lets a pass run alone, if runners may have collided
 supervisor       one runner: hands it tests, keeps its time, and takes its messages
 deaths           what a runner's death or hang means for its test
 cell_results     which tests a cell still owes a result for

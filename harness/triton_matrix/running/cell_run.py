@@ -16,6 +16,7 @@ from triton_matrix.results.writing import ResultFile, ResultsFolder
 from triton_matrix.running import lanes, passes, resuming, reuse, variables
 from triton_matrix.running.capacity import Capacity
 from triton_matrix.running.cell_results import CellResults
+from triton_matrix.running.company import Company
 from triton_matrix.running.compile_cache import CompileCache
 from triton_matrix.running.compile_queue import CompileQueue
 from triton_matrix.running.progress import Progress
@@ -43,6 +44,7 @@ class CellRunner:
         self._scratch = scratch
         self._capacity = capacity
         self._progress = progress
+        self._company = Company(scratch / "changed-something-shared")
         self._suite = suite_version.of(plan)
         self._selector = Selector(plan, progress.say)  # it reads the last results, before they are replaced
         self._census = CensusTaker(plan)
@@ -135,7 +137,9 @@ class CellRunner:
 
     async def _run_passes(self, results: CellResults, orders: Orders, workplace: Workplace, gpus: lanes.Gpus) -> None:
         timeouts = Timeouts(test=self._plan.test_timeout, compile=self._plan.compile_timeout)
-        setup = lanes.RunnerSetup(orders=orders, zygote=workplace.zygote, compiles=self.compiles, timeouts=timeouts)
+        setup = lanes.RunnerSetup(
+            orders=orders, zygote=workplace.zygote, compiles=self.compiles, timeouts=timeouts, company=self._company
+        )
         if orders.tier.needs_device:
             await passes.on_gpus(results, setup, gpus)
         else:

@@ -13,8 +13,9 @@ from typing import Protocol
 from triton_matrix.config.errors import NotRunError
 from triton_matrix.plan.cells import Device
 from triton_matrix.running.capacity import Capacity
+from triton_matrix.running.company import Company
 from triton_matrix.running.compile_queue import CompileQueue
-from triton_matrix.running.supervisor import Supervisor, Timeouts, Work
+from triton_matrix.running.supervisor import NotLoadedInCompanyError, Supervisor, Timeouts, Work
 from triton_matrix.running.zygotes import Zygote
 from triton_matrix_probe.contract.messages import Orders
 
@@ -77,11 +78,24 @@ class RunnerSetup:
     zygote: Callable[[], Awaitable[Zygote]]
     compiles: CompileQueue
     timeouts: Timeouts
+    company: Company
 
 
 async def run(work: Work, setup: RunnerSetup, seats: Seats) -> None:
+    try:
+        async with setup.company.alone() if work.alone else setup.company.together():
+            await _run(work, setup, seats)
+    except NotLoadedInCompanyError:
+        listing = Work(results=work.results, deliver=work.deliver, make_batches=list, alone=True)
+        await run(listing, setup, seats)
+        work.not_loaded.update(listing.not_loaded)
+        if work.results.owed:
+            await run(work, setup, seats)
+
+
+async def _run(work: Work, setup: RunnerSetup, seats: Seats) -> None:
     lanes = _Lanes(work, setup, seats)
-    tasks = {asyncio.create_task(lanes.run_lane(number)) for number in range(seats.count)}
+    tasks = {asyncio.create_task(lanes.run_lane(number)) for number in range(1 if work.alone else seats.count)}
     try:
         while tasks and (work.remains or lanes.running):
             done, tasks = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -128,8 +142,13 @@ class _Lanes:
         setup = self._setup
         self.running[number] = time.monotonic()
         self._first_began = self._first_began or self.running[number]
-        supervisor = Supervisor(self._work, zygote, setup.compiles, setup.timeouts, self._seats.runner_waits)
+        supervisor = Supervisor(
+            self._work, zygote, setup.compiles, setup.timeouts, setup.company, self._seats.runner_waits
+        )
+        variables = {**setup.orders.variables, **variables}
+        orders = replace(setup.orders, variables=variables, shared_mark=str(setup.company.mark))
         try:
-            return await supervisor.run(replace(setup.orders, variables={**setup.orders.variables, **variables}))
+            with setup.company.runner():
+                return await supervisor.run(orders)
         finally:
             del self.running[number]

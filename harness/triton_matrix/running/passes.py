@@ -1,7 +1,7 @@
 """Runs a cell's tests: a first pass, and more over those whose result cannot be trusted yet."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import replace
 from functools import partial
 
@@ -17,29 +17,49 @@ _MOST_REPEATED_ALONE = 16
 
 
 async def on_cpu(results: CellResults, setup: RunnerSetup, cores: lanes.Cores) -> None:
+    """A failure that another runner may have caused counts only once it has come again with none at work."""
+    suspects: set[str] = set()
+
+    def hold_back_collisions(measured: Measured) -> None:
+        if measured.result.kind in ("error", "mismatch") and measured.reusable and setup.company.may_collide():
+            suspects.add(measured.result.test)
+        else:
+            results.add(measured)
+
+    first = Work(results=results, deliver=hold_back_collisions, make_batches=lambda: _by_file(results.owed, results))
+    await _until_nothing_is_void(first, setup, cores)
+    if suspects := suspects & results.owed.keys():
+        repeat = _again(first, suspects, deliver=results.add, alone=True)
+        await _until_nothing_is_void(repeat, setup, cores)
+
+
+async def _until_nothing_is_void(work: Work, setup: RunnerSetup, cores: lanes.Cores) -> None:
     """At first no launch waits for its compile. What is void then runs again, after the earlier tests of its file.
 
     The second pass raises each error in its place. A third is only for results that followed a test which had to be
     tried with several guesses. That test has its result by then, so it runs just once.
     """
-    work = Work(
-        results=results, deliver=results.add, make_batches=lambda: _by_file(results.owed, results), is_final=False
-    )
+    work.is_final = False
     await lanes.run(work, setup, cores)
     careful = replace(setup, orders=replace(setup.orders, careful=True))
     for is_final in (False, True):
         if not work.void:
             return
-        work = Work(
-            results=results,
-            deliver=results.add,
-            make_batches=partial(_leading_up_to, work.void, work.deadly, results),
-            repeats_finished_tests=True,
-            is_final=is_final,
-            not_loaded=work.not_loaded,
-            deadly=work.deadly,
-        )
+        work = _again(work, work.void, deliver=work.deliver, alone=work.alone)
+        work.is_final = is_final
         await lanes.run(work, careful, cores)
+
+
+def _again(before: Work, tests: Set[str], deliver: Callable[[Measured], None], alone: bool) -> Work:
+    return Work(
+        results=before.results,
+        deliver=deliver,
+        make_batches=partial(_leading_up_to, tests, before.deadly, before.results),
+        repeats_finished_tests=True,
+        alone=alone,
+        not_loaded=before.not_loaded,
+        deadly=before.deadly,
+    )
 
 
 async def on_gpus(results: CellResults, setup: RunnerSetup, gpus: lanes.Gpus) -> None:
@@ -65,6 +85,7 @@ async def on_gpus(results: CellResults, setup: RunnerSetup, gpus: lanes.Gpus) ->
             results=results,
             deliver=confirm,
             make_batches=partial(_by_file, tests, results),
+            alone=setup.company.may_collide(),
             not_loaded=first.not_loaded,
         )
         await lanes.run(repeat, replace(setup, orders=replace(setup.orders, only_files=files)), gpus)

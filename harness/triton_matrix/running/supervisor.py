@@ -12,6 +12,7 @@ from typing import assert_never, cast
 from triton_matrix.config.errors import NotRunError
 from triton_matrix.running import deaths
 from triton_matrix.running.cell_results import CellResults, Measured
+from triton_matrix.running.company import Company
 from triton_matrix.running.compile_queue import CompileQueue
 from triton_matrix.running.zygotes import Child, Connection, Zygote, listening
 from triton_matrix_probe.contract import messages
@@ -25,6 +26,10 @@ _PYTEST_INTERNAL_ERROR = 3
 _PYTEST_USAGE_ERROR = 4
 
 
+class NotLoadedInCompanyError(Exception):
+    """A file failed to load, perhaps only because another runner was at work."""
+
+
 @dataclass(kw_only=True)
 class Work:
     """The tests of one pass over a cell, which its runners share."""
@@ -34,6 +39,7 @@ class Work:
     make_batches: Callable[[], list[list[str]]]  # called once the tests are known
     repeats_finished_tests: bool = False  # for the sake of later ones, which may rest on them
     is_final: bool = True  # or else another pass follows, for what is `void`
+    alone: bool = False  # no other runner of this command is at work meanwhile
     not_loaded: dict[str, Measured] = field(default_factory=dict)  # by path
     void: set[str] = field(default_factory=set)
     deadly: set[str] = field(default_factory=set)  # the tests that ended their runner
@@ -54,7 +60,13 @@ class Timeouts:
 
 class Supervisor:
     def __init__(
-        self, work: Work, zygote: Zygote, compiles: CompileQueue, timeouts: Timeouts, on_wait: Callable[[bool], None]
+        self,
+        work: Work,
+        zygote: Zygote,
+        compiles: CompileQueue,
+        timeouts: Timeouts,
+        company: Company,
+        on_wait: Callable[[bool], None],
     ) -> None:
         self._work = work
         self._zygote = zygote
@@ -62,6 +74,7 @@ class Supervisor:
         self._test_seconds = timeouts.test
         self._compile_seconds = timeouts.compile
         self._loading_seconds = max(timeouts.test, _LEAST_LOADING_SECONDS)
+        self._company = company
         self._on_wait = on_wait
 
         self._stand_ins = messages.StandIns()
@@ -263,6 +276,9 @@ class Supervisor:
     def _note_not_loaded(self, path: str, measured: Measured) -> None:
         if self._unsupported:
             measured = replace(measured, result=Result(measured.result.test, "unsupported", message=self._unsupported))
+        is_first_listing = self._work.results.files is None and not self._work.alone
+        if is_first_listing and measured.result.kind == "import" and self._company.may_collide():
+            raise NotLoadedInCompanyError
         if path not in self._work.not_loaded:
             self._progressed = True
         self._work.not_loaded[path] = measured

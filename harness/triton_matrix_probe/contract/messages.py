@@ -102,6 +102,7 @@ class Orders:
     broken_files: Sequence[str] = ()  # their failure to load is already recorded
     only_files: Sequence[str] | None = None  # if not all are needed
     bounds: str = ""  # the folder of `contract/bounds.py`, if its results may be kept for a resumed run
+    shared_mark: str = ""  # the file that `runner/files/shared_changes.py` makes
     loaded_files: str = ""  # where `runner/files/loaded_files.py` lists them
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from triton_matrix_probe.contract.bounds import Bounds
 from triton_matrix_probe.contract.messages import Orders
-from triton_matrix_probe.runner.files import loaded_files, private_files, straying
+from triton_matrix_probe.runner.files import loaded_files, private_files, shared_changes, straying
 
 
 def in_runner(orders: Orders) -> None:
@@ -16,6 +16,8 @@ def in_runner(orders: Orders) -> None:
     if orders.bounds:
         straying.watch(Bounds(Path(orders.bounds)), orders.scratch, _private(orders))
     in_child(orders)
+    if orders.shared_mark:  # last, so that it sees where the others have put a file
+        shared_changes.watch(orders.shared_mark, orders.scratch)
 
 
 def in_child(orders: Orders) -> None:

@@ -12,14 +12,12 @@ import sys
 from os.path import dirname, exists, realpath
 from typing import Any, NoReturn
 
-import _pytest
-import pluggy
 import torch
 import triton
 
 import triton_matrix_probe
 from triton_matrix_probe.contract.bounds import Bounds
-from triton_matrix_probe.runner.files import file_calls
+from triton_matrix_probe.runner.files import askers, file_calls
 from triton_matrix_probe.runner.files.file_calls import Use
 
 _UNSEEN = frozenset(
@@ -59,15 +57,11 @@ class _Watcher:
         self._digested = bounds.paths()
         self._crossed = False
         self._within: set[tuple[str, Use]] = set()
-        self._mirrors = _prefixes(mirrors)
-        self._machinery = _prefixes(*triton_matrix_probe.__path__, *triton.__path__)
-        site = os.path.dirname(torch.__path__[0])
-        self._standard_library = os.path.dirname(os.__file__)
-        self._go_betweens = _prefixes(*torch.__path__, *_pytest.__path__, *pluggy.__path__, f"{site}/numpy")
+        self._mirrors = askers.prefixes(mirrors)
         # What is installed is covered by the environment's fingerprint.
         installed = [entry for entry in sys.path if os.path.basename(entry) in ("site-packages", "dist-packages")]
         ours = [scratch, *triton_matrix_probe.__path__, *triton.__path__, *torch.__path__]
-        self._steady = (*_prefixes(self._standard_library, *installed, *ours), *_OF_THE_MACHINE)
+        self._steady = (*askers.prefixes(askers.STANDARD_LIBRARY, *installed, *ours), *_OF_THE_MACHINE)
 
     def look(self, path: str, use: Use) -> str:
         reads = use not in (Use.WRITE, Use.REPLACE)
@@ -76,7 +70,7 @@ class _Watcher:
         # The stack comes last. Importing Dynamo examines every module's folders from hundreds of frames down.
         if self._is_within(path, use):
             self._within.add((path, use))
-        elif self._suite_asks():
+        elif askers.suite_asks():
             self._cross()
         return path
 
@@ -94,25 +88,16 @@ class _Watcher:
             self._cross()
 
     def goes_unseen(self, *_: Any) -> None:
-        if not self._crossed and self._suite_asks():
+        if not self._crossed and askers.suite_asks():
             self._cross()
 
     def imports(self, _: str, extension: str | None, *__: Any) -> None:
-        if extension is not None and not self._only_passes_on(extension):
+        if extension is not None and not askers.only_passes_on(extension):
             self.goes_unseen()
 
     def _cross(self) -> None:
         self._crossed = True
         self._bounds.cross()
-
-    def _only_passes_on(self, file: str) -> bool:
-        is_standard = file.startswith(self._standard_library) and "-packages/" not in file
-        return is_standard or file.startswith(("<", *self._go_betweens))
-
-    def _suite_asks(self) -> bool:
-        """Rather than Triton, pytest or we, for ends of their own."""
-        asker = next((file for file in file_calls.callers() if not self._only_passes_on(file)), None)
-        return asker is not None and not asker.startswith(self._machinery)
 
     def _is_within(self, path: str, use: Use) -> bool:
         if path.startswith(self._mirrors):
@@ -127,7 +112,3 @@ class _Watcher:
         if real in self._digested:
             return True
         return use is not Use.LIST and any(known.startswith(above) for known in (*self._steady, *self._digested))
-
-
-def _prefixes(*folders: str) -> tuple[str, ...]:
-    return tuple(f"{spelling}/" for folder in folders for spelling in (folder, os.path.realpath(folder)))
