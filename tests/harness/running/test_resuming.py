@@ -171,6 +171,7 @@ LOOKS = {
     "os.path.exists('.git/HEAD')": True,
     "torch.from_file('../helper.py', size=1, dtype=torch.uint8)": True,
     "subprocess.run('true')": True,
+    "process = multiprocessing.Process(); process._Popen = mock.Mock(); process.start()": True,  # as when it spawns
     "ctypes.CDLL('libm.so.6')": True,
     "open('made.json', 'w').close(); open('made.json').close()": True,
     "for_pytest(runpy.run_path, '../helper.py')": True,
@@ -180,13 +181,16 @@ LOOKS = {
     "import decimal, numpy.fft": False,
 }
 LOOKING = """
-import ctypes, glob, importlib.util, os, pathlib, runpy, subprocess, sys, torch
+import ctypes, glob, importlib.util, multiprocessing, os, pathlib, runpy, subprocess, sys, torch
+from unittest import mock
 from triton_matrix_probe.contract.bounds import Bounds
 from triton_matrix_probe.runner.files import straying
+from triton_matrix_probe.runner.processes import commands
 
 # A call with none of the suite's code behind it, as when pytest loads a plugin.
 for_pytest = eval(compile("lambda function, path: function(path)", straying.triton.__file__, "eval"))
 bounds = Bounds(pathlib.Path(sys.argv[1]))
+commands.watch(None, has_real_gpu=True)  # as in any runner
 for look in sys.argv[2:]:
     bounds.set(bounds.paths())
     if os.fork() == 0:

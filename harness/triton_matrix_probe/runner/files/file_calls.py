@@ -43,6 +43,9 @@ class Use(Enum):
 # It gets an absolute path, and returns the one to use.
 Listener = Callable[[str, Use], str]
 
+# Source files of ours whose wrappers only pass the suite's call on.
+relays: set[str] = set()
+
 _listeners: list[Listener] = []
 _handlers: dict[str, list[Callable[..., None]]] = {}
 _state = threading.local()
@@ -62,7 +65,7 @@ def on_event(event: str, handler: Callable[..., None]) -> None:
 
 
 def announce(event: str, *arguments: Any) -> None:
-    """One of our own. As with any, the listeners do not hear of what its handlers do."""
+    """One that Python does not raise. As with any, the listeners do not hear of what its handlers do."""
     _audit(event, arguments)
 
 
@@ -99,13 +102,14 @@ def show(path: Any, use: Use) -> Any:
 
 
 def callers() -> Iterator[str]:
-    """The source files of the stack, from the innermost frame that is not a listener's."""
+    """The source files of the stack, from the innermost frame that is not a listener's, less those that relay."""
     frame: Any = sys._getframe(1)
     here = dirname(__file__)
     while frame and dirname(frame.f_code.co_filename) == here:
         frame = frame.f_back
     while frame:
-        yield frame.f_code.co_filename
+        if frame.f_code.co_filename not in relays:
+            yield frame.f_code.co_filename
         frame = frame.f_back
 
 

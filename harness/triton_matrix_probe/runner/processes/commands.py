@@ -14,6 +14,7 @@ from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
+from triton_matrix_probe.runner.files import file_calls
 from triton_matrix_probe.runner.journal import Journal, Note
 from triton_matrix_probe.runner.processes import vendor_tools
 
@@ -36,6 +37,7 @@ def lead_to(scratch: str) -> None:
 
 def watch(journal: Journal, has_real_gpu: bool) -> None:
     """With a real GPU, a Python that is out of reach still gets a true answer."""
+    file_calls.relays.add(__file__)
     popen, start = subprocess.Popen.__init__, multiprocessing.process.BaseProcess.start
 
     @functools.wraps(popen)
@@ -46,6 +48,7 @@ def watch(journal: Journal, has_real_gpu: bool) -> None:
 
     @functools.wraps(start)
     def start_with_path(process: Any) -> None:  # its way of spawning raises no audit event
+        file_calls.announce("os.posix_spawn")
         os.environ.update(_repair(os.environ))
         if _RUNNER not in os.environ and not has_real_gpu:
             journal.write(Note(unseen="it starts a process with a cleared environment, which has no virtual GPU"))
