@@ -52,13 +52,15 @@ def pins(spec: EnvironmentSpec, request: Request, python: str) -> list[str]:
     path = storage.lock_file(spec)
     if not path or not path.is_file():
         return []
-    header, *lines = user_text.read_text(path).splitlines() or [""]
-    found = _HEADER_PATTERN.search(header)
-    if not found or found["inputs"] != _inputs(spec, request):
+    text = user_text.read_text(path)
+    found = _HEADER_PATTERN.search(" ".join(text.split()))
+    if not found:
+        raise NotRunError(f"{path} has lost the comment that says what it is for; delete it, or run `lock` again")
+    if found["inputs"] != _inputs(spec, request):
         return []
     if not SpecifierSet(found["pythons"]).contains(python, prereleases=True):
         return []
-    return [line for line in map(str.strip, lines) if line and not line.startswith("#")]
+    return [line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")]
 
 
 def _python_ranges(spec: EnvironmentSpec, current: str) -> list[str]:

@@ -258,7 +258,8 @@ def test_a_lock_holds_versions_until_its_inputs_change(spec, indexes, cache, tmp
     assert not list(cache.glob("environments/triton-*"))
 
     indexes.add("pypi", "drifting", "2.0")
-    lock.write_text(lock.read_text(), encoding="utf-8-sig", newline="\r\n")
+    edited = "# Ours\n" + lock.read_text().replace("and inputs", "and\N{NO-BREAK SPACE}inputs")
+    lock.write_text(edited, encoding="utf-8-sig", newline="\r\n")
     assert installed(building.prepare(wanted, cache))["drifting"] == "1.0"
     other = spec("3.2", "+rocm", requirements=("drifting>1",), locks=wanted.locks)
     assert installed(building.prepare(other, cache))["drifting"] == "2.0"
@@ -267,4 +268,7 @@ def test_a_lock_holds_versions_until_its_inputs_change(spec, indexes, cache, tmp
 
     lock.write_text(lock.read_text().replace("drifting==2.0", "drifting==3.0"))
     with pytest.raises(NotRunError, match=r"drifting==3.0.*as locked in"):
+        building.prepare(wanted, cache)
+    lock.write_text("drifting==1.0")
+    with pytest.raises(NotRunError, match="has lost the comment"):
         building.prepare(wanted, cache)
