@@ -40,7 +40,11 @@ class _Listener(type):
     def __subclasscheck__(cls, category: type) -> bool:
         text, _latest.text = getattr(_latest, "text", ""), ""
         # A ResourceWarning comes from the garbage collector, in the midst of anyone's code.
-        if text and category is not ResourceWarning and (_SIGNATURE.search(text) or _is_theirs(sys._getframe(1))):
+        if not text or category is ResourceWarning:
+            return False
+        module = _issuer(sys._getframe(1))
+        is_theirs = _SIGNATURE.search(text) or module.partition(".")[0] in _LIBRARIES
+        if is_theirs and not any(each.hides(text, category, module) for each in _own_filters()):
             first_line = _SIGNATURE.sub("", text).strip().partition("\n")[0]
             add(one_line(f"{category.__name__}: {first_line}"))
         return False
@@ -48,6 +52,15 @@ class _Listener(type):
 
 class _NoCategory(Warning, metaclass=_Listener):
     pass
+
+
+class _OwnFilter(tuple[Any, ...]):
+    """One that Triton, torch or we have set, for what is no concern of the suite's."""
+
+    def hides(self, text: str, category: type, module: str) -> bool:
+        action, texts, categories, modules, _ = self
+        matches = all(pattern is None or pattern.match(word) for pattern, word in ((texts, text), (modules, module)))
+        return action == "ignore" and issubclass(category, categories) and matches
 
 
 _FILTER = ("default", _Pattern(), _NoCategory, None, 0)
@@ -72,18 +85,26 @@ def take() -> list[str]:
     return taken
 
 
-def _is_theirs(frame: FrameType) -> bool:
-    """By the code that issued it, and not by the line that its `stacklevel` points at."""
+def _own_filters() -> list[_OwnFilter]:
+    return [each for each in warnings.filters if isinstance(each, _OwnFilter)]
+
+
+def _issuer(frame: FrameType) -> str:
+    """A module, by the code that issued the warning, and not by the line that its `stacklevel` points at."""
     module = frame.f_globals.get("__name__", "")
     if module in _DECORATORS:
         module = getattr(frame.f_locals.get("arg"), "__module__", "")
-    return str(module).partition(".")[0] in _LIBRARIES
+    return str(module)
 
 
 def _keeping_ours_first(change: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(change)
     def changed(*args: Any, **kwargs: Any) -> None:
+        filters: Any = warnings.filters
+        before = list(filters)
         change(*args, **kwargs)
+        if _issuer(sys._getframe(1)).partition(".")[0] in (*_LIBRARIES, "triton_matrix_probe"):
+            filters[:] = [each if any(each is old for old in before) else _OwnFilter(each) for each in filters]
         _put_ours_first()
 
     return changed

@@ -1,10 +1,13 @@
 """Each case gets the verdict, under a name of its own, that plain pytest would give it in its file."""
 
 import subprocess
+import warnings
 from pathlib import Path
 
 import pytest
 import uv
+
+from triton_matrix_probe.runner import library_warnings
 
 PAST_AN_ERROR = """
 import functools, os, pytest, torch
@@ -151,6 +154,22 @@ def test_warnings_of_triton_and_torch_are_stored_whatever_the_filters(new_projec
     assert "fusion" in first and "UserWarning: TypedStorage is deprecated" in first
     assert "Implicit dimension choice" in second and "FutureWarning: `torch.cuda.amp.autocast" in second
     assert "suite's own" not in second and "fusion" not in second
+
+
+def test_a_warning_that_torch_itself_silences_is_not_stored():
+    def as_torch(code):
+        exec(code, {"__name__": "torch.part", "warnings": warnings})
+
+    with warnings.catch_warnings(record=True), pytest.MonkeyPatch.context() as patch:
+        for name in ("filterwarnings", "simplefilter", "resetwarnings"):
+            patch.setattr(warnings, name, getattr(warnings, name))  # to be put back
+        library_warnings.listen()
+        warnings.filterwarnings("ignore", "by the suite")
+        as_torch("warnings.filterwarnings('ignore', 'by text')")
+        as_torch("warnings.filterwarnings('ignore', category=FutureWarning, module='torch.part')")
+        as_torch("warnings.filterwarnings('ignore', module='torch.other')")
+        as_torch("warnings.warn('by text'); warnings.warn('by kind', FutureWarning); warnings.warn('by the suite')")
+    assert library_warnings.take() == ["UserWarning: by the suite"]
 
 
 def test_pytest_7_repeats_a_failure_in_a_package(new_project, tmp_path):
