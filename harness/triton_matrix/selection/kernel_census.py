@@ -23,6 +23,8 @@ _STRING_OR_COMMENT = re.compile(r'''"""[\s\S]*?"""|\'\'\'[\s\S]*?\'\'\'|"(?:\\.|
 _ALIAS = re.compile(r"\b(triton[\w.]*|gluon|jit)\s+as\s+(\w+)")
 _IMPORTS_JIT = re.compile(r"\bfrom\s+triton[\w.]*\s+import\s+(?:\([^)]*|[^\n]*)(?:\bjit\b|\*)")
 _DECORATOR_OR_DEF = re.compile(r"^[ \t]*(?:@[ \t]*([\w.]+)|def[ \t]+(\w+))", re.MULTILINE)
+# As in `triton.jit(add)` and `triton.jit(debug=True)(add)`.
+_CALL_ON_A_NAME = re.compile(r"(?<![\w.])([\w.]+)(?:\([^()]*\))?\(\s*(?:fn\s*=\s*)?(\w+)\s*[,)]")
 
 Listing = dict[str, list[str]]  # names by file, which is spelt as in `Kernel.file`
 
@@ -73,12 +75,16 @@ def jit_functions(source: str) -> list[str]:
         return []
     code = _STRING_OR_COMMENT.sub('""', source)
     spellings = _spellings_of_jit(code)
+
+    def means_jit(spelling: str) -> bool:
+        return spelling in spellings or (spelling.startswith("triton.") and spelling.endswith(".jit"))
+
+    given_to_jit = {name for function, name in _CALL_ON_A_NAME.findall(code) if means_jit(function)}
     names, is_jit = [], False
     for decorator, name in _DECORATOR_OR_DEF.findall(code):
-        if name and is_jit:
+        if name and (is_jit or name in given_to_jit):
             names.append(name)
-        in_triton = decorator.startswith("triton.") and decorator.endswith(".jit")
-        is_jit = not name and (is_jit or in_triton or decorator in spellings)
+        is_jit = not name and (is_jit or means_jit(decorator))
     return sorted(set(names))
 
 

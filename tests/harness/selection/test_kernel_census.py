@@ -31,6 +31,8 @@ def census(tmp_path):
         ("import triton\nclass K:\n    @staticmethod\n    @triton.jit\n    def a(): ...\n    def b(): ...", ["a"]),
         ("from triton import (\n  cdiv,\n  jit,\n)\n@jit\ndef a(): ...", ["a"]),
         ("from triton.runtime import jit as compiled\n@compiled\ndef a(): ...\n@jit\ndef b(): ...", ["a"]),
+        ("import triton\ndef a(): ...\ndef b(): ...\nA = triton.autotune([], [])(triton.jit(a)); mine(b)", ["a"]),
+        ("from triton import jit\ndef a(): ...\ndef b(): ...\nA, B = jit(debug=True)(a), jit(b, debug=1)", ["a", "b"]),
         ("from triton.experimental import gluon\n@gluon.jit\ndef a(): ...", ["a"]),
         ("import triton\nfrom numba import jit\n@jit\ndef a(): ...\n@torch.jit.script\ndef b(): ...", []),
         ('import triton\n# @triton.jit\ndef a(): ...\nTEMPLATE = """\n@triton.jit\ndef b(): ..."""', []),
@@ -48,8 +50,11 @@ def test_scanning_agrees_with_parsing_on_our_own_kernels():
     found = {file: jit_functions(file.read_text()) for file in files}
     assert sum(map(len, found.values())) > 50
     for file in files:
-        functions = [node for node in ast.walk(ast.parse(file.read_text())) if isinstance(node, ast.FunctionDef)]
-        parsed = {each.name for each in functions if is_jit(each)}
+        nodes = list(ast.walk(ast.parse(file.read_text())))
+        calls = [node for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func) == "triton.jit"]
+        given = {ast.unparse(argument) for call in calls for argument in call.args}
+        functions = [node for node in nodes if isinstance(node, ast.FunctionDef)]
+        parsed = {each.name for each in functions if is_jit(each) or each.name in given}
         assert found[file] == sorted(parsed), file
 
 
