@@ -47,6 +47,8 @@ class Collection:
         self._loading = ""  # the path of the file or folder
         self._host = executor.host
         self._cases: Counter[str] = Counter()  # by id
+        self._session: Any = None
+        self._not_loaded: set[str] = set()  # the names of what has a result instead of tests
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_load_initial_conftests(self) -> Generator[None, Any, None]:
@@ -58,6 +60,7 @@ class Collection:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: Any) -> None:
         """pytest refuses to go on if an argument names a test in a file that yields none."""
+        self._session = session
         arguments = session.config.args
         wanted = [each for each in arguments if "::" not in each or self._wanted(each.partition("::")[0])]
         arguments[:] = [_REPEAT_IN_AN_ID.sub(r"\1", each) for each in wanted]
@@ -99,6 +102,7 @@ class Collection:
         elif report.skipped:
             result = judge(verdicts.of_skip(report), notes, self._host.orders.tier, about_a_kernel=False)
             self._report(replace(result, test=report.nodeid), path=f"skipped {report.nodeid}")
+        self._report_ids_not_found()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self) -> None:
@@ -110,6 +114,16 @@ class Collection:
             return False
         return orders.only_files is None or any(file.startswith(path) for file in orders.only_files)
 
+    def _report_ids_not_found(self) -> None:
+        """pytest would run no test for want of one, though a case may well exist only for some GPUs."""
+        not_found = self._session._notfound
+        for argument, _ in not_found:
+            file, separator, inner = argument.partition("::")
+            name = os.path.relpath(file, self._session.config.rootpath) + separator + inner
+            if not any(name == node or name.startswith((f"{node}::", f"{node}/")) for node in self._not_loaded):
+                self._report(Result(name, "not-run", message="pytest finds no test with this id"), path=argument)
+        not_found.clear()
+
     def _report_error(self, name: str, error: BaseException, path: str) -> None:
         unwrapped = next((link for link in chain(error) if not type(link).__module__.startswith("_pytest")), error)
         result = verdicts.of_import(unwrapped, attempt.current(), self._host.output)
@@ -120,6 +134,7 @@ class Collection:
         self._report(replace(result, test=name), path)
 
     def _report(self, result: Result, path: str) -> None:
+        self._not_loaded.add(result.test)
         result = replace(result, warnings=library_warnings.take())
         for warning in result.warnings:  # a test gets them too, since a shard may have no use for this result
             library_warnings.add(warning)

@@ -25,6 +25,9 @@ _NEUTRAL: dict[str, Any] = {
     "randomly_seed": 0,
 }
 
+# With these pytest calls no test, so there could be no verdict.
+_CALL_NO_TEST = {"collectonly": "--collect-only", "setupplan": "--setup-plan", "setuponly": "--setup-only"}
+
 # `addopts` may name these though their plugin is not in the environment.
 _OPTIONS_OF: dict[str, list[tuple[str, ...]]] = {
     "xdist": [("-n", "--numprocesses"), ("--dist",), ("--maxprocesses",), ("--max-worker-restart",)],
@@ -47,6 +50,9 @@ class Takeover:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_cmdline_main(self, config: Any) -> Generator[None, Any, None]:
+        for name, flag in _CALL_NO_TEST.items():
+            if getattr(config.option, name, False):
+                raise pytest.UsageError(f"{flag} runs no test; to see that the tests load, use `triton-matrix doctor`")
         for name, value in _NEUTRAL.items():
             if hasattr(config.option, name):
                 setattr(config.option, name, value)

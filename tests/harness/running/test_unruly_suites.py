@@ -1,3 +1,5 @@
+import copy
+
 import psutil
 import pytest
 
@@ -73,3 +75,26 @@ def test_failures_to_start(new_project):
     project.write("conftest.py", "from triton import gone")
     (result,) = project.run().values()
     assert (result.test, result.kind, result.location) == ("(suite)", "import", "conftest.py:1")
+
+
+def test_an_id_that_is_not_found_costs_only_itself(project):
+    ids = ["test_f.py::test_typo", "test_unruly.py::test_last", "test_a_imports_what_is_gone.py::test_it"]
+    results = copy_with_own_results(project).run(*ids, "test_d_skips.py::test_it")
+    assert {test: result.kind or result.status for test, result in results.items()} == {
+        "test_typo": "not-run",
+        "test_last": "pass",
+        "test_a_imports_what_is_gone.py": "import",
+        "test_d_skips.py": "skip",
+    }
+
+
+def test_an_option_that_runs_no_test_is_refused(project):
+    [result] = copy_with_own_results(project).run("--", "--collect-only").values()
+    assert result.status == "not-run"
+    assert "--collect-only runs no test" in result.message
+
+
+def copy_with_own_results(project):
+    other = copy.copy(project)
+    other.out = project.out.with_name("other")
+    return other
