@@ -87,7 +87,9 @@ def _settings(devices: Sequence[Device]) -> Finding:
     except UsageError as error:
         return Finding("settings", "cannot be used", str(error))
     environments = {cell.environment for cell in plan.cells}
-    return Finding("settings", f"{chosen.root}: {len(plan.cells)} cells in {len(environments)} environments")
+    return Finding(
+        "settings", f"{chosen.root}: {counted(len(plan.cells), 'cell')} in {counted(len(environments), 'environment')}"
+    )
 
 
 def _environments(python: str | None) -> Finding:
