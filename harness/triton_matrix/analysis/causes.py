@@ -53,6 +53,10 @@ class TestFailure:
         return python_of(self.cell.origins[self.result.test])
 
     @property
+    def trace(self) -> str:
+        return self.cell.trace_of(self.result.test) if self.kind in RUN_KINDS else ""
+
+    @property
     def headline(self) -> str:
         return portable(what_is_wrong(self.message, self.result.log)) or f"{self.kind} without a message"
 

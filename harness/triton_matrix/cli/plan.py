@@ -39,7 +39,7 @@ def _github_matrix(plan: Plan, shards: int) -> str:
             "cells": ",".join(cell["name"] for cell in cells),
             "shard": "/".join(map(str, job.plan.shard or (1, 1))),
         }
-        entries.append(entry | listed)
+        entries.append(entry | listed | {"gpu": job.needed_gpu or listed["gpu"]})  # which is the runner's label
     matrix = json.dumps({"include": entries}, separators=(",", ":"))
     if len(entries) > GITHUB_JOB_LIMIT or len(matrix) > _GITHUB_OUTPUT_CHARACTERS:
         raise UsageError(f"{len(plan.cells)} cells are more than one GitHub job matrix holds; split them into phases")
@@ -59,6 +59,7 @@ def _describe(cell: PlannedCell) -> dict[str, Any]:
         "off_pin": spec.off_pin,
         "torch_stand_in": _stands_in(cell),
         "devices": len(cell.executors),
+        "card": cell.card.id if cell.card else "",
         "variables": sorted(cell.variables),  # their values may be secrets
     }
 
@@ -70,10 +71,13 @@ def _stands_in(cell: PlannedCell) -> bool:
 
 
 def _notes(cell: PlannedCell, plan: Plan) -> str:
+    is_not_run, card = bool(cell.why_not_run(plan.compile_only)), cell.card.id if cell.card else ""
     notes = {
         "off torch's pin": cell.environment.off_pin,
         "torch stands in for ROCm's": _stands_in(cell),
-        "absent, so not-run": cell.lacks_executor and not plan.compile_only,
+        "absent, so not-run": is_not_run and cell.tier.runs_on_target,
+        f"not-run, since {cell.why_not_run(plan.compile_only)}": is_not_run and cell.tier.borrows_device,
+        f"executed by {card}": bool(card) and not is_not_run,
         f"{len(cell.executors)} devices": len(cell.executors) > 1,
     }
     return "; ".join(note for note, applies in notes.items() if applies)

@@ -38,7 +38,10 @@ def settings_and_plan(arguments: Namespace, *, detect: bool = True) -> tuple[Set
         chosen = replace(chosen, on=(*chosen.on, tier_words.AUTO_IF_ABSENT.name))
 
     may_use_a_device = any(tier.needs_device for tier in tier_words.for_target(chosen.on, is_present=True))
-    present = detection.devices() if detect and chosen.executor == "local" and may_use_a_device else ()
+    runs_here = detect and chosen.executor == "local"
+    present = detection.devices() if runs_here and may_use_a_device else ()
+    if not chosen.card and not present and (compile_only or not runs_here):
+        _check_no_tier_needs_a_card(chosen.on)
     prepare = partial(building.prepare, cache=cache.directory())
     plan = planning.plan(chosen, present, prepare, add_present="gpu" not in flags and "gpu" not in phase)
     if plan.out.exists() and not plan.out.is_dir():
@@ -54,6 +57,14 @@ def settings_and_plan(arguments: Namespace, *, detect: bool = True) -> tuple[Set
             costs=tuple(Path.cwd() / word for word in suite_paths.checked(arguments.costs or (), Path.cwd())),
         )
     return chosen, plan
+
+
+def _check_no_tier_needs_a_card(words: Sequence[str]) -> None:
+    for tier in tier_words.named(words):
+        if tier.borrows_device:
+            raise UsageError(
+                f"--on {tier.name} is planned here for another machine, so name that machine's GPU with --card"
+            )
 
 
 def _tiers_to_compile_for(words: Sequence[str], *, given_as_flag: bool) -> tuple[str, ...]:

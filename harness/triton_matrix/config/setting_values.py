@@ -14,7 +14,7 @@ from triton_matrix_probe.contract.tiers import TIERS
 
 Reader = Callable[[Any], Any]
 
-AUTO = "auto"  # after `--on`: the tier that suits each GPU, by whether this machine has it
+AUTO = "auto"  # after `--on`: the tier that suits each GPU, by the real GPUs that this machine has
 _SIZE_UNITS = {
     "": 1,
     "k": 10**3,
@@ -98,6 +98,10 @@ def amount(value: object) -> float:
     if not re.fullmatch(r"[0-9]+(\.[0-9]+)?", str(value).strip()) or not 0 < float(text(value)) < math.inf:
         raise _expected("a number above 0, without a unit", value)
     return float(text(value))
+
+
+def amount_or_zero(value: object) -> float:
+    return 0 if str(value).strip() == "0" else amount(value)
 
 
 def percentage(value: object) -> float:

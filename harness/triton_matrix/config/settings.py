@@ -43,6 +43,7 @@ class Settings:
     torch: tuple[str, ...] = ()
     gpu: tuple[str, ...] = ()
     on: tuple[str, ...] = (values.AUTO,)
+    card: str = ""
 
     python: str = ""
     python_version: str = ""
@@ -59,6 +60,7 @@ class Settings:
     jobs: int | None = None
     compile_timeout: float = 300
     test_timeout: float = 900
+    trace_timeout: float = 60
     each_config: bool = False
     changed_since: str | None = None
     shards: int = 1
@@ -212,6 +214,7 @@ RUN_READERS: dict[str, values.Reader] = {
     "torch": values.words,
     "gpu": values.words,
     "on": values.tiers,
+    "card": values.text,
     "python": values.text,
     "python-version": values.python_version,
     "with": values.texts,
@@ -225,6 +228,7 @@ RUN_READERS: dict[str, values.Reader] = {
     "jobs": values.count,
     "compile-timeout": values.amount,
     "test-timeout": values.amount,
+    "trace-timeout": values.amount_or_zero,
     "each-config": values.switch,
     "changed-since": values.text,
     "shards": values.count,

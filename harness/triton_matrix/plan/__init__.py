@@ -3,6 +3,7 @@
 cells          the records that a plan consists of
 planning       `plan`: crosses environments, target GPUs and tiers
 tier_words     the tiers that the words after `--on` stand for
+cards          which real GPU can execute another's code
 version_words  reads one word of `--triton`, `--torch` or `--with`
 choosing       pairs those Tritons and torches into environment specs
 cell_rules     the `cells` setting: requirements and variables for some cells only

@@ -1,10 +1,11 @@
 """What a plan consists of: the records that pass from planning to environments and runs."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from triton_matrix.config.releases import Index
+from triton_matrix.plan import cards
 from triton_matrix_probe.contract.records import Cell, Gpu
 from triton_matrix_probe.contract.tiers import Tier
 
@@ -82,6 +83,8 @@ class PlannedCell:
     tier: Tier
     variables: Mapping[str, str] = field(default_factory=dict)
     executors: tuple[Device, ...] = ()  # the real GPUs that run it, if its tier needs one and there is one
+    card: Gpu | None = None  # the model that is to run it, if its tier borrows one
+    fallback: Tier | None = None  # takes the place of a tier that `auto` picked, if the card cannot start it
 
     @property
     def gpu_id(self) -> str:
@@ -96,6 +99,24 @@ class PlannedCell:
     def lacks_executor(self) -> bool:
         return self.tier.needs_device and not self.executors
 
+    @property
+    def needed_gpu(self) -> Gpu | None:
+        """The real GPU that a machine must have to execute it. None if it needs none, or if none would do."""
+        if self.tier.borrows_device:
+            return None if cards.obstacle(self.target, self.card) else self.card
+        return self.target if self.tier.needs_device else None
+
+    def why_not_run(self, compile_only: bool) -> str:
+        """What stops it on this machine, whatever its environment holds, or ""."""
+        if self.tier.borrows_device and not self.needed_gpu:
+            return cards.obstacle(self.target, self.card)
+        if self.needed_gpu and not self.executors and not compile_only:
+            return f"this machine has no {self.needed_gpu.id}"
+        return ""
+
+    def on_cpu(self, tier: Tier) -> "PlannedCell":
+        return replace(self, tier=tier, executors=(), card=None, fallback=None)
+
     def as_asked(self) -> Cell:
         """What is known of this cell before its environment exists."""
         spec = self.environment
@@ -108,6 +129,7 @@ class PlannedCell:
             off_pin=spec.off_pin,
             vendor=self.target.vendor,
             arch=self.target.arch,
+            card=self.card.id if self.card and self.executors else "",
         )
 
 
@@ -124,8 +146,9 @@ class Plan:
     use_cache: bool = True
     compile_timeout: float = 300
     test_timeout: float = 900  # not counting waits for the compiler
+    trace_timeout: float = 60  # for each run that traces a test's wrong values; 0 for no tracing
     each_config: bool = False  # where a GPU's code is executed, check values with every autotune config that fits
-    compile_only: bool = False  # fill the cache for hardware cells, and leave running them to another machine
+    compile_only: bool = False  # fill the cache for cells that need a GPU, and leave running them to another machine
     compiled_ahead: bool = False  # another job has done that, so they go straight to their GPU
     changed_since: str | None = None
     shard: tuple[int, int] | None = None  # (I, N), counted from 1

@@ -28,7 +28,7 @@ def split(plan: Plan, shards: int = 1, limit: int | None = None) -> list[Job]:
     """
     by_gpu: dict[str, dict[EnvironmentSpec, list[PlannedCell]]] = {}
     for cell in plan.cells:
-        needed_gpu = cell.gpu_id if cell.tier.needs_device else ""
+        needed_gpu = cell.needed_gpu.id if cell.needed_gpu else ""
         by_gpu.setdefault(needed_gpu, {}).setdefault(cell.environment, []).append(cell)
     for environments_to_a_job in count(1):
         groups = [

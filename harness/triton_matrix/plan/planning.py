@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from triton_matrix.config import cache, gpus, releases, suggest, suite_paths
 from triton_matrix.config.errors import UsageError
 from triton_matrix.config.settings import Settings
-from triton_matrix.plan import cell_rules, choosing, detection, machine, project, tier_words
+from triton_matrix.plan import cards, cell_rules, choosing, detection, machine, project, tier_words
 from triton_matrix.plan.cells import Device, EnvironmentSpec, Plan, PlannedCell, Prepare, Project
 from triton_matrix_probe.contract.records import Gpu
 from triton_matrix_probe.contract.tiers import Tier
@@ -28,6 +28,8 @@ class _Target:
 
     gpu: Gpu
     devices: tuple[Device, ...]  # those of this machine that are that GPU
+    card: Gpu | None  # the one that is to execute its code, in a tier that borrows one
+    cards_here: tuple[Device, ...]  # those of this machine that are that card
 
 
 def plan(settings: Settings, present: Sequence[Device], prepare: Prepare, *, add_present: bool = True) -> Plan:
@@ -64,6 +66,7 @@ def plan(settings: Settings, present: Sequence[Device], prepare: Prepare, *, add
         jobs=settings.jobs or machine.cores(),
         compile_timeout=settings.compile_timeout,
         test_timeout=settings.test_timeout,
+        trace_timeout=settings.trace_timeout,
         each_config=settings.each_config,
         changed_since=settings.changed_since,
     )
@@ -84,10 +87,12 @@ def narrow(whole: Plan, patterns: Sequence[str]) -> Plan:
 
 
 def with_executors(cell: PlannedCell, present: Sequence[Device]) -> PlannedCell:
-    """A cell that needs a device, with those of the `present` ones that are its target, and with their facts."""
-    executors = _devices_of(cell.target, present)
+    """A cell that needs a device, with those of the `present` ones that are its GPU, and with their facts."""
+    executors = _devices_of(cell.needed_gpu, present) if cell.needed_gpu else ()
     if not executors:
         return cell
+    if cell.tier.borrows_device:
+        return replace(cell, card=executors[0].gpu, executors=executors)
     return replace(cell, target=replace(executors[0].gpu, id=cell.target.id), executors=executors)
 
 
@@ -97,19 +102,32 @@ def vendor_of(spec: EnvironmentSpec) -> str | None:
 
 
 def _targets(settings: Settings, present: Sequence[Device], add_present: bool) -> list[_Target]:
+    candidates = [_named_card(settings, present)] if settings.card else [device.gpu for device in present]
+
+    def target_for(gpu: Gpu) -> _Target:
+        card = cards.best(gpu, candidates)
+        return _Target(gpu, _devices_of(gpu, present), card, _devices_of(card, present) if card else ())
+
     by_id: dict[str, _Target] = {}
     for word in settings.gpu or DEFAULT_GPUS:
         gpu = _find(word, settings, present)
-        by_id[gpu.id] = _Target(gpu, _devices_of(gpu, present))
+        by_id[gpu.id] = target_for(gpu)
     for device in present:
         is_listed = any(device in target.devices for target in by_id.values())
         if add_present and not is_listed and _joins_unasked(device, settings):
-            by_id[device.gpu.id] = _Target(device.gpu, _devices_of(device.gpu, present))
+            by_id[device.gpu.id] = target_for(device.gpu)
     return list(by_id.values())
 
 
+def _named_card(settings: Settings, present: Sequence[Device]) -> Gpu:
+    card = _find(settings.card, settings, present)
+    if card.vendor != "nvidia":
+        raise UsageError(f"--card must name an NVIDIA GPU, since no other runs PTX, and {card.id} is not one")
+    return card
+
+
 def _joins_unasked(device: Device, settings: Settings) -> bool:
-    return detection.used_by_default(device) or any(tier.needs_device for tier in tier_words.named(settings.on))
+    return detection.used_by_default(device) or any(tier.runs_on_target for tier in tier_words.named(settings.on))
 
 
 def _check_each_gpu_has_a_tier(targets: Sequence[_Target], settings: Settings, all_are_meant: bool) -> None:
@@ -128,7 +146,8 @@ def _unserved(targets: Sequence[_Target], cells: Sequence[PlannedCell], settings
 
 
 def _tiers_of(target: _Target, settings: Settings) -> list[Tier]:
-    tiers = tier_words.for_target(settings.on, is_present=bool(target.devices))
+    is_runnable = bool(target.cards_here) and not cards.obstacle(target.gpu, target.card)
+    tiers = tier_words.for_target(settings.on, is_present=bool(target.devices), is_runnable=is_runnable)
     return [tier for tier in tiers if target.gpu.vendor in tier.vendors]
 
 
@@ -173,7 +192,7 @@ def _default_torch(settings: Settings, targets: Sequence[_Target]) -> list[str]:
         target.gpu.vendor
         for target in targets
         if target.devices or settings.gpu  # a default GPU that is absent is not worth a download
-        if any(tier.needs_device for tier in _tiers_of(target, settings))
+        if any(tier.runs_on_target for tier in _tiers_of(target, settings))
     }
     return ["own", *(word for vendor, word in _BUILD_WORDS.items() if vendor in vendors)]
 
@@ -192,13 +211,22 @@ def _cells(builds: Sequence[EnvironmentSpec], targets: Sequence[_Target], settin
         own = [spec for spec in builds if vendor_of(spec) == target.gpu.vendor]
         for tier in _tiers_of(target, settings):
             for spec in _serving(target.gpu, tier, own, stand_ins):
-                cell = PlannedCell(environment=spec, target=target.gpu, tier=tier)
-                yield with_executors(cell, target.devices) if tier.needs_device else cell
+                yield _cell(spec, target, tier, settings)
     for tier in tier_words.named(settings.on):
         if not tier.speaks_for_gpu:
             for spec in stand_ins or builds:
                 pretended = gpus.find(_PRETENDED_GPUS[vendor_of(spec) or "nvidia"])
                 yield PlannedCell(environment=spec, target=pretended, tier=tier)
+
+
+def _cell(spec: EnvironmentSpec, target: _Target, tier: Tier, settings: Settings) -> PlannedCell:
+    cell = PlannedCell(environment=spec, target=target.gpu, tier=tier)
+    if not tier.borrows_device:
+        return with_executors(cell, target.devices)
+    named = tier_words.named(settings.on)
+    may_fall_back = tier not in named and tier_words.AUTO_IF_ABSENT not in named
+    cell = replace(cell, card=target.card, fallback=tier_words.AUTO_IF_ABSENT if may_fall_back else None)
+    return with_executors(cell, target.cards_here)
 
 
 def _serving(

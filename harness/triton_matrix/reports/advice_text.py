@@ -12,9 +12,19 @@ from triton_matrix.analysis.message_shapes import portable
 from triton_matrix.analysis.ratings import Option, Standing
 from triton_matrix.config.releases import Releases
 from triton_matrix.config.versions import public, selects, version_order
-from triton_matrix.reports import cause_text, errors_text, install_text, names, needs_text, pair_text, sample_text
+from triton_matrix.reports import (
+    cause_text,
+    errors_text,
+    install_text,
+    names,
+    needs_text,
+    pair_text,
+    sample_text,
+    tier_text,
+)
 from triton_matrix.reports.document import Block, Bullets, Code, Heading, Line, Paragraph, Table
 from triton_matrix.reports.english import clipped, listed
+from triton_matrix.results.merging import MergedCell
 from triton_matrix_probe.contract import tiers
 from triton_matrix_probe.contract.tiers import Tier
 
@@ -72,6 +82,15 @@ def _answer(advice: Advice, findings: Findings, known: Releases) -> Iterator[Blo
         yield Paragraph([f"There is no advice for {listed(gpus)}: {reason}."])
     if recommended := [option for options in by_pair.values() for option in options]:
         yield Paragraph([sample_text.sentences(recommended, findings)])
+        yield from _without_ptxas(recommended)
+
+
+def _without_ptxas(recommended: Sequence[Option]) -> Iterator[Block]:
+    nvidia = [option for option in recommended if option.about.vendor == "nvidia"]
+    if on_cpus := [option for option in nvidia if not any(tier.needs_device for tier in option.entry.tiers)]:
+        where = "" if len(on_cpus) == len(recommended) else f" for {_gpus(on_cpus)}"
+        rest = " is unchecked: wrong values that arise there, as they often have on Hopper, show only on a real GPU."
+        yield Paragraph([f"The advice{where} rests on CPUs alone, so ", Code("ptxas"), rest])
 
 
 def _why_none(gpu: GpuAdvice) -> str:
@@ -119,16 +138,21 @@ def _gpus(options: Iterable[Option]) -> str:
 def _support(options: Sequence[Option]) -> str:
     """It says of all the GPUs only what holds for the one that was checked least."""
     weakest = min((option.entry.tier for option in options), key=lambda tier: tier.strength)
+    cells = [cell for option in options for cell in option.entry.cells]
+    claim, names_a_card = tier_text.claim(weakest, cells), bool(tier_text.cards(weakest, cells))
     if all(option.works for option in options):
         return f"It {weakest.pass_word}: the tests passed on {weakest.place}."
     if weakest.runs_on_target:
         return f"Some tests have no verdict, and the rest passed on {weakest.place}."
     if proven := [option for option in options if option.works]:
-        others = f"it only {weakest.pass_word}" if weakest.computes_values else "it is known only to compile"
+        others = f"it only {claim}" if weakest.computes_values else "it is known only to compile"
+        others = f"it {claim}" if names_a_card else others
         return f"It works on {_gpus(proven)}; on the others {others}."
     if any(option.entry.tests_on_target for option in options):
-        return f"It {weakest.pass_word}, and some of the tests passed on hardware."
-    return f"It {weakest.pass_word}, and was not run on hardware."
+        return f"It {claim}, and some of the tests passed on hardware."
+    if names_a_card:
+        return f"It {claim}, and was not run on {'that GPU' if len(options) == 1 else 'those GPUs'}."
+    return f"It {claim}, and was not run on hardware."
 
 
 def _table(advice: Advice, findings: Findings) -> Table:
@@ -235,7 +259,7 @@ def _caveats(advice: Advice, findings: Findings) -> Iterator[Line]:
     matrix = findings.matrix
     options = [option for each in advice.gpus for option in each.options]
     shown = {option.entry.tier for option in options if option.entry.verdicts}
-    yield from ([_meaning(tier)] for tier in tiers.TIERS if tier in shown and not tier.runs_on_target)
+    yield from ([_meaning(tier, matrix.cells)] for tier in tiers.TIERS if tier in shown and not tier.runs_on_target)
     usable = [option for option in options if option.standing.usable]
     for tier in tiers.TIERS:
         if unchecked := [option.entry.cells[0] for option in usable if tier in option.unchecked_in]:
@@ -247,9 +271,9 @@ def _caveats(advice: Advice, findings: Findings) -> Iterator[Line]:
         yield ["Some result files could not be read, so a failure may be missing."]
 
 
-def _meaning(tier: Tier) -> str:
+def _meaning(tier: Tier, cells: Sequence[MergedCell]) -> str:
     if tier.computes_values:
-        return f'"{tier.pass_word}" means that {tier.pass_meaning}'
+        return f'"{tier_text.pass_word(tier, cells)}" means that {tier.pass_meaning}'
     return (
         f'"{tier.pass_word}" means that every kernel which the tests launch compiles and fits that GPU,'
         " not that its values are right. On a virtual GPU the real compiler runs, and the kernels do not."

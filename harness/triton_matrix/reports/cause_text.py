@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from triton_matrix.analysis import config_conditions
 from triton_matrix.analysis.causes import Cause, KernelFault
 from triton_matrix.analysis.config_conditions import Condition
+from triton_matrix.reports import tier_text
 from triton_matrix.reports.document import CauseId, Code, Line, Link, MoreTests, NamedTest, joined
 from triton_matrix.reports.english import clipped, counted, listed
 from triton_matrix.results.kernel_configs import config_text
@@ -25,6 +26,7 @@ def details(cause: Cause, matrix: Matrix, *, whole: bool = False) -> list[Line]:
     tests: list[Line] = [[Code(test)] for test in cause.tests] if whole else [some(cause.tests)]
     return [
         [f"{counted(len(cause.tests), 'test')} with Triton {places(cause.cells, matrix)}"],
+        *stages(cause, matrix),
         *kernels(cause, whole=whole),
         *tests,
         *upstream(cause),
@@ -51,7 +53,19 @@ def place(*cells: MergedCell) -> str:
         return listed([tier.place for tier in tiers])
     if not any(tier.computes_values for tier in tiers):
         return gpu
-    return f"{gpu} ({listed([tier.name for tier in tiers])})"
+    ways = [f"on {card}" if (card := tier_text.cards(tier, cells)) else tier.name for tier in tiers]
+    return f"{gpu} ({listed(ways)})"
+
+
+def stages(cause: Cause, matrix: Matrix) -> Iterator[Line]:
+    """Where its wrong values arise, as far as that was traced in each cell."""
+    cells_by_trace = defaultdict(list)
+    for failure in cause.failures:
+        if trace := failure.trace:
+            cells_by_trace[trace].append(failure.cell)
+    for trace, cells in cells_by_trace.items():
+        where = "" if set(cells) == set(cause.cells) else f"with Triton {places(cells, matrix)}, "
+        yield [where + trace]
 
 
 def condition(found: Condition) -> str:

@@ -23,5 +23,14 @@ def listed(words: Sequence[str], last: str = "and", most: int | None = None) -> 
     return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else "".join(words)
 
 
+def with_article(name: str) -> str:
+    """For a GPU's id, whose letters are spoken one by one.
+
+    >>> with_article("h100"), with_article("t4")
+    ('an h100', 'a t4')
+    """
+    return f"an {name}" if name.startswith(tuple("aefhilmnorsx")) else f"a {name}"
+
+
 def clipped(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 3] + "..."

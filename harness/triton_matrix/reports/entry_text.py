@@ -1,11 +1,12 @@
 """Words an entry of the table."""
 
 from triton_matrix.analysis.table_entries import TableEntry
+from triton_matrix.reports import tier_text
 
 
 def state(entry: TableEntry) -> str:
     """A pass is called by its tier's own word, so that it claims no more than was checked."""
-    return entry.tier.pass_word if entry.state == "passes" else entry.state
+    return tier_text.pass_word(entry.tier, entry.cells) if entry.state == "passes" else entry.state
 
 
 def text(entry: TableEntry, all_known: bool) -> str:
@@ -36,5 +37,6 @@ def where_executed(entry: TableEntry, *, word_says_tier: bool) -> list[str]:
     for tier, count in entry.tests_by_tier.items():
         already_named = word_says_tier and tier == entry.tier
         if tier.computes_values and tier.speaks_for_gpu and not already_named:
-            parts.append(f"on {tier.place}" if count == total else f"{count:,} of {total:,} on {tier.place}")
+            place = tier_text.place(tier, entry.cells)
+            parts.append(f"on {place}" if count == total else f"{count:,} of {total:,} on {place}")
     return parts

@@ -10,7 +10,7 @@ from triton_matrix.analysis.causes import RUN_KINDS, Cause, TestFailure
 from triton_matrix.analysis.findings import Findings
 from triton_matrix.analysis.ratings import Option
 from triton_matrix.config.versions import version_order
-from triton_matrix.reports import cause_text, names, needs_text
+from triton_matrix.reports import cause_text, names, needs_text, tier_text
 from triton_matrix.reports.document import Block, Bullets, Code, Heading, Line, Link, Paragraph
 from triton_matrix.reports.english import clipped, listed
 from triton_matrix.results.toolchains import Toolchain
@@ -148,7 +148,7 @@ def _way_out(cause: Cause, gpus: Sequence[GpuAdvice]) -> Toolchain | None:
 
 def _how_seen(failures: Sequence[TestFailure]) -> str:
     strongest = max((failure.cell.tier for failure in failures), key=lambda tier: tier.strength)
-    seen = f"seen on {strongest.place}"
+    seen = f"seen on {tier_text.place(strongest, (failure.cell for failure in failures))}"
     pythons = sorted({failure.python for failure in failures} - {""}, key=version_order)
     return f"{seen}, with Python {listed(pythons)}" if pythons else seen
 

@@ -82,6 +82,7 @@ def cause_fields(cause: Cause) -> dict[str, Any]:
         "kind": cause.kind,
         "headline": cause.headline,
         "message": cause.message,
+        "traces": sorted({failure.trace for failure in cause.failures} - {""}),
         "tests": cause.tests,
         "cells": [place(cell) for cell in cause.cells],
         "only_with": list(map(cause_text.condition, cause.conditions)),
@@ -134,7 +135,9 @@ def _rows(cell: MergedCell, findings: Findings, shown: Callable[[str | bool], ob
         cause = findings.causes.failures(cell, test)[0].cause if status == "fail" else ""
         expected = status != "not-run" and (cell, test) not in findings.unexpected
         verdict = (shown(test), triton, torch, gpu, evidence, shown(status), shown(result.kind or ""), shown(cause))
-        where = (shown(result.message), shown(result.location), shown(expected))
+        trace = cell.trace_of(test) if cause else ""
+        message = f"{result.message} [{trace}]" if trace else result.message
+        where = (shown(message), shown(result.location), shown(expected))
         yield *verdict, *where, result.launches, shown(result.flaky), result.seconds, build
 
 

@@ -9,7 +9,7 @@ from triton_matrix.analysis.needs import Need, Part
 from triton_matrix.analysis.ratings import Option
 from triton_matrix.config.releases import Releases
 from triton_matrix.config.versions import public, version_order
-from triton_matrix.reports import names
+from triton_matrix.reports import names, tier_text
 from triton_matrix.reports.document import Line
 from triton_matrix.reports.english import listed
 from triton_matrix.results.merging import Matrix
@@ -77,7 +77,8 @@ def _the_rest(advice: Advice, matrix: Matrix) -> Iterator[Line]:
     for gpu in advice.covered:
         if through := [option for option in gpu.options if _got_through(option)]:
             weakest = min((option.entry.tier for option in through), key=lambda tier: tier.strength)
-            by_claim[weakest.pass_word, _span([option.entry.toolchain for option in through], matrix)].append(gpu)
+            claim = tier_text.claim(weakest, (cell for option in through for cell in option.entry.cells))
+            by_claim[claim, _span([option.entry.toolchain for option in through], matrix)].append(gpu)
     for (word, span), gpus in by_claim.items():
         yield [f"In the rest of the tests, everything {word}{_where(gpus, advice)} with {span}."]
 

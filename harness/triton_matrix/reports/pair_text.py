@@ -3,7 +3,7 @@
 from triton_matrix.analysis import install_commands
 from triton_matrix.analysis.ratings import Doubt, Option
 from triton_matrix.config.versions import public
-from triton_matrix.reports import entry_text
+from triton_matrix.reports import entry_text, tier_text
 from triton_matrix.reports.english import counted
 from triton_matrix_probe.contract.records import Cell
 
@@ -19,7 +19,8 @@ def what_passed(option: Option) -> str:
     entry = option.entry
     if entry.tier.runs_on_target and not option.works:
         return f"passes on {entry.tier.place}"
-    return ", ".join([entry.tier.pass_word, *entry_text.where_executed(entry, word_says_tier=True)])
+    word = tier_text.pass_word(entry.tier, entry.cells)
+    return ", ".join([word, *entry_text.where_executed(entry, word_says_tier=True)])
 
 
 def doubt(found: Doubt | None) -> str:

@@ -72,7 +72,7 @@ def _circumstances(cause: Cause, reproducer: Reproducer, matrix: Matrix) -> Iter
     cell, kernel = reproducer.cell.about, reproducer.kernel
     python = f", Python {cell.python}" if cell.python else ""
     yield [f"Versions: {cell.triton_distribution} {cell.triton}{python}; first seen with torch {cell.torch}"]
-    yield [f"Target: {cell.arch} ({cell.device_name or cell.gpu})"]
+    yield [f"Target: {cell.arch} ({cell.gpu if cell.card else cell.device_name or cell.gpu})"]
     yield ["Kernel: ", Code(kernel.name), f" ({kernel.file}:{kernel.line})"]
     yield ["Config: ", Code(config_text(kernel.config))]
     if cause.conditions:

@@ -9,7 +9,7 @@ from triton_matrix.analysis.findings import Findings
 from triton_matrix.analysis.message_shapes import shape
 from triton_matrix.analysis.table_entries import TableEntry
 from triton_matrix.config.errors import Exit
-from triton_matrix.reports import cause_text, coverage_text, entry_text
+from triton_matrix.reports import cause_text, coverage_text, entry_text, tier_text
 from triton_matrix.reports.document import Block, Bullets, Code, Heading, Line, Paragraph, Table, Toned, Verbatim
 from triton_matrix.reports.english import clipped, counted, listed
 from triton_matrix.results.merging import Matrix, MergedCell
@@ -62,7 +62,7 @@ def legend(findings: Findings) -> list[str]:
     cells = findings.matrix.cells
     entries = findings.table.values()
     shown = {entry.tier for entry in entries if entry.state == "passes"}
-    lines = [f"{tier.pass_word}: {tier.pass_meaning}" for tier in tiers.TIERS if tier in shown]
+    lines = [f"{tier_text.pass_word(tier, cells)}: {tier.pass_meaning}" for tier in tiers.TIERS if tier in shown]
     unexplained = {tier for entry in entries for tier in entry.tiers} - shown
     if any(not tier.computes_values for tier in unexplained):
         places = listed(_places_that_check_values(cells), "or")
@@ -138,7 +138,7 @@ def _places_that_check_values(cells: Sequence[MergedCell]) -> list[str]:
     """Hardware, and any other tier of `cells` that executes a GPU's code."""
     present = {cell.tier for cell in cells}
     executing = [tier for tier in tiers.TIERS if tier.computes_values and tier.speaks_for_gpu]
-    return [tier.place for tier in executing if tier.runs_on_target or tier in present]
+    return [tier_text.place(tier, cells) for tier in executing if tier.runs_on_target or tier in present]
 
 
 def _toned(entry: TableEntry, findings: Findings) -> Toned:

@@ -86,6 +86,11 @@ class MergedCell:
         kernels = self.origins[result.test].kernels
         return [kernels[kernel] for kernel in result.kernels if kernel in kernels]
 
+    def trace_of(self, test: str) -> str:
+        """What was found out about the stage at which its values went wrong, or ""."""
+        end = self.origins[test].end
+        return end.traces.get(test, "") if end else ""
+
     def speaking_for(self, test: str) -> Result | None:
         """The test's own result, or else that of the file or suite which kept it from being listed."""
         own = self.results.get(test)

@@ -5,7 +5,7 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from triton_matrix.config import credentials
 from triton_matrix.config.errors import UsageError
 from triton_matrix.results.loading import LONGEST_LINE, SUPERSEDED_FOLDER
 from triton_matrix_probe.contract.digests import digest
-from triton_matrix_probe.contract.records import Cell, Collected, Kernel, Record, Result, to_line
+from triton_matrix_probe.contract.records import Cell, Collected, End, Kernel, Record, Result, to_line
 from triton_matrix_probe.contract.tiers import BY_EVIDENCE
 
 LOCK_FILE = ".triton-matrix.lock"
@@ -73,14 +73,21 @@ class ResultsFolder:
         self.files.append(path)
         return ResultFile(path, cell)
 
+    def withdraw(self, file: "ResultFile") -> None:
+        """Removes one that `open` gave, since another cell is to take its place."""
+        self.files.remove(file.path)
+        file.path.unlink(missing_ok=True)
+
 
 class ResultFile:
     def __init__(self, path: Path, cell: Cell) -> None:
-        self._path = path
+        self.path = path
+        self.lists_tests = False
         path.write_text(to_line(cell), encoding="utf-8")
 
-    def append(self, records: Iterable[Record]) -> None:
-        with self._path.open("a", encoding="utf-8") as file:
+    def append(self, records: Sequence[Record]) -> None:
+        self.lists_tests = self.lists_tests or any(isinstance(record, Collected) for record in records)
+        with self.path.open("a", encoding="utf-8") as file:
             file.write("".join(to_line(_without_credentials(record)) for record in records))
 
 
@@ -98,6 +105,8 @@ def _without_credentials(record: Record) -> Record:
             config = {key: in_name(value) if isinstance(value, str) else value for key, value in record.config.items()}
             script = in_name(record.reproducer)
             return replace(record, message=in_text(record.message), reproducer=script, config=config)
+        case End():
+            return replace(record, traces={in_name(test): in_text(text) for test, text in record.traces.items()})
     return record
 
 

@@ -28,6 +28,8 @@ class CellResults:
         self.owed: dict[str, None] = {}  # in order
         self.order: Sequence[str] = ()  # all that were chosen
         self.failed = 0
+        self.traces: Mapping[str, str] = {}  # as `End` has them
+        self.ptxas_versions: set[str] = set()  # of those that assembled its kernels a second time
         self.reusable = unfinished.read() if unfinished else KnownResults()
         self._file = file
         self._choose = choose
@@ -107,7 +109,8 @@ class CellResults:
                 notes["changed_only"] = True
             if plan.shard and not plan.changed_since:
                 notes["tests_in_all_shards"] = len(self.files)
-        self._write([End(round(seconds, 3), round(gpu_seconds, 3), notes, census.library, census.tests, libraries)])
+        end = End(round(seconds, 3), round(gpu_seconds, 3), notes, census.library, census.tests, libraries, self.traces)
+        self._write([end])
 
     def _may_be_reused(self, measured: Measured) -> bool:
         """A timeout or a fault of the machine may not happen again."""

@@ -13,7 +13,7 @@ from triton_matrix.config.errors import NotRunError
 from triton_matrix.plan import planning, provenance
 from triton_matrix.plan.cells import Device, Environment, Plan, PlannedCell
 from triton_matrix.results.writing import ResultFile, ResultsFolder
-from triton_matrix.running import lanes, passes, resuming, reuse, variables
+from triton_matrix.running import assemblers, lanes, passes, reassembly, resuming, reuse, tracing, variables
 from triton_matrix.running.capacity import Capacity
 from triton_matrix.running.cell_results import CellResults
 from triton_matrix.running.company import Company
@@ -64,7 +64,8 @@ class CellRunner:
                 raise NotRunError(obstacle)
             tools = await in_thread(partial(variables.of_tools, cell, environment, self._plan.cache))
         except NotRunError as error:
-            self.write_not_run(cell, environment, str(error))
+            if not await self._fall_back(cell, workplace, str(error)):
+                self.write_not_run(cell, environment, str(error))
             return
         torch_compile = await self._torch_compile.outcome(cell, workplace, partial(self._run_folder, workplace))
         environment = replace(environment, torch_compile=torch_compile)
@@ -75,8 +76,9 @@ class CellRunner:
         )
         if cell.tier.needs_device and not self._plan.compiled_ahead:
             await self._compile_ahead(cell, workplace, tools)
-        if file:
-            await self._measure(cell, workplace, tools, file)
+        obstacle = await self._measure(cell, workplace, tools, file) if file else ""
+        if obstacle and file and not file.lists_tests and await self._fall_back(cell, workplace, obstacle):
+            self.folder.withdraw(file)
 
     def write_not_run(self, cell: PlannedCell, environment: Environment | None, reason: str) -> None:
         self._open(cell, environment, {}).append([Result(WHOLE_SUITE, "not-run", message=reason), End()])
@@ -84,6 +86,13 @@ class CellRunner:
     def close(self, run_has_ended: bool) -> None:
         for unfinished in self._unfinished:
             unfinished.close(run_has_ended)
+
+    async def _fall_back(self, cell: PlannedCell, workplace: Workplace, obstacle: str) -> bool:
+        if cell.fallback is None:
+            return False
+        self._progress.say(f"{planning.name_of(cell)}: {cell.fallback.place} takes its place, since {obstacle}")
+        await self.run(cell.on_cpu(cell.fallback), workplace)
+        return True
 
     async def _compile_ahead(self, cell: PlannedCell, workplace: Workplace, tools: dict[str, str]) -> None:
         """Runs the suite on a virtual twin of the GPU, so that the real one is held only to execute."""
@@ -124,6 +133,8 @@ class CellRunner:
             try:
                 if not results.complete:
                     await self._run_passes(results, orders, workplace, gpus)
+                if cell.tier.needs_device and self._plan.trace_timeout:
+                    results.traces = await self._tracer(results, orders, workplace, gpus).trace_all()
             except NotRunError as error:
                 obstacle = str(error)
                 results.give_up(obstacle)
@@ -135,11 +146,25 @@ class CellRunner:
                 self._progress.say(f"{planning.name_of(cell)}: {results.chosen} tests, {results.failed} failed")
             return obstacle
 
-    async def _run_passes(self, results: CellResults, orders: Orders, workplace: Workplace, gpus: lanes.Gpus) -> None:
+    def _setup(self, orders: Orders, workplace: Workplace) -> lanes.RunnerSetup:
         timeouts = Timeouts(test=self._plan.test_timeout, compile=self._plan.compile_timeout)
-        setup = lanes.RunnerSetup(
+        return lanes.RunnerSetup(
             orders=orders, zygote=workplace.zygote, compiles=self.compiles, timeouts=timeouts, company=self._company
         )
+
+    def _tracer(self, results: CellResults, orders: Orders, workplace: Workplace, gpus: lanes.Gpus) -> tracing.Tracer:
+        return tracing.Tracer(
+            results=results,
+            setup=self._setup(orders, workplace),
+            gpus=gpus,
+            cores=lanes.Cores(self._capacity, workplace.rank),
+            seconds=self._plan.trace_timeout,
+            triton=workplace.environment.triton,
+            find_assemblers=partial(assemblers.at_hand, workplace.environment.import_path, self._plan.cache),
+        )
+
+    async def _run_passes(self, results: CellResults, orders: Orders, workplace: Workplace, gpus: lanes.Gpus) -> None:
+        setup = self._setup(orders, workplace)
         if orders.tier.needs_device:
             await passes.on_gpus(results, setup, gpus)
         else:
@@ -157,12 +182,14 @@ class CellRunner:
             tier=cell.tier,
             root=str(self._plan.root),
             pytest_args=[*self._plan.paths, *self._plan.pytest_args],
-            variables=variables.of_runner(cell) | tools,
+            variables=variables.of_runner(cell.tier) | tools,
             triton_build=environment.triton_build,
             backlog=_BACKLOG_PER_CORE * self._plan.jobs,
             each_config=self._plan.each_config and cell.tier.compiles and cell.tier.computes_values,
             test_timeout=self._plan.test_timeout,
             builds_launchers=bool(cell.executors),
+            card=cell.card,
+            reassembly=reassembly.for_card(cell.card) if cell.card and cell.card.arch != cell.target.arch else None,
         )
 
     def _bounds(self, conditions: str, sources: resuming.Sources) -> Bounds:
@@ -202,7 +229,7 @@ def _conditions(cell: PlannedCell, orders: Orders, workplace: Workplace, plan: P
         workplace.environment.fingerprint,
         workplace.libraries,
         resuming.steady_variables(workplace.variables),
-        (orders.tier, orders.root, orders.pytest_args, orders.variables, orders.each_config),
+        (orders.tier, orders.root, orders.pytest_args, orders.variables, orders.each_config, orders.reassembly),
         (cell.target.vendor, cell.target.arch, cell.target.warp_size),
         [(device.gpu, device.driver) for device in executors[:1]],
         (plan.compile_timeout, plan.test_timeout),

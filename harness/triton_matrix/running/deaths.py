@@ -14,7 +14,7 @@ from triton_matrix_probe.contract.failures import (
     telling_line,
     was_stopped,
 )
-from triton_matrix_probe.contract.messages import StandIns
+from triton_matrix_probe.contract.messages import Orders, StandIns
 from triton_matrix_probe.contract.records import Result
 from triton_matrix_probe.contract.tiers import Tier
 
@@ -38,11 +38,16 @@ def fault_of_the_machine(code: int | None, printed: str, who: str) -> str:
     return ""
 
 
-def of_hang(seconds: float, printed: str, tier: Tier) -> Result:
+def of_hang(seconds: float, printed: str, orders: Orders) -> Result:
     """Here and below, the result's `test` is left to the caller."""
     log = shorten(printed)
-    if not tier.needs_device:  # it may be slow only on a CPU, or wait for a value that no kernel computed
+    if not orders.tier.needs_device:  # it may be slow only on a CPU, or wait for a value that no kernel computed
         message = f"it did not end within {seconds:g} s on a CPU, and may on a GPU"
+        return Result("", "inconclusive", message=message, log=log, seconds=seconds)
+    card, target = orders.card, orders.target
+    if card and (card.processors < target.processors or card.shared_bytes < target.shared_bytes):
+        # A persistent kernel's programs may be waiting for others, which the target would hold at the same time.
+        message = f"it did not end within {seconds:g} s on the {card.id}, which is smaller than the {target.id}"
         return Result("", "inconclusive", message=message, log=log, seconds=seconds)
     return Result("", "fail", "timeout", f"it did not end within {seconds:g} s", log, seconds=seconds)
 

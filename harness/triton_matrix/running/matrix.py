@@ -89,8 +89,8 @@ class _Run:
         """Cells of one environment and with the same variables, which can share a zygote."""
         runnable = []
         for cell in cells:
-            if cell.lacks_executor and not self._plan.compile_only:
-                self._not_run(cell, f"this machine has no {cell.target.id}")
+            if reason := cell.why_not_run(self._plan.compile_only):
+                self._not_run(cell, reason)
             else:
                 runnable.append(cell)
         if not runnable:

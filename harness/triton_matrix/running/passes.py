@@ -63,7 +63,7 @@ def _again(before: Work, tests: Set[str], deliver: Callable[[Measured], None], a
 
 
 async def on_gpus(results: CellResults, setup: RunnerSetup, gpus: lanes.Gpus) -> None:
-    """A failure counts only once a fresh process has repeated it."""
+    """A failure counts only once a fresh process has repeated it, with the same autotune configs."""
     suspects: dict[str, Result] = {}
 
     def hold_back_failures(measured: Measured) -> None:
@@ -88,7 +88,14 @@ async def on_gpus(results: CellResults, setup: RunnerSetup, gpus: lanes.Gpus) ->
             alone=setup.company.may_collide(),
             not_loaded=first.not_loaded,
         )
-        await lanes.run(repeat, replace(setup, orders=replace(setup.orders, only_files=files)), gpus)
+        choices = [choice for test in tests for choice in suspects[test].choices]
+        await lanes.run(repeat, replace(setup, orders=replace(setup.orders, only_files=files, choices=choices)), gpus)
+
+
+async def once_on_a_gpu(results: CellResults, setup: RunnerSetup, gpus: lanes.Gpus) -> None:
+    gpus.count = 1
+    work = Work(results=results, deliver=results.add, make_batches=lambda: _by_file(results.owed, results))
+    await lanes.run(work, setup, gpus)
 
 
 def _after_repeat(failure: Result, repeat: Result) -> Result:

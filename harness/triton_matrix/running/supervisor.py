@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import assert_never, cast
 
 from triton_matrix.config.errors import NotRunError
-from triton_matrix.running import deaths
+from triton_matrix.running import deaths, reassembly
 from triton_matrix.running.cell_results import CellResults, Measured
 from triton_matrix.running.company import Company
 from triton_matrix.running.compile_queue import CompileQueue
@@ -98,6 +98,7 @@ class Supervisor:
 
     async def run(self, orders: messages.Orders) -> bool:
         """Returns whether the runner got anywhere. What it leaves unanswered goes back to the work."""
+        self._orders = orders
         runner = await self._zygote.fork("runner")
         try:
             orders = replace(orders, scratch=str(runner.directory), broken_files=list(self._work.not_loaded))
@@ -220,7 +221,8 @@ class Supervisor:
                 assert_never(message)
 
     async def _compile(self, process: Connection, request: messages.Compile) -> None:
-        process.send(await self._compiles.answer(self._zygote, request))
+        versions = self._work.results.ptxas_versions
+        process.send(await reassembly.answer(self._compiles, self._zygote, request, self._orders, versions))
 
     def _compile_ended(self, runner: Child, task: asyncio.Task[None]) -> None:
         if task.cancelled() or task.exception() is None:
@@ -333,7 +335,7 @@ class Supervisor:
             self._blame(result_of(Failure("timeout", message, shorten(runner.printed()))))
         elif self._busy_with is not None:
             seconds = self._loading_seconds if isinstance(self._busy_with, messages.Loading) else self._test_seconds
-            self._blame(deaths.of_hang(seconds, runner.printed(), orders.tier))
+            self._blame(deaths.of_hang(seconds, runner.printed(), orders))
         self._list_nothing_if_the_suite_cannot_load()
 
     def _void_what_was_hasty(self, orders: messages.Orders) -> None:

@@ -55,7 +55,7 @@ class TorchCompileCheck:
         memo = self._folder / f"torch-compile-{digest(environment.fingerprint, _TEST, probe, switches)}"
         async with self._turn:
             if not memo.is_file():
-                virtual = replace(cell, target=gpus.find(target), tier=tiers.VIRTUAL, executors=())
+                virtual = replace(cell.on_cpu(tiers.VIRTUAL), target=gpus.find(target))
                 result = await _measure(virtual, run) if self._may_measure else None
                 if result is None:
                     return ""

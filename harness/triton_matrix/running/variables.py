@@ -8,6 +8,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from triton_matrix.plan.cells import Environment, PlannedCell
+from triton_matrix_probe.contract.tiers import Tier
 
 _DEFAULTS = {
     "PYTHONHASHSEED": "0",  # runners must agree on the ids of tests that are made from sets
@@ -33,9 +34,9 @@ def of_zygote(environment: Environment, asked: Mapping[str, str], triton_cache: 
     return variables
 
 
-def of_runner(cell: PlannedCell) -> dict[str, str]:
-    variables: dict[str, str] = {"TRITON_MATRIX_EVIDENCE": cell.tier.evidence}
-    if not cell.tier.needs_device and any(map(os.path.exists, _DEVICE_FILES)):
+def of_runner(tier: Tier) -> dict[str, str]:
+    variables: dict[str, str] = {"TRITON_MATRIX_EVIDENCE": tier.evidence}
+    if not tier.needs_device and any(map(os.path.exists, _DEVICE_FILES)):
         variables |= {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
     return variables
 

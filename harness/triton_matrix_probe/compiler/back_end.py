@@ -7,7 +7,6 @@ import json
 import os
 import pickle
 import resource
-import struct
 import tempfile
 from typing import Any
 
@@ -15,15 +14,13 @@ from triton._C.libtriton import ir
 from triton.backends import compiler as backends
 from triton.compiler import compiler
 
-from triton_matrix_probe.compiler import binaries, lines, pipeline
+from triton_matrix_probe.compiler import binaries, lines, pipeline, reassembly
 from triton_matrix_probe.compiler.pipeline import CannotDrive
 from triton_matrix_probe.contract.digests import digest_of_bytes
 from triton_matrix_probe.contract.messages import Built, Job
 
 # A pass of these may print an error and leave the code as it was, which is no failure once the stage has ended.
 _OPTIMISING_STAGES = ("ttir", "glir", "ttgir")
-# In a 64-bit ELF header: where the tables of segments and sections begin, and the size and number of their entries.
-_ELF_TABLES = struct.Struct("<32xQQ6xHHHH")
 
 
 def compile_job(job: Job) -> tuple[Built, bytes]:
@@ -35,6 +32,8 @@ def compile_job(job: Job) -> tuple[Built, bytes]:
     target = backends.GPUTarget(*job.target)
     backend = compiler.make_backend(target)
     options = backend.parse_options(pickle.loads(base64.b64decode(job.options)))
+    if job.reassembly:
+        return reassembly.of_stored(job.sources[0], options, job.reassembly)
     language = backends.Language[job.language] if job.language else None
     stages = pipeline.stages_from(job.first_stage, backend, options, language)
     context = pipeline.new_context(backend)
@@ -54,7 +53,7 @@ def compile_job(job: Job) -> tuple[Built, bytes]:
             os.ftruncate(2, 0)
     if not isinstance(module, bytes) or "shared" not in metadata:
         raise CannotDrive("this Triton's last stage does not give a binary and its shared memory")
-    if not _is_whole(module):
+    if not binaries.is_whole(module):
         raise OSError("the compiler's binary is cut short, as it is on a full disk")
     registers, spills = binaries.registers_and_spills(module)
     stored = binaries.with_assembly(module, last_input)
@@ -76,14 +75,6 @@ def _parse(job: Job, context: Any) -> tuple[Any, int]:
         module.context = context
         return module, stages_done
     raise CannotDrive("this Triton cannot read back the IR that it printed")
-
-
-def _is_whole(binary: bytes) -> bool:
-    """ptxas does not check its writes, and exits 0 whatever became of them."""
-    if len(binary) < _ELF_TABLES.size or not binary.startswith(b"\x7fELF"):
-        return False
-    segments_at, sections_at, segment_size, segments, section_size, sections = _ELF_TABLES.unpack_from(binary)
-    return bool(max(segments_at + segment_size * segments, sections_at + section_size * sections) <= len(binary))
 
 
 def _written(metadata: dict[str, Any], initial: dict[str, Any]) -> dict[str, Any]:

@@ -18,6 +18,8 @@ _FUNCTION_AND_NUMBER = struct.Struct("<II")
 _SIZED_FORMAT = 4
 _STACK_BYTES = 0x12
 _REGISTERS = 0x2F
+# In a 64-bit ELF header: where the tables of segments and sections begin, and the size and number of their entries.
+_ELF_TABLES = struct.Struct("<32xQQ6xHHHH")
 _LENGTH = struct.Struct("<Q")
 _PTX_ENTRY = re.compile(r"\.entry\s+[\w$]+\s*\(([^)]*)\)")
 _PTX_PARAMETER = re.compile(r"\.param\b[^,]*?\.[bsuf](\d+)\b[^,\[]*(?:\[(\d+)\])?")
@@ -34,6 +36,14 @@ def binary_in(stored: bytes) -> bytes:
 
 def assembly_in(stored: bytes) -> str:
     return zlib.decompress(stored[len(binary_in(stored)) : -_LENGTH.size]).decode()
+
+
+def is_whole(binary: bytes) -> bool:
+    """ptxas does not check its writes, and exits 0 whatever became of them."""
+    if len(binary) < _ELF_TABLES.size or not binary.startswith(_ELF):
+        return False
+    segments_at, sections_at, segment_size, segments, section_size, sections = _ELF_TABLES.unpack_from(binary)
+    return bool(max(segments_at + segment_size * segments, sections_at + section_size * sections) <= len(binary))
 
 
 def parameter_sizes(ptx: str) -> list[int]:

@@ -48,6 +48,10 @@ class HostLink:
         self._wait_until(lambda: key in self._compiled)
         return self._compiled[key]
 
+    def answer_to(self, key: str) -> messages.Compiled | None:
+        """This does not wait."""
+        return self._compiled.get(key)
+
     def wait_for_any_compile(self) -> None:
         unfinished = len(self.compiling)
         self._wait_until(lambda: len(self.compiling) < unfinished or not self.compiling)

@@ -47,6 +47,15 @@ class Exited:
 
 
 @dataclass(frozen=True)
+class Reassembly:
+    """How a kernel's PTX is assembled a second time, for the real GPU that is to load it."""
+
+    capability: int  # that GPU's
+    unoptimised: bool = False
+    ptxas: str = ""  # a program to use in place of Triton's
+
+
+@dataclass(frozen=True)
 class Job:
     """What a worker needs to finish a compile."""
 
@@ -57,6 +66,7 @@ class Job:
     options: str  # pickled, in base64
     variables: dict[str, str]
     toolchain: str  # a digest of the compiler, its tools and its variables
+    reassembly: Reassembly | None = None  # If there is one, the only source is the path of a finished binary.
 
 
 @dataclass(frozen=True)
@@ -98,6 +108,9 @@ class Orders:
     test_timeout: float  # in seconds
     careful: bool = False  # wait for each launch's compile, so that its error is raised where the suite can catch it
     builds_launchers: bool = False  # for a run on this machine's real GPU that is to follow
+    card: Gpu | None = None  # the real GPU that executes the target's PTX, in a tier that borrows one
+    reassembly: Reassembly | None = None
+    choices: Sequence[str] = ()  # an earlier `Result.choices`, which its autotuners are to make again
     scratch: str = ""  # a directory of its own
     broken_files: Sequence[str] = ()  # their failure to load is already recorded
     only_files: Sequence[str] | None = None  # if not all are needed
@@ -121,6 +134,7 @@ class Compiled:
     key: str
     outcome: Outcome
     binary_path: str = ""
+    reassembled: Compiled | None = None  # if the orders ask for that
 
 
 # From a runner to the host. `facts` names the fields of the target that the suite has asked for so far.
@@ -252,7 +266,7 @@ FromRunner = Union[
 FromHost = Union[Fork, Job, Orders, NextTests, Compiled]
 Message = Union[FromZygote, JobDone, FromRunner, FromHost]
 
-_PARTS = (Built, Failure, Gpu, Kernel, Result, Tier)
+_PARTS = (Built, Failure, Gpu, Kernel, Reassembly, Result, Tier)
 _TYPES = {kind.__name__: kind for kind in (*get_args(Message), *_PARTS)}
 # No test's id, variable or constexpr has this name, so it tells a record from a plain dict.
 _TYPE_KEY = "\0"

@@ -65,8 +65,9 @@ class Cell:
     vendor: str = ""
     arch: str = ""
     shared_bytes: int = 0
-    device_name: str = ""  # on hardware
-    driver: str = ""  # on hardware
+    card: str = ""  # the id of the real GPU that executed it, in a tier that borrows one
+    device_name: str = ""  # of the real GPU
+    driver: str = ""  # likewise
     suite: str = ""  # the commit, with a digest of uncommitted changes; without git, a digest of the sources
     libraries: Mapping[str, str] = field(default_factory=dict)  # digests of the code under test outside the project
     paths: Sequence[str] = ()
@@ -121,6 +122,7 @@ class Result:
     seconds: float = 0.0
     flaky: bool = False  # it failed, and then passed in a fresh process
     warnings: Sequence[str] = ()  # those that Triton or torch issued, each as "Category: first line"
+    choices: Sequence[str] = ()  # for a failure on a real GPU, digests of the configs that its autotuners picked
 
     @property
     def counts(self) -> bool:
@@ -137,6 +139,8 @@ class End:
     library_kernels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     test_kernels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     libraries: Mapping[str, str] = field(default_factory=dict)  # those of `Cell.libraries` that only running showed
+    # By test, what was found out about the stage at which its values went wrong on a real GPU.
+    traces: Mapping[str, str] = field(default_factory=dict)
 
 
 Record = Union[Cell, Collected, Kernel, Result, End]

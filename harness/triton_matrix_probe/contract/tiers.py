@@ -24,10 +24,15 @@ class Tier:
 
     strength: int  # the higher, the more a pass shows
     place: str  # ends the sentence "It ran on ..."
-    pass_word: str  # what a table says of a pass; it ends the sentence "It ..."
+    pass_word: str  # what a table says of a pass
     pass_meaning: str  # and what its legend says of that word
 
     vendors: Sequence[str] = ("nvidia", "amd", "intel")  # whose GPUs it can have as its target
+
+    @property
+    def borrows_device(self) -> bool:
+        """Whether a real GPU executes kernels that were compiled for another. Reports then name that card."""
+        return self.needs_device and not self.runs_on_target
 
 
 INTERPRETER = Tier(
@@ -73,6 +78,23 @@ EMULATOR = Tier(
     pass_meaning="the PTX that Triton emits for that GPU gives the right values on a CPU; ptxas was not checked.",
     vendors=("nvidia",),
 )
+OTHER_GPU = Tier(
+    name="other-gpu",
+    evidence="other-gpu",
+    module="triton_matrix_probe.tiers.other_gpu",
+    compiles=True,
+    computes_values=True,
+    needs_device=True,
+    speaks_for_gpu=True,
+    runs_on_target=False,
+    strength=3,
+    place="another GPU",
+    pass_word="right",
+    pass_meaning=(
+        "the PTX that Triton emits for that GPU gave the right values on the one that is named;"
+        " that GPU's own machine code was not checked."
+    ),
+)
 HARDWARE = Tier(
     name="hardware",
     evidence="hardware",
@@ -88,6 +110,6 @@ HARDWARE = Tier(
     pass_meaning="every test that counts passed on the real GPU.",
 )
 
-TIERS = (VIRTUAL, INTERPRETER, EMULATOR, HARDWARE)
+TIERS = (VIRTUAL, INTERPRETER, EMULATOR, OTHER_GPU, HARDWARE)
 BY_NAME = {tier.name: tier for tier in TIERS}
 BY_EVIDENCE = {tier.evidence: tier for tier in TIERS}

@@ -2,9 +2,11 @@
 
 executor                          what every tier must answer
 virtual, interpreter,             one module for each tier, with its `Executor`
-emulator, hardware
+emulator, other_gpu, hardware
 on_cpu                            what the tiers without a GPU share
 compiling, launching, autotune    how Triton's `compile`, launcher and autotuner are handed to an executor
+disguise, card_binaries           what a real GPU says it is, and what it loads, when it stands in for another
+choices                           has a rerun's autotuners pick what they picked on the GPU
 each_config                       runs a test with every autotune config
 miscompiles                       whether the compiler is to blame for what failed on the emulator
 canary                            whether this torch and Triton can target the GPU at all

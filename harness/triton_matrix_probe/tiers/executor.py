@@ -14,6 +14,7 @@ from triton_matrix_probe.contract.failures import Failure
 from triton_matrix_probe.contract.host_link import HostLink
 from triton_matrix_probe.contract.messages import StandIns
 from triton_matrix_probe.contract.records import Result
+from triton_matrix_probe.tiers import choices
 
 # Has pytest set the test up, call it and tear it down, as this attempt.
 RunOnce = Callable[[Attempt], Observation]
@@ -31,6 +32,7 @@ class LauncherCall:
     kernel: PendingKernel | None  # None if it did not come from the probe's `compile`, as one from a file of IR
     arguments: Sequence[Any]  # the kernel's
     make: Callable[[], None]
+    grid: tuple[int, ...] = ()
 
 
 class BaseExecutor(ABC):
@@ -91,5 +93,7 @@ class BaseExecutor(ABC):
 
 
 def executor_for(host: HostLink) -> BaseExecutor:
+    if host.orders.choices:
+        choices.repeat(host.orders.choices)
     executor: BaseExecutor = importlib.import_module(host.orders.tier.module).Executor(host)
     return executor

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,10 +18,10 @@ from triton_matrix_probe.contract.failures import Failure, describe
 from triton_matrix_probe.contract.messages import StandIns
 from triton_matrix_probe.contract.records import Result
 from triton_matrix_probe.fake_cuda import device, driver
-from triton_matrix_probe.tiers import autotune, canary, compiling, each_config
+from triton_matrix_probe.tiers import autotune, canary, choices, compiling, each_config
 from triton_matrix_probe.tiers.executor import BaseExecutor, LauncherCall, RunOnce
 
-_OUT_OF_MEMORY = re.compile(r"(?i)out of memory|ALLOC_FAILED|OUT_OF_DEVICE_MEMORY")
+OUT_OF_MEMORY = re.compile(r"(?i)out of memory|ALLOC_FAILED|OUT_OF_DEVICE_MEMORY")
 # What a process takes that torch's allocator does not count: the context, and the libraries' code and workspaces.
 _OWN_OVERHEAD = 2 << 30
 
@@ -65,11 +66,15 @@ class Executor(BaseExecutor):
         call.make()
 
     def run_test(self, test: str, run_once: RunOnce) -> list[FinishedAttempt]:
-        def run_with(forced: each_config.Choices) -> FinishedAttempt:
-            this = self.new_attempt(trace=Trace(forced=forced))
-            return self._examine(FinishedAttempt(run_once(this).result, this.trace))
-
+        run_with = functools.partial(self.attempt_once, run_once)
         return each_config.try_all(run_with) if self.orders.each_config else [run_with({})]
+
+    def attempt_once(self, run_once: RunOnce, forced: each_config.Choices) -> FinishedAttempt:
+        this = self.new_attempt(trace=Trace(forced=forced))
+        result = run_once(this).result
+        if result.status == "fail":
+            result = replace(result, choices=choices.made_in(this.trace))
+        return self._examine(FinishedAttempt(result, this.trace))
 
     def begin_call(self) -> None:
         """Every launch waits for its compile, as it does under plain pytest."""
@@ -96,11 +101,11 @@ class Executor(BaseExecutor):
         try:
             self.gpu.synchronize()
         except RuntimeError as error:
-            if not _OUT_OF_MEMORY.search(str(error)):
+            if not OUT_OF_MEMORY.search(str(error)):
                 if result.status == "fail":
                     result = replace(result, kind="device-fault", message=_drivers_words(error))
                 return replace(finished, result=result, device_lost=True)
-        if result.status == "fail" and _OUT_OF_MEMORY.search(result.message) and self._filled_by_others():
+        if result.status == "fail" and OUT_OF_MEMORY.search(result.message) and self._filled_by_others():
             message = "another process has filled the GPU's memory"
             return replace(finished, result=replace(result, status="not-run", kind=None, message=message))
         return finished

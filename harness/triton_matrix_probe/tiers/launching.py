@@ -6,7 +6,7 @@ import contextlib
 import functools
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
@@ -120,10 +120,10 @@ def _watch(launcher_class: Any, executor: BaseExecutor) -> None:
     construct, call = launcher_class.__init__, launcher_class.__call__
     kernels: weakref.WeakKeyDictionary[Any, PendingKernel | None] = weakref.WeakKeyDictionary()
 
-    def tell(kernel: PendingKernel | None, arguments: Sequence[Any], make: Callable[[], None]) -> None:
+    def tell(call: LauncherCall) -> None:
         token = _inside_launcher.set(True)
         try:
-            executor.launch(LauncherCall(kernel, arguments, make))
+            executor.launch(call)
         finally:
             _inside_launcher.reset(token)
 
@@ -142,11 +142,12 @@ def _watch(launcher_class: Any, executor: BaseExecutor) -> None:
                 return
             packed = packs_arguments and args and isinstance(args[-1], (tuple, list))
             arguments = args[-1] if packed else args[len(args) - len(source.signature) :]
-            tell(kernel, arguments, lambda: in_c(*args))
+            tell(LauncherCall(kernel, arguments, lambda: in_c(*args), args[:3]))
 
         launcher.launch = launch
 
     def call_and_tell(launcher: Any, *args: Any, **kwargs: Any) -> None:
-        tell(kernels.get(launcher), args[_BEFORE_THE_KERNELS_ARGUMENTS:], lambda: call(launcher, *args, **kwargs))
+        arguments = args[_BEFORE_THE_KERNELS_ARGUMENTS:]
+        tell(LauncherCall(kernels.get(launcher), arguments, lambda: call(launcher, *args, **kwargs), args[:3]))
 
     launcher_class.__init__, launcher_class.__call__ = construct_and_watch, call_and_tell

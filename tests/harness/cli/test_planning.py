@@ -57,18 +57,18 @@ def test_the_interpreter_runs_once_as_an_h100(select):
 @pytest.mark.parametrize(
     ("here", "flags", "expected"),
     [
-        (["h100"], [], [("a100", "virtual"), ("h100", "hardware")]),
-        (["l4"], [], [("a100", "virtual"), ("h100", "virtual"), ("l4", "hardware")]),
-        (["l4"], ["--gpu", "a100"], [("a100", "virtual")]),
+        (["h100"], [], [("a100", "other-gpu"), ("h100", "hardware")]),
+        (["l4"], [], [("a100", "other-gpu"), ("h100", "virtual"), ("l4", "hardware")]),
+        (["t4"], ["--gpu", "a100"], [("a100", "virtual")]),
         (["h100"], ["--on", "virtual"], [("a100", "virtual"), ("h100", "virtual")]),
         (["h100"], ["--gpu", "h100", "--on", "virtual,hardware"], [("h100", "hardware"), ("h100", "virtual")]),
         (["h200"], ["--gpu", "sm_90"], [("h200", "hardware")]),
-        (["h200"], ["--gpu", "h100"], [("h100", "virtual")]),
-        (["h100-pcie"], [], [("a100", "virtual"), ("h100", "hardware")]),
+        (["h200"], ["--gpu", "h100"], [("h100", "other-gpu")]),
+        (["h100-pcie"], [], [("a100", "other-gpu"), ("h100", "hardware")]),
         ([], ["--on", "hardware"], [("a100", "hardware"), ("h100", "hardware")]),
     ],
 )
-def test_a_present_gpu_is_used_and_the_others_are_virtual(configure, planned, present, here, flags, expected):
+def test_auto_prefers_hardware_then_another_gpu_then_a_virtual_one(configure, planned, present, here, flags, expected):
     configure('gpu = ["a100", "h100"]')
     present += map(card, here)
     assert tiers(planned(*flags)) == expected

@@ -41,7 +41,7 @@ def expect(executor: BaseExecutor) -> None:
     with open(os.path.join(host.orders.scratch, _BRIEFING), "wb") as file:
         file.write(messages.encode([host.orders, host.output, masks]))
     commands.lead_to(host.orders.scratch)
-    if not host.orders.tier.needs_device:
+    if not host.orders.tier.runs_on_target:
         vendor_tools.put_on_path(host.orders.target, host.orders.scratch)
     _watch(executor)
 
@@ -69,7 +69,9 @@ def join(scratch: str) -> None:
 def _watch(executor: BaseExecutor) -> None:
     host, journal = executor.host, Journal(executor.orders.scratch)
     front_end_clock.install(host)
-    commands.watch(journal, has_real_gpu=host.orders.tier.needs_device)
+    commands.watch(journal, has_real_gpu=host.orders.tier.runs_on_target)
+    if host.orders.tier.borrows_device:
+        vendor_tools.disguise_real_library(journal)
     if not host.orders.tier.needs_device:
         vendor_tools.stand_in_for_libraries(host.orders.target.vendor, journal)
         sent_tensors.install(journal)

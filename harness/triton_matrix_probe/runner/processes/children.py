@@ -68,9 +68,10 @@ def judge(result: Result, notes: Sequence[Note], tier: Tier, about_a_kernel: boo
     uncaught = [note.uncaught for note in notes if note.uncaught] if result.status == "fail" else []
     if telling := next((each for each in uncaught if each.kind != "error"), None):
         return _with_cause(result, telling)
-    if tier.needs_device:  # a child that was out of reach still had the GPU
-        if result.status == "fail" and any(_BAD_FORK in each.message + each.log for each in [result, *uncaught]):
-            return _inconclusive(result, "it uses the GPU after a fork, and CUDA is started before the first test")
+    is_bad_fork = result.status == "fail" and any(_BAD_FORK in each.message + each.log for each in [result, *uncaught])
+    if tier.needs_device and is_bad_fork:
+        return _inconclusive(result, "it uses the GPU after a fork, and CUDA is started before the first test")
+    if tier.runs_on_target:  # a child that was out of reach still had the GPU
         return result
     if unseen := next((note.unseen for note in notes if note.unseen), ""):
         return _inconclusive(result, unseen)

@@ -77,3 +77,14 @@ def stand_in_for_libraries(vendor: str, journal: Journal) -> None:
         raise OSError(f"{name}: cannot open shared object file: No such file or directory")
 
     ctypes.CDLL.__new__ = staticmethod(new)  # type: ignore[method-assign]
+
+
+def disguise_real_library(journal: Journal) -> None:
+    """On a card that stands in for the target. torch finds the card through this library, so the rest stays true."""
+    find = ctypes.CDLL.__getitem__
+
+    def find_or_stand_in(library: Any, name: Any) -> Any:
+        is_identity = name in ("nvmlDeviceGetName", "nvmlDeviceGetCudaComputeCapability")
+        return getattr(Nvml(journal), name) if is_identity else find(library, name)
+
+    ctypes.CDLL.__getitem__ = find_or_stand_in  # type: ignore[method-assign]
