@@ -7,9 +7,11 @@ lanes            one pass: as many runners as pay off
 company          lets a pass run alone, if runners may have collided
 supervisor       one runner: hands it tests, keeps its time, and takes its messages
 deaths           what a runner's death or hang means for its test
+tracing          the stage at which a test's values go wrong on a GPU; `assemblers` finds other releases of ptxas
 cell_results     which tests a cell still owes a result for
 reuse, resuming  results that need not be measured twice: for a like GPU, and after an interruption
 compile_queue    gives compiles to workers, unless `compile_cache` has them
+reassembly       follows a compile with another run of ptxas, for the GPU that is to load it
 shortages        whether the machine may be to blame for a failure
 cache_trimming   what `clean` removes
 capacity         shares cores and memory between workers and runners

@@ -6,7 +6,8 @@ from triton_matrix_probe.contract.failures import Failure
 from triton_matrix_probe.contract.records import Kernel, Result
 
 TEXT = st.text(st.characters(exclude_characters="\0") | st.sampled_from("\n\udcff"), max_size=8)
-RESULTS = st.builds(Result, TEXT, st.just("fail"), log=TEXT, kernels=st.lists(TEXT), warnings=st.lists(TEXT))
+TEXTS = st.lists(TEXT)
+RESULTS = st.builds(Result, TEXT, st.just("fail"), log=TEXT, kernels=TEXTS, warnings=TEXTS, choices=TEXTS)
 KERNELS = st.builds(
     Kernel, TEXT, TEXT, TEXT, st.integers(), st.dictionaries(TEXT, TEXT | st.none()), TEXT, TEXT, helpers=st.lists(TEXT)
 )
