@@ -30,6 +30,7 @@ def command(answer: Callable[[Namespace, Settings], Exit]) -> Callable[[Namespac
         try:
             return answer(arguments, settings_file.load(Path.cwd()))
         finally:
+            gc.freeze()  # or all of it would be looked through now, and again at exit
             gc.enable()
 
     return main

@@ -33,8 +33,15 @@ _MOST_DAMAGED_LINES = 1000
 _LARGEST_NUMBER = 1 << 53
 _SHARD = re.compile(r"(\d{1,5}/\d{1,5})?", re.ASCII)
 
-_BATCH_LINES = 100  # more is slower, since what is parsed then leaves the processor's cache
+_BATCH_LINES = 100
+_NESTED = frozenset([list, dict])
 _TYPES: dict[str, type[Record]] = {kind.__name__.lower(): kind for kind in typing.get_args(Record)}
+# Nearly all lines are of these two kinds, and open as `records.to_line` writes them.
+_DECODERS: dict[bytes, msgspec.json.Decoder[Any]] = {
+    b'{"record":"kernel",': msgspec.json.Decoder(Kernel),
+    b'{"record":"result",': msgspec.json.Decoder(Result),
+}
+_OPENING_BYTES = len(next(iter(_DECODERS)))
 
 Shared = dict[str | bytes, Any]  # the configs and lists of kernels that have been seen
 
@@ -110,7 +117,7 @@ def read_run(path: Path, shared: Shared | None = None) -> Run | None:
 def is_foreign(path: Path) -> bool:
     """Whether `path` is some other program's JSON Lines, rather than a damaged file of ours."""
     first = next(_parsed_lines(path), None)
-    is_ours = isinstance(first, dict) and str(first.get("record")) in _TYPES
+    is_ours = str(first.get("record")) in _TYPES if isinstance(first, dict) else isinstance(first, (Kernel, Result))
     return first is not None and not is_ours
 
 
@@ -136,7 +143,7 @@ def _check_tier(path: Path, cell: Cell) -> None:
 
 
 def _parsed_lines(path: Path) -> Iterator[Any]:
-    """Each line as JSON, or None where it is not."""
+    """Each line as a record or as JSON, or None where it is neither."""
     return chain.from_iterable(map(_parsed, _batches(path)))
 
 
@@ -169,28 +176,27 @@ def _check_unpacked_size(path: Path) -> None:
 
 
 def _parsed(lines: list[bytes]) -> list[Any]:
-    """One call for many lines is twice as fast as one each, and shares their keys.
-
-    msgspec's own parser will not do: it refuses the lone surrogates that logs hold, and the infinities of configs.
-    """
-    try:
-        return list(json.loads(b"[" + b",".join(lines) + b"]"))
-    except (ValueError, RecursionError):
-        # Blank lines are harmless, but a file of millions must come to an end.
-        return [_parsed_alone(line) for line in lines if not line.isspace()] or [None] * (len(lines) // _BATCH_LINES)
+    # Blank lines are harmless, but a file of millions must come to an end.
+    return [_parsed_alone(line) for line in lines if not line.isspace()] or [None] * (len(lines) // _BATCH_LINES)
 
 
 def _parsed_alone(line: bytes) -> Any:
+    """msgspec is thrice as fast, but refuses the lone surrogates that logs hold, and the infinities of configs."""
+    if decoder := _DECODERS.get(line[:_OPENING_BYTES]):
+        try:
+            return decoder.decode(line)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            pass
     try:
         return json.loads(line)
     except (ValueError, RecursionError):
         return None
 
 
-def _record(fields: Any, shared: Shared) -> Record | None:
-    """None if `fields` are not a record. Unknown fields are left out, so one can be added without a new format."""
+def _record(parsed: Any, shared: Shared) -> Record | None:
+    """None if it is not a record. Unknown fields are left out, so one can be added without a new format."""
     try:
-        record: Record = msgspec.convert(fields, _TYPES[fields["record"]])
+        record: Record = msgspec.convert(parsed, _TYPES[parsed["record"]]) if isinstance(parsed, dict) else parsed
     except (KeyError, TypeError, ValueError, msgspec.ValidationError):
         return None
     if not _makes_sense(record):
@@ -202,26 +208,29 @@ def _record(fields: Any, shared: Shared) -> Record | None:
     return record
 
 
-def _makes_sense(record: Record) -> bool:
+def _makes_sense(record: object) -> bool:
     """As far as the types of its fields do not say."""
-    match record:
-        case Result():
-            has_kind = record.status != "fail" or record.kind is not None
-            return has_kind and _are_amounts(record.seconds, record.launches)
-        case Kernel():
-            is_flat = not any(isinstance(value, (list, dict)) for value in record.config.values())
-            sizes = (record.line, record.shared_bytes, record.registers, record.spills, record.seconds)
-            return is_flat and _are_amounts(*filter(None, sizes))
-        case Cell():
-            return bool(_SHARD.fullmatch(record.shard)) and _are_amounts(record.shared_bytes)
-        case End():
-            total = record.notes.get("tests_in_all_shards", 0)
-            return isinstance(total, int) and _are_amounts(total, record.seconds, record.gpu_seconds)
+    if isinstance(record, Result):
+        has_kind = record.status != "fail" or record.kind is not None
+        return has_kind and _are_amounts(record.seconds, record.launches)
+    if isinstance(record, Kernel):
+        is_flat = _NESTED.isdisjoint(map(type, record.config.values()))
+        return is_flat and _are_amounts(
+            record.line, record.shared_bytes, record.registers, record.spills, record.seconds
+        )
+    if isinstance(record, Cell):
+        return bool(_SHARD.fullmatch(record.shard)) and _are_amounts(record.shared_bytes)
+    if isinstance(record, End):
+        total = record.notes.get("tests_in_all_shards", 0)
+        return isinstance(total, int) and _are_amounts(total, record.seconds, record.gpu_seconds)
+    return isinstance(record, Collected)
+
+
+def _are_amounts(*numbers: float | None) -> bool:
+    for number in numbers:  # noqa: SIM110  A generator takes twice as long, and this runs for every record.
+        if number and not abs(number) < _LARGEST_NUMBER:  # which a NaN is not
+            return False
     return True
-
-
-def _are_amounts(*numbers: float) -> bool:
-    return all(abs(number) < _LARGEST_NUMBER for number in numbers)  # which a NaN is not
 
 
 # Most values repeat from record to record, and holding each once halves the memory that a large matrix takes. They are
