@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
+torch.empty(1 << 24, device="cuda").abs().isinf()  # whose shapes torch works out in Python
 IMPORTED_DYNAMO = torch.compiler.disable(lambda: "torch._dynamo" in sys.modules)()
 GPU = torch.device("cuda:0")
 

@@ -6,6 +6,7 @@ It takes seconds to import, so nothing here happens until the suite has done tha
 from __future__ import annotations
 
 import functools
+import gc
 import inspect
 import re
 import sys
@@ -27,11 +28,15 @@ _SEEN_THROUGH = re.compile(
 )
 # Inductor checks each operator's result against the traced one. Older torches do not say which operator it was.
 _OTHER_STRIDES = re.compile(r"expected size \d+==\d+, stride (?!.*Error in op: torch\.ops\.(?!aten\.))", re.DOTALL)
+_HIDDEN = "__dynamo_disable"  # where torch keeps the form of a function that Dynamo does not trace
 _TRACERS = ("torch._dynamo.", "torch._inductor.", "torch._subclasses.", "torch.fx.")
 
 
 def install() -> None:
     _defer_switches()
+    if not _is_imported():
+        for rule in _shape_rules_hidden_from_dynamo():
+            vars(rule)[_HIDDEN] = rule
     imports.after_import({"torch._dynamo.utils": _take_properties_for_constants, "torch._dynamo": _adapt})
 
 
@@ -64,7 +69,24 @@ def _take_properties_for_constants(utils: Any) -> None:
         utils.common_constant_types.add(cuda.Properties)
 
 
+@functools.cache
+def _shape_rules_hidden_from_dynamo() -> set[Any]:
+    """torch imports Dynamo on the first call of each, only to tell it to keep out. Until then, none needs hiding."""
+    rules = set()
+    waiting = list(filter(inspect.isfunction, torch._decomp.decomposition_table.values()))
+    seen = set(waiting)
+    for function in waiting:  # which grows by what each decorator wraps
+        wrapped = set(filter(inspect.isfunction, gc.get_referents(*function.__closure__ or ())))
+        if function.__code__.co_filename == torch._compile.__file__:
+            rules |= wrapped
+        waiting += wrapped - seen
+        seen |= wrapped
+    return rules
+
+
 def _adapt(dynamo: Any) -> None:
+    for rule in _shape_rules_hidden_from_dynamo():
+        vars(rule).pop(_HIDDEN, None)
     dynamo.trace_rules.add(triton_matrix_probe.__name__)  # as torch's own code is, ours is not traced
     internals.hide_dispatch_from_dynamo()
     dynamo.convert_frame._compile = unfollowed(dynamo.convert_frame._compile)

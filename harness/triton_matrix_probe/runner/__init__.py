@@ -1,7 +1,7 @@
 """The processes of an environment: the zygote, and the pytest run that gives each test its verdict.
 
 zygote, main                               how a runner starts
-session, collection, takeover              the pytest plugins of every run; `collect_only` is for `doctor`
+session, collection, takeover, garbage     the pytest plugins of every run; `collect_only` is for `doctor`
 verdicts, reporter, kernel_records         from what pytest saw to a result
 library_warnings, front_end_clock          what else is noted about a test
 processes/                                 the other Pythons and the vendor's tools that a test starts

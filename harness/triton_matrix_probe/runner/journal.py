@@ -5,9 +5,11 @@ A note is written at once, since a child may be killed, and whole, since several
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from os import stat  # not the guarded one, since this is called after every test
 
 from triton_matrix_probe.contract import messages
 from triton_matrix_probe.contract.failures import Failure
@@ -49,6 +51,9 @@ class Journal:
 
     def take(self) -> list[Note]:
         """Those since the last call."""
+        with contextlib.suppress(FileNotFoundError):
+            if stat(self.path).st_size == self._read_up_to:
+                return []
         with open(self.path, "a+b") as file:
             file.seek(self._read_up_to)
             lines = [line for line in file if line.endswith(b"\n")]

@@ -18,6 +18,7 @@ from triton_matrix_probe.contract.host_link import HostLink
 from triton_matrix_probe.fake_cuda import driver
 from triton_matrix_probe.runner.collection import Collection
 from triton_matrix_probe.runner.files import file_guards
+from triton_matrix_probe.runner.garbage import FewerCollections
 from triton_matrix_probe.runner.processes import child
 from triton_matrix_probe.runner.processes.children import Children
 from triton_matrix_probe.runner.session import Session
@@ -58,7 +59,7 @@ def main(channel: Channel, output: str) -> None:
     options = ["--capture=no", "--tb=short", "--color=no", "-qq", "--continue-on-collection-errors"]
     options += ["--basetemp", os.path.join(orders.scratch, "tmp"), "-o", f"cache_dir={orders.scratch}/cache"]
     children = Children(orders)
-    plugins = [Takeover(), Collection(executor, children), Session(executor, children)]
+    plugins = [FewerCollections(), Takeover(), Collection(executor, children), Session(executor, children)]
     exit_code = pytest.main([*orders.pytest_args, *options], plugins=plugins)
     driver.launcher_builders.shutdown()
     host.tell(messages.PytestEnded(int(exit_code)))

@@ -23,7 +23,7 @@ from triton_matrix_probe.contract import messages
 from triton_matrix_probe.contract.channel import Channel
 from triton_matrix_probe.runner import library_warnings
 
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_THP_DISABLE = 1, 41
 
 # What a child runs, given its channel and the file that it prints to.
 Main = Callable[[Channel, str], None]
@@ -54,6 +54,8 @@ def serve(control: int) -> NoReturn:
                     signal.set_wakeup_fd(-1)
                     for unused in (host, signals, wakeup):
                         unused.close()
+                    if order.role == "runner":  # Huge pages are for compilers. A tensor may be touched here and there.
+                        ctypes.CDLL(None).prctl(_PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
                     _become(roles[order.role], order.output, descriptors[0])
                 os.close(descriptors[0])
                 children[pid] = order.number
