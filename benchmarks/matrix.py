@@ -2,21 +2,25 @@
 
     python benchmarks/matrix.py --triton 3.7,3.8,3.9 --torch 2.10.0 -- tests/kernels
 
-Run it in the directory of the suite. What follows `--` goes to pytest.
+Run it in the directory of the suite, of which both sides get one copy. What follows `--` goes to pytest.
 """
 
 import argparse
+import ast
+import contextlib
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
+
+from timing import Took, side_by_side, timed
 
 from triton_matrix.config import cache, gpus, releases
 from triton_matrix.environments import building
@@ -36,56 +40,74 @@ def main() -> None:
     parser.add_argument("--python", action="append", help="an existing environment, instead of those two; repeatable")
     parser.add_argument("--with", action="append", dest="requirements", default=[])
     parser.add_argument("--gpu", default="a100,rtx4090,h100,mi300x")
-    parser.add_argument("--twin", default="h800", help="one more GPU, of an architecture among those")
     parser.add_argument("--jobs", type=int, default=machine.cores())
-    parser.add_argument(
-        "--xdist", type=int, action="append", help="workers for each cell by hand (default: 0 and --jobs)"
-    )
+    parser.add_argument("--xdist", type=int, default=0, help="workers for each cell by hand")
+    parser.add_argument("--edit", metavar="FILE::KERNEL", help="then edit this kernel, and time both sides again")
+    parser.add_argument("--twin", metavar="GPU", help="then time one more GPU, of an architecture among those")
     parser.add_argument("pytest_args", nargs="*")
     options = parser.parse_args()
 
-    specs, cells = environments(options), options.gpu.split(",")
-    pythons = [building.prepare(spec, cache.directory()).python for spec in specs]
+    pythons = [building.prepare(spec, cache.directory()).python for spec in environments(options)]
+    print(f"{len(pythons)} Tritons on {options.gpu} with {options.jobs} cores: {' '.join(options.pytest_args)}")
     with tempfile.TemporaryDirectory() as directory:
         scratch = Path(directory)
-        cold = time_ours(options, options.gpu, scratch)
-        warm = time_ours(options, options.gpu, scratch)
-        matrix = merging.load([scratch / "out"])
-        with_twin = time_ours(options, f"{options.gpu},{options.twin}", scratch)
-        arrangements = {
-            workers: time_by_hand(options, pythons, workers, scratch / f"by-hand-{workers}")
-            for workers in options.xdist or (0, options.jobs)
-        }
-        best = min(arrangements, key=lambda workers: arrangements[workers][0])
-        by_hand_cold, by_hand_tests = arrangements[best]
-        by_hand_warm, _ = time_by_hand(options, pythons, best, scratch / f"by-hand-{best}")
-        by_hand_kernels = sum(1 for _ in (scratch / f"by-hand-{best}").glob("*/__grp__*.json"))
+        with contextlib.chdir(copy_of_the_suite(scratch, pythons)):
+            compare("cold", options, pythons, scratch)
+            if options.edit:
+                edit(*options.edit.split("::"))
+                compare("after an edit", options, pythons, scratch)
+            if options.twin:
+                without, with_twin = (
+                    time_ours(options, options.gpu + more, scratch) for more in ("", f",{options.twin}")
+                )
+                print(f"with {options.twin}: {with_twin}, without {without}")
 
-    kernels = {(cell.about.triton, cell.about.arch, k.id) for cell in matrix.cells for k in cell.kernels() if k.seconds}
-    print(f"{len(specs)} Tritons by {len(cells)} GPUs on {options.jobs} cores: {' '.join(options.pytest_args)}")
-    print(f"tests: {sum(len(cell.results) for cell in matrix.cells)}, by hand {by_hand_tests}")
-    print(f"kernels: {len(kernels)}, by hand {by_hand_kernels}")
-    print("by hand, by xdist workers a cell:", {workers: round(took, 1) for workers, (took, _) in arrangements.items()})
-    print(f"cold: {cold:.1f} s, by hand {by_hand_cold:.1f} s, ratio {by_hand_cold / cold:.2f}")
-    print(f"compiles cached: {warm:.1f} s, by hand {by_hand_warm:.1f} s, ratio {by_hand_warm / warm:.2f}")
-    twin = with_twin - warm
-    print(f"one more GPU: {twin:.2f} s, {twin / (cold / len(cells)):.0%} of a GPU's share of the cold run")
+
+def compare(title: str, options: argparse.Namespace, pythons: list[Path], scratch: Path) -> None:
+    ours = time_ours(options, options.gpu, scratch)
+    cells = merging.load([scratch / "out"]).cells
+    kernels = {(cell.about.triton, cell.about.arch, k.id) for cell in cells for k in cell.kernels() if k.seconds}
+    in_tritons_cache = set(scratch.glob("by-hand/*/__grp__*.json"))
+    by_hand, tests_by_hand = time_by_hand(options, pythons, scratch)
+    compiled_by_hand = set(scratch.glob("by-hand/*/__grp__*.json")) - in_tritons_cache
+    print(f"{title}: {side_by_side(ours, by_hand, 'by hand')}")
+    print(f"  tests: {sum(len(cell.results) for cell in cells)}, by hand {tests_by_hand}")
+    print(f"  kernels: {len(kernels)}, of which {len(compiled_by_hand)} were compiled by hand", flush=True)
 
 
 def environments(options: argparse.Namespace) -> list[EnvironmentSpec]:
     if options.python:
         return [choosing.existing(python) for python in options.python]
     specs = choosing.choose(options.triton.split(","), [options.torch], releases.load({}, {}))
-    requirements = (*options.requirements, "pytest-xdist")
+    requirements = (*options.requirements, *["pytest-xdist"] * bool(options.xdist))
     return [replace(spec, requirements=requirements, project=Project(root=Path.cwd(), install=False)) for spec in specs]
 
 
-def time_ours(options: argparse.Namespace, gpu_ids: str, scratch: Path) -> float:
+def copy_of_the_suite(scratch: Path, pythons: list[Path]) -> Path:
+    """With its bytecode, so that neither side makes it for the other."""
+    copy = shutil.copytree(Path.cwd(), scratch / "suite", symlinks=True, ignore=shutil.ignore_patterns(".*"))
+    for python in pythons:
+        subprocess.run([python, "-m", "compileall", "-qq", "-j0", copy])
+    return copy
+
+
+def edit(file: str, kernel: str) -> None:
+    """Adds a statement and moves no line, since Triton's own cache would lose every kernel that moves."""
+    text = Path(file).read_text()
+    function = next(node for node in ast.parse(text).body if isinstance(node, ast.FunctionDef) and node.name == kernel)
+    statement = next(node for node in function.body if isinstance(node, ast.Assign))
+    lines = text.split("\n")
+    line = lines[statement.lineno - 1]
+    lines[statement.lineno - 1] = f"{line[: statement.col_offset]}tl.debug_barrier(); {line[statement.col_offset :]}"
+    Path(file).write_text("\n".join(lines))
+
+
+def time_ours(options: argparse.Namespace, gpu_ids: str, scratch: Path) -> Took:
     """In a process of its own, so that starting up counts."""
-    started = time.monotonic()
+    shutil.rmtree(scratch / "out", ignore_errors=True)
     request = json.dumps({**vars(options), "gpu": gpu_ids, "scratch": str(scratch)})
-    subprocess.run([sys.executable, __file__, "--ours", request], check=True, stdout=subprocess.DEVNULL)
-    return time.monotonic() - started
+    command = [sys.executable, str(HERE / "matrix.py"), "--ours", request]
+    return timed(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL))
 
 
 def run_ours(options: argparse.Namespace) -> None:
@@ -108,37 +130,36 @@ def run_ours(options: argparse.Namespace) -> None:
     conclude(matrix.run(plan, lambda spec: building.prepare(spec, cache.directory())), settings.load(Path.cwd()))
 
 
-def time_by_hand(
-    options: argparse.Namespace, pythons: list[Path], workers: int, triton_cache: Path
-) -> tuple[float, int]:
-    """Cells side by side, as `nox -j` would run them, each with that many xdist workers. Also counts the tests."""
-    plugins = triton_cache.with_name("plugins")
+def time_by_hand(options: argparse.Namespace, pythons: list[Path], scratch: Path) -> tuple[Took, int]:
+    """Cells side by side, as `nox -j` would run them. Also counts the tests."""
+    plugins = scratch / "plugins"
     if not plugins.exists():
         plugins.mkdir()
         for source in (PROBE, HERE / "by_hand.py"):
             (plugins / source.name).symlink_to(source)
+    tests = []
 
-    def run_cell(cell: tuple[Path, str]) -> int:
+    def run_cell(cell: tuple[Path, str]) -> None:
         python, gpu = cell
         variables = {
             **os.environ,
             "BY_HAND_GPU": json.dumps(vars(gpus.find(gpu))),
-            "TRITON_CACHE_DIR": str(triton_cache),
+            "TRITON_CACHE_DIR": str(scratch / "by-hand"),
             "PYTHONPATH": os.pathsep.join(filter(None, [str(plugins), os.environ.get("PYTHONPATH")])),
             "OMP_NUM_THREADS": "1",
             "CUDA_VISIBLE_DEVICES": "",
         }
         variables.pop("PYTHONDONTWRITEBYTECODE", None)
-        own = ["-p", "by_hand", "-p", "no:cacheprovider", "-qq", "-rA", "--tb=no", f"-n{workers}"]
+        own = ["-p", "by_hand", "-p", "no:cacheprovider", "-qq", "-rA", "--tb=no"]
+        own += [f"-n{options.xdist}"] if options.xdist else []
         done = subprocess.run([python, "-m", "pytest", *options.pytest_args, *own], env=variables, capture_output=True)
         summary = done.stdout.decode(errors="replace")
         skipped = sum(map(int, re.findall(r"(?m)^SKIPPED \[(\d+)\]", summary)))
-        return skipped + len(re.findall(r"(?m)^(PASSED|FAILED|ERROR|XFAIL|XPASS) ", summary))
+        tests.append(skipped + len(re.findall(r"(?m)^(PASSED|FAILED|ERROR|XFAIL|XPASS) ", summary)))
 
-    started = time.monotonic()
-    with ThreadPoolExecutor(max(1, options.jobs // max(workers, 1))) as pool:
-        tests = sum(pool.map(run_cell, product(pythons, options.gpu.split(","))))
-    return time.monotonic() - started, tests
+    with ThreadPoolExecutor(max(1, options.jobs // max(options.xdist, 1))) as pool:
+        took = timed(lambda: list(pool.map(run_cell, product(pythons, options.gpu.split(",")))))
+    return took, sum(tests)
 
 
 if __name__ == "__main__":
