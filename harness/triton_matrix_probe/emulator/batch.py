@@ -53,7 +53,7 @@ class Batch:
         self.local = LocalMemory(*self.shape, kernel.local_bytes)
         self.threads = Threads(self.shape, kernel.entry, self.shared.races)
         self.copies, self.bulk_copies = Groups(), Groups()
-        self.products = RunningProducts(self.shape, self.shared)
+        self.products = RunningProducts(self.shape, self.shared, launch.warn)
         self.mbarriers: dict[int, Mbarrier] = {}
         self.kept: dict[Any, Any] = {}  # what one family of instructions keeps between steps, under keys of its own
         self.polled = False  # A step has read something that others may change.

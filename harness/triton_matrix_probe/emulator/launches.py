@@ -24,6 +24,7 @@ class Launch:
     read_tensor_map: Callable[[bytes], TensorMap] = _no_descriptors  # for one that the driver made
     chosen: Sequence[int] | None = None  # To run only these clusters, numbered with x fastest. A lone program is one.
     deadline: float = math.inf  # by `time.monotonic`
+    warn: Callable[[str], None] = lambda reason: None  # of what the PTX ISA forbids, but GPUs let pass
 
     @property
     def clusters(self) -> tuple[int, ...]:

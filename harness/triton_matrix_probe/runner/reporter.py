@@ -68,7 +68,7 @@ class Reporter:
             kernels=list(kernels),
             launches=max(each.launches for each in results),
             seconds=round(sum(each.seconds for each in results), 3),
-            warnings=test.warnings,
+            warnings=sorted({warning for each in results for warning in each.warnings}) + list(test.warnings),
         )
         unsent = [kernel for kernel in kernels.values() if kernel.id not in self._sent_kernels]
         self._sent_kernels.update(kernels)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -41,6 +41,7 @@ class _Notes:
     seconds_left: float
     search: miscompiles.Search | None = None  # If there is one, the interpreter's results are those that count.
     disagreement: str = ""  # a race that fails the test if its own assertions do not
+    warnings: set[str] = field(default_factory=set)
 
 
 class Executor(CpuExecutor):
@@ -90,6 +91,7 @@ class Executor(CpuExecutor):
 
         made = super().run_test(test, run_forced)
         finished = min(made, key=lambda each: precedence(each.result))
+        finished = replace(finished, result=replace(finished.result, warnings=sorted(notes.warnings)))
         if notes.disagreement and finished.result.status == "pass":
             result = replace(finished.result, status="fail", kind="race", message=one_line(notes.disagreement))
             return replace(finished, result=result)
@@ -142,6 +144,7 @@ class Executor(CpuExecutor):
             cluster=code.cluster or _triple(launch.cluster),
             read_tensor_map=_read_tensor_map,
             deadline=began + self._notes.seconds_left,
+            warn=lambda reason: self._notes.warnings.add(f"Race: {code.name}: {reason}"),
         )
         try:
             emulator.run_on_regions(code, described, memory)

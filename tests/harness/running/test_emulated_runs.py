@@ -25,6 +25,8 @@ def test_verdicts(project):
         "test_miscompiled": ("fail", "mismatch"),
         "test_exact_product": ("pass", None),
         "test_too_tight_for_tf32": ("fail", "mismatch"),
+        "test_load_that_gets_too_few_buffers[left]": ("fail", "race"),
+        "test_load_that_gets_too_few_buffers[right]": ("pass", None),
         "test_race": ("fail", "race"),
         "test_warps_disagree[1]": ("fail", "race"),
         "test_warps_disagree[2]": ("fail", "mismatch"),
@@ -37,11 +39,17 @@ def test_verdicts(project):
 
 def test_only_what_the_interpreter_gets_right_is_blamed_on_triton(project):
     results = project.results()
-    assert [test for test, result in results.items() if "wrongly" in result.message] == ["test_miscompiled"]
+    blamed = {test for test, result in results.items() if "wrongly" in result.message}
+    assert blamed == {"test_miscompiled", "test_load_that_gets_too_few_buffers[left]"}
     assert results["test_miscompiled"].message.startswith(f"{BLAME}: launch 2, of quotients,")
     outcomes = {kernel.name: kernel.outcome for kernel in project.kernels("test_miscompiled")}
     assert outcomes == {"double": "ok", "quotients": "mismatch"}
     assert "tf32" in results["test_too_tight_for_tf32"].log
+
+
+def test_a_race_that_gpus_let_pass_is_a_warning(project):
+    warned = {test for test, result in project.results().items() if any("wgmma" in each for each in result.warnings)}
+    assert warned == {"test_load_that_gets_too_few_buffers[right]"}
 
 
 def test_what_has_no_verdict_says_why(project):
@@ -51,7 +59,7 @@ def test_what_has_no_verdict_says_why(project):
 
 
 def test_the_script_for_a_gpu_fails_as_the_test_did(project, new_project):
-    (cause,) = (cause for cause in Causes([project.cell()]).ranked if BLAME in cause.message)
+    (cause,) = (cause for cause in Causes([project.cell()]).ranked if f"{BLAME}: launch 2" in cause.message)
     elsewhere = new_project("3.6.0")
     command = [sys.executable, *project.program, "reproduce", project.out, cause.id, "--out", elsewhere.root]
     subprocess.run(command, cwd=project.root, check=True)

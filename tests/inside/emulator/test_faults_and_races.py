@@ -152,10 +152,14 @@ PRODUCT = """.reg .b64 %d; shr.u32 %r0, %base, 4; cvt.u64.u32 %d, %r0;
     wgmma.commit_group.sync.aligned;"""
 PRODUCT_WAIT = "wgmma.wait_group.sync.aligned 0;"
 COPY = "cp.async.ca.shared.global [%own], [%source], 4;"
+COPY_BESIDE = COPY.replace("%own", "%own+512")
 
 
 def run_warpgroup(body, source=0):
-    launch(kernel(body), [np.full(128, source, np.uint32), np.zeros(128, np.uint32)], threads=128, shared_bytes=1024)
+    """Returns its warnings."""
+    arrays, warnings = [np.full(128, source, np.uint32), np.zeros(128, np.uint32)], []
+    launch(kernel(body), arrays, threads=128, shared_bytes=1024, warn=warnings.append)
+    return warnings
 
 
 @pytest.mark.parametrize("change", [WRITE, COPY])
@@ -166,8 +170,12 @@ def test_an_operand_of_wgmma_must_not_change_before_the_wait(change):
 
 
 def test_a_copy_beside_an_operand_of_wgmma_or_of_the_same_bytes_is_no_race():
-    run_warpgroup(PRODUCT + COPY.replace("%own", "%own+512") + "cp.async.wait_all;" + PRODUCT_WAIT)
-    run_warpgroup(PRODUCT + COPY + "cp.async.wait_all;" + PRODUCT_WAIT, source=GARBAGE)
+    assert not run_warpgroup(PRODUCT + COPY_BESIDE + "cp.async.wait_all;" + PRODUCT_WAIT)
+    assert not run_warpgroup(PRODUCT + COPY + "cp.async.wait_all;" + PRODUCT_WAIT, source=GARBAGE)
+
+
+def test_a_copy_over_an_operand_that_queues_behind_other_copies_gets_a_warning():
+    assert run_warpgroup(f"{PRODUCT} {COPY_BESIDE} cp.async.commit_group; {COPY} cp.async.wait_all; {PRODUCT_WAIT}")
 
 
 def test_threads_that_loop_apart_meet_again():

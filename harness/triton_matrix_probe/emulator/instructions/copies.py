@@ -58,6 +58,14 @@ def _fetch(batch: Batch, addresses: Array, size: int, wanted: Array) -> Array:
     return values
 
 
+def _commit(instruction: Instruction) -> Act:
+    def commit(batch: Batch) -> None:
+        batch.copies.commit(batch.on)
+        batch.products.groups_of_copies += 1
+
+    return commit
+
+
 def _wait(instruction: Instruction) -> Act:
     unfinished = instruction.constant(instruction.operands[0]) if instruction.operands else -1
     return lambda batch: batch.copies.wait(batch.on, unfinished)
@@ -83,7 +91,7 @@ def _arrive_when_landed(instruction: Instruction) -> Act:
 
 TABLE: dict[str, Callable[[Instruction], Act]] = {
     "cp.async": _copy,
-    "cp.async.commit_group": lambda instruction: lambda batch: batch.copies.commit(batch.on),
+    "cp.async.commit_group": _commit,
     "cp.async.wait_group": _wait,
     "cp.async.wait_all": _wait,
     "cp.async.mbarrier.arrive": _arrive_when_landed,

@@ -90,6 +90,7 @@ def _load(instruction: Instruction) -> Act:
             batch.products.check_copy(box.offsets, values, ALL, box.program)
             mbarrier = mbarrier_at(batch, int(addresses[box.program, box.thread]))
             mbarrier.deferred.append(partial(land, batch, box, values, mbarrier))
+        batch.products.groups_of_copies += 1
 
     return load
 

@@ -1,7 +1,7 @@
 """`wgmma`: products that four warps compute together, asynchronously.
 
 The result is written at once, since compilers copy its registers before the wait and leave it to `ptxas` to undo that.
-The operands in shared memory must then stay as they are until the wait, and no copy that would change them may begin.
+The operands in shared memory must then stay as they are until the wait.
 """
 
 from __future__ import annotations

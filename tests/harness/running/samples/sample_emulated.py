@@ -73,6 +73,25 @@ def test_too_tight_for_tf32():
 
 
 @triton.jit
+def products_and_sum(a, b, c, steps, SUM_LEFT: tl.constexpr):
+    at = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    products, total = tl.zeros((64, 64), tl.float32), 0.0
+    for step in range(steps):
+        left, right = tl.load(a + step * 4096 + at), tl.load(b + step * 4096 + at)
+        total += tl.sum((left if SUM_LEFT else right).to(tl.float32))
+        products += tl.dot(left, right)
+    tl.store(c + at, products + total)
+
+
+@pytest.mark.parametrize("summed", ["left", "right"])
+def test_load_that_gets_too_few_buffers(summed):
+    a, b = torch.randint(-3, 4, (2, 3, 64, 64), device="cuda").half()
+    c = torch.zeros(64, 64, device="cuda")
+    products_and_sum[(1,)](a, b, c, 3, summed == "left", num_stages=2)
+    assert torch.equal(c, (a.float() @ b.float()).sum(0) + (a if summed == "left" else b).float().sum())
+
+
+@triton.jit
 def with_assembly(values, ASSEMBLY: tl.constexpr):
     at = tl.arange(0, 128)
     tl.store(values + at, tl.inline_asm_elementwise(ASSEMBLY, "=r,r", [tl.load(values + at)], tl.int32, False, 1))
