@@ -46,6 +46,9 @@ FAILURES = {
     "test_unknown_values_of_different_shapes[allclose]": "could not be broadcast",
     "test_unknown_values_of_different_shapes[torch.testing]": "length of the sequences",
     "test_wrong_shape_of_an_unknown_array": "assert (17,) == (4,)",
+    "test_index_beyond_a_large_tensor": "is out of bounds",
+    "test_tensor_larger_than_the_gpu": "Tried to allocate 256.00 GiB",
+    "test_graphed_callable_that_waits": "when stream is capturing",
     "test_known_integers": "assert [0, 1, 3, 6] == [0, 1, 3, 7]",
     "test_exception_that_never_comes": "DID NOT RAISE",
     "test_compiler_error_that_never_comes": "DID NOT RAISE",
@@ -81,6 +84,14 @@ DOUBTS = {
     "test_kernel_in_a_loop_between_two_offsets": ("led to the other side", ".tolist()"),
     "test_kernel_in_a_loop_over_pieces": (ONE_SIDE, "count.item()"),
     "test_kernel_that_a_truth_looks_up": ("a lookup depends on values", "out.sum() > 0"),
+    "test_kernel_that_a_key_looks_up": ("led to the other side", "count"),
+    "test_kernel_that_a_computed_key_looks_up": (ONE_SIDE, "count"),
+    "test_kernel_for_one_length": (ONE_SIDE, "out > 0"),
+    "test_kernel_for_one_length_of_a_slice": (ONE_SIDE, "count.item()"),
+    "test_kernel_for_a_length_that_cannot_be_read": ("led to the other side", "out > 0"),
+    "test_kernel_for_one_number_of_distinct_values": ("led to the other side", "out.unique()"),
+    "test_guess_that_a_process_reads": (f"CalledProcessError {GUESS}", "int(fives().sum())"),
+    "test_guess_that_a_process_is_given": ("may have reached another process", "subprocess.run"),
     "test_warning_on_one_side_of_a_branch": ("raises AssertionError on one side", "out.sum() > 0"),
     "test_constexpr_from_an_array": ("constexpr depends on values", ".numpy()"),
     "test_warning_that_no_guess_avoids": (f"AssertionError {GUESS}", "int(fives().sum())"),
@@ -95,7 +106,8 @@ DOUBTS = {
     "test_about_the_clock": ("on a clock", "time.perf_counter()"),
     "test_about_timeit": ("on a clock", "timeit.timeit"),
     "test_about_the_profiler": ("on the profiler", "profiler.profile()"),
-    "test_about_running_out_of_memory": ("whether the expected exception is raised", "pytest.raises"),
+    "test_more_tensors_than_the_gpu_holds": ("more memory than this GPU has", "50 << 30"),
+    "test_product_of_integers": ("dot of integers", "fives() @ fives()"),
     "test_needs_the_driver": ("needs a real GPU", "current_blas_handle"),
 }
 
@@ -151,12 +163,14 @@ COMPILED = {
     "test_kernel_too_large": ("fail", "resources", ""),
     "test_parameter_that_inductor_does_not_know": ("inconclusive", "", "Inductor's own launcher"),
     "test_strides_of_torchs_own_operator": ("inconclusive", "", "lay out its result differently"),
+    "test_attention_that_each_device_does_its_own_way": ("inconclusive", "", "scaled_dot_product_attention"),
     "test_cuda_graphs": ("inconclusive", "", "CUDA graphs"),
     "test_without_a_compiler_for_the_cpu": ("inconclusive", "", "C++ compiler"),
     "test_unknown_number_as_an_argument": ("inconclusive", "", "virtual GPU does differently"),
 }
 INTERPRETED = {
     **COMPILED,
+    "test_attention_that_each_device_does_its_own_way": ("pass", "", ""),
     "test_kernel_too_large": ("inconclusive", "", "may fit another"),
     "test_unknown_number_as_an_argument": ("pass", "", ""),
 }
@@ -174,7 +188,7 @@ INTERPRETED = {
 )
 def test_torch_compile(rows_of, where, verdicts, tmp_path):
     def is_right(row):
-        status, kind, message = verdicts.get(row["test"].rpartition("::")[2], ("pass", "", ""))
+        status, kind, message = verdicts.get(row["test"].rpartition("::")[2].partition("[")[0], ("pass", "", ""))
         as_expected = (row["status"], row["kind"]) == (status, kind) and message in row["message"]
         return (as_expected and "contextlib" not in row["location"]) or row["message"].startswith(TOO_OLD)
 

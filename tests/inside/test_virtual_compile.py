@@ -49,6 +49,10 @@ def random(*size, **options):
     return torch.randn(*size, device="cuda", **options)
 
 
+def attend(x, **options):
+    return F.scaled_dot_product_attention(x, x, x, **options)
+
+
 def agrees(function, *inputs, **options):
     got, want = torch.compile(function, fullgraph=True, **options)(*inputs), function(*inputs)
     assert (got.device, got.dtype, got.shape) == (want.device, want.dtype, want.shape)
@@ -200,6 +204,11 @@ class TestInconclusive:
         convolve = extern_kernels.convolution
         monkeypatch.setattr(extern_kernels, "convolution", lambda *args, **options: convolve(*args, **options).mT)
         torch.compile(lambda *operands: F.conv2d(*operands))(random(2, 4, 8, 8), random(4, 4, 3, 3))
+
+    @pytest.mark.parametrize("case", ["dropout", "the same graph again", "mask"])
+    def test_attention_that_each_device_does_its_own_way(self, case):
+        options = {"attn_mask": random(4, 4)} if case == "mask" else {"dropout_p": 0.5}
+        assert torch.compile(attend)(random(1, 1, 4, 8), **options).is_cuda
 
     def test_cuda_graphs(self):
         torch.compile(lambda x: x.exp(), mode="reduce-overhead")(random(3))

@@ -1,7 +1,9 @@
 """Habits of kernel libraries and their suites. Every test must pass on a virtual GPU."""
 
 import contextlib
+import random
 
+import numpy
 import pytest
 import torch
 import triton
@@ -39,6 +41,28 @@ def refuse(*arguments):
 def test_seed_that_was_set_at_import():
     assert torch.cuda.initial_seed() == 10086
     assert torch.randint(1 << 40, (3,), device="cuda").tolist() != DRAWN_AT_IMPORT.tolist()
+
+
+def draw():
+    return random.random(), numpy.random.rand(), torch.rand(()).item()
+
+
+@pytest.fixture(scope="module")
+def draws_after_a_seed():
+    def seed():
+        for generator in (random.seed, numpy.random.seed, torch.manual_seed):
+            generator(7)
+
+    seed()
+    expected = [draw() for _ in range(3)]
+    seed()
+    return expected
+
+
+@pytest.mark.parametrize("turn", range(3))
+def test_seed_that_an_earlier_test_set(draws_after_a_seed, turn):
+    assert torch.initial_seed() == torch.cuda.initial_seed() == 7
+    assert draw() == draws_after_a_seed[turn]
 
 
 @pytest.mark.parametrize("name", ["add", "add_", "mul", "sub_", "div"])

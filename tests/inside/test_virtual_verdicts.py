@@ -9,6 +9,8 @@ import json
 import math
 import os
 import queue
+import sqlite3
+import subprocess
 import sys
 import time
 import timeit
@@ -20,6 +22,7 @@ from types import SimpleNamespace
 import numpy
 import pytest
 import torch
+import torch.nn.functional as F
 import triton
 import triton.language as tl
 
@@ -29,6 +32,11 @@ def copy(source, target, n, BLOCK: tl.constexpr):
     tl.static_assert(BLOCK != 8)
     i = tl.arange(0, BLOCK)
     tl.store(target + i, tl.load(source + i, i < n), i < n)
+
+
+@triton.jit
+def set_far_off(base, distance):
+    tl.store(base + distance, 7)
 
 
 def through_kernel(x, n=17, block=32):
@@ -58,6 +66,10 @@ def count():
 
 def error_of(got, want):
     return (got - want).abs().max().item() / (want.abs().max().item() + 1e-8)
+
+
+def swish(x):
+    return x * x.sigmoid()
 
 
 def check_with_early_return(got, want):
@@ -361,16 +373,93 @@ def dump(number, path):
         json.dump(number, file)
 
 
+def dump_and_rename(number, path):
+    dump(number, f"{path}.partial")
+    os.replace(f"{path}.partial", path)
+
+
+def query(path, command):
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        return database.execute(command).fetchone()
+
+
 # Ways to send a number out of the process, and to fetch it back.
 DETOURS = {
     "path": (lambda number, path: path.write_text(str(number)), lambda path: int(path.read_text())),
     "open file": (dump, lambda path: json.loads(path.read_text())),
     "checkpoint": (lambda number, path: torch.save([number], path), lambda path: torch.load(path)[0]),
+    "renamed file": (dump_and_rename, lambda path: json.loads(path.read_text())),
+    "file opened in C": (
+        lambda number, path: query(path, f"pragma user_version = {number}"),
+        lambda path: query(path, "pragma user_version")[0],
+    ),
     "environment": (
         lambda number, path: os.environ.update({path.name: str(number)}),
         lambda path: int(os.getenv(path.name)),
     ),
 }
+INDEXINGS = {
+    "index": lambda table, index: table[:, index],
+    "assignment": lambda table, index: table.index_put_((index,), table.new_ones(())),
+    "index_select": lambda table, index: table.index_select(1, index),
+    "gather": lambda table, index: table.gather(0, index[:, None]),
+    "scatter": lambda table, index: table.scatter_(-1, index[None], 1.0),
+    "take": lambda table, index: table.take(index * 100),
+    "embedding": lambda table, index: F.embedding(index, table),
+    "loss": lambda table, index: F.cross_entropy(table, index.repeat(50)),
+}
+BLOCKS_BY_COUNT = {5: 8}
+BLOCKS_IN_ORDER = [32, 32, 32, 8]
+KERNELS_BY_COUNT = {(11, torch.float32): fail_to_compile}
+
+
+def look_up_a_plain_number(x, count):
+    rows = int(count) + 1
+    through_kernel(x, block=BLOCKS_BY_COUNT.get(rows, 32))
+
+
+def look_up_a_function(x, count):
+    rows = x[: count.item()]
+    KERNELS_BY_COUNT.get((len(rows), rows.dtype), through_kernel)(x)
+
+
+def look_up_a_position(x, count):
+    last = int(count) % 4
+    through_kernel(x, block=BLOCKS_IN_ORDER[last])
+
+
+LOOKUPS = {
+    "unknown": lambda x, count: through_kernel(x, block={5: 8}.get(count.item(), 32)),
+    "plain": lambda x, count: through_kernel(x, block=BLOCKS_BY_COUNT.get(int(count), 32)),
+    "float": lambda x, count: through_kernel(x, block=BLOCKS_BY_COUNT.get(count.float().item(), 32)),
+    "set": lambda x, count: through_kernel(x, block=32 - 24 * (count.item() in {5, 6})),
+}
+
+
+# Each is true of few of the lengths from 0 to 17.
+
+
+def has_one_length(rows):
+    return len(rows) == 7
+
+
+def has_one_computed_length(rows):
+    return 3 * rows.numel() + 1 == 34
+
+
+def has_one_shape(rows):
+    return rows.shape == (5,)
+
+
+def has_a_length_between_two(rows):
+    return 2 < rows.size(0) < 5
+
+
+def has_a_listed_length(rows):
+    return rows.shape[0] in (6, 12)
+
+
+LENGTHS = [has_one_length, has_one_computed_length, has_one_shape, has_a_length_between_two, has_a_listed_length]
 BLOCKS_BY_ROUND = {
     "compared": lambda i: 8 if i == 60 else 32,
     "divided": lambda i: 32 >> 2 * (i // 64),
@@ -537,6 +626,26 @@ class TestPasses:
     def test_unknown_size(self, x, count):
         assert through_kernel(x[: int(count)]).dim() == 1
 
+    def test_every_case_of_a_guessed_length(self, x, out):
+        rows = x[out > 0]
+        if len(rows) == 7 or rows.dim() == 3 or rows.stride(-1) != 1:
+            rows = rows * 2
+        if rows.numel() > 65536:
+            fail_to_compile(x)
+        through_kernel(rows, block=BLOCKS_BY_COUNT.get(len(x), 32))
+
+    def test_every_key_of_a_table(self, x, count):
+        rows = int(count)
+        through_kernel(x * {3: 0.5, 9: 0.25}.get(rows, 1.0))
+
+    def test_unknown_key_in_a_check(self, count):
+        assert {5: "five"}.get(count.item(), "five") == "five"
+
+    def test_guess_that_lives_through_a_full_graph(self, x):
+        meter = Meter()
+        meter.record(fives())
+        assert torch.compile(swish, fullgraph=True, backend="eager")(x).shape == x.shape
+
     def test_constexpr_from_a_number_that_a_check_has_fixed(self, x, count):
         longest = int(count)
         assert longest == 20
@@ -595,12 +704,55 @@ class TestPasses:
         assert torch.equal(doubled, x * 2)
 
     def test_more_memory_than_the_machine_has(self, out):
-        a = torch.randn(1 << 17, 1 << 17, device="cuda", requires_grad=True)
+        a = torch.randn(40_000, 40_000, device="cuda", requires_grad=True)
         (a @ a).softmax(1).sum().backward()
         torch.testing.assert_close(a.grad, a.detach())
 
+    def test_about_running_out_of_memory(self, out):
+        with pytest.raises(torch.cuda.OutOfMemoryError):
+            torch.empty(1 << 36, device="cuda")
+
+    def test_large_tensors_one_after_another(self, out):
+        for _ in range(3):
+            assert torch.empty(50 << 30, dtype=torch.int8, device="cuda").is_cuda
+
+    @pytest.mark.parametrize("use", INDEXINGS.values(), ids=INDEXINGS)
+    def test_last_index_of_a_large_tensor(self, out, use):
+        use(torch.randn(100, 100, device="cuda"), torch.tensor([0, 99], device="cuda"))
+
+    def test_ignored_class_and_index_from_the_end(self, out):
+        scores = torch.randn(100, 100, device="cuda")
+        F.cross_entropy(scores[torch.full((100,), -100, device="cuda")], torch.full((100,), -100, device="cuda"))
+
+    def test_store_through_an_offset_from_another_tensor(self):
+        base, far = (torch.zeros(1, dtype=torch.int32, device="cuda") for _ in range(2))
+        set_far_off[(1,)](base, (far.data_ptr() - base.data_ptr()) // 4)
+        assert far.item() == 7
+
+    def test_checking_alignment_leaves_values_known(self, x):
+        base, block = (torch.full((1,), 32, device="cuda") for _ in range(2))
+        assert base.data_ptr() % 16 == 0 and base.data_ptr() != block.data_ptr()
+        set_far_off[(1,)](base, 0)
+        through_kernel(x, block=block.item())
+
+    def test_graphed_callable(self, x):
+        layer = torch.cuda.make_graphed_callables(torch.nn.Linear(17, 17).cuda(), (x.clone(),))
+        through_kernel(layer(x).detach())
+        layer(x).sum().backward()
+        assert layer.weight.grad.is_cuda
+
 
 class TestFails:
+    @pytest.mark.parametrize("use", INDEXINGS.values(), ids=INDEXINGS)
+    def test_index_beyond_a_large_tensor(self, use):
+        use(torch.randn(100, 100, device="cuda"), torch.tensor([0, 100], device="cuda"))
+
+    def test_tensor_larger_than_the_gpu(self):
+        torch.zeros(1 << 36, device="cuda")
+
+    def test_graphed_callable_that_waits(self, x):
+        torch.cuda.make_graphed_callables(lambda values: values * values.sum().item(), (x.requires_grad_(),))
+
     @pytest.mark.parametrize("check", CHECKS_OF_ELEMENTS.values(), ids=CHECKS_OF_ELEMENTS)
     def test_wrong_shape_in_a_helper(self, check, x, out):
         check(out, x)
@@ -762,6 +914,44 @@ class TestInconclusive:
     def test_kernel_that_a_truth_looks_up(self, x, out, side):
         through_kernel(x, block={side: 8, not side: 32}[(out.sum() > 0).item()])
 
+    @pytest.mark.parametrize("launch", LOOKUPS.values(), ids=LOOKUPS)
+    def test_kernel_that_a_key_looks_up(self, x, count, launch):
+        launch(x, count)
+
+    @pytest.mark.parametrize(
+        "launch", [look_up_a_plain_number, look_up_a_function, look_up_a_position], ids=["number", "function", "list"]
+    )
+    def test_kernel_that_a_computed_key_looks_up(self, x, count, launch):
+        launch(x, count)
+
+    @pytest.mark.parametrize("is_special", LENGTHS)
+    def test_kernel_for_one_length(self, x, out, is_special):
+        rows = x[out > 0]
+        through_kernel(x, block=32 - 24 * is_special(rows))
+
+    def test_kernel_for_one_length_of_a_slice(self, x, count):
+        rows = x[: count.item()]
+        if len(rows) == 7:
+            fail_to_compile(x)
+
+    def test_kernel_for_a_length_that_cannot_be_read(self, x, out):
+        rows = x[out > 0]
+        if rows[1:].numel() == 6:
+            fail_to_compile(x)
+
+    def test_kernel_for_one_number_of_distinct_values(self, x, out):
+        distinct = out.unique()
+        if len(distinct) == 7:
+            fail_to_compile(x)
+
+    def test_guess_that_a_process_reads(self, tmp_path):
+        dump(total(), tmp_path / "number")
+        subprocess.run(["grep", "-q", "85", tmp_path / "number"], check=True)
+
+    def test_guess_that_a_process_is_given(self, x):
+        subprocess.run(["true", str(total())], check=True)
+        through_kernel(x)
+
     def test_constexpr_from_an_array(self, x):
         through_kernel(x, block=max(16, triton.next_power_of_2(int(fives().cpu().numpy().max()))))
 
@@ -851,9 +1041,12 @@ class TestInconclusive:
             through_kernel(x)
         assert any(event.name == "copy" for event in profile.function_events)
 
-    def test_about_running_out_of_memory(self, out):
-        with pytest.raises(torch.cuda.OutOfMemoryError):
-            torch.empty(1 << 36, device="cuda")
+    def test_more_tensors_than_the_gpu_holds(self, out):
+        halves = [torch.empty(50 << 30, dtype=torch.int8, device="cuda") for _ in range(2)]
+        assert halves[0].is_cuda
+
+    def test_product_of_integers(self):
+        assert fives() @ fives() == 425
 
     def test_needs_the_driver(self, out):
         torch.cuda.current_blas_handle()

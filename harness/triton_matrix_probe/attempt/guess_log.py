@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
 # The instruction that asks, and the type of answer that it wants.
 Site = tuple[CodeType, int, type]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Of two numbers in the suite's code. A lookup is one for each key."""
+
+    place: Any
+    holds: Callable[[float, float], bool]
 
 
 @dataclass(eq=False)
@@ -33,6 +41,7 @@ class Guess:
     counts: bool = False  # it may say how many rounds a loop has
     sides: set[tuple[Any, Any]] = field(default_factory=set)  # each branch that it decided unheard, and which way
     bounds: list[float] = field(default_factory=list)  # what it was compared with, other than in a check
+    gaps: dict[Comparison, set[float]] = field(default_factory=dict)  # left minus right, in those that it reached
     numbers: list[float] = field(default_factory=list)  # all that it met, the latest first
 
     @property
@@ -67,6 +76,7 @@ class GuessLog:
     # Those of each launch since the first guess, by the lines that it came through.
     constexprs: dict[frozenset[tuple[CodeType, int]], set[tuple[str, ...]]] = field(default_factory=dict)
     undecidable: Doubt | None = None  # why the attempt proves nothing
+    unproven: Doubt | None = None  # why a pass would prove nothing
     unreliable: str = ""  # why a failed check would prove nothing
 
     @property

@@ -2,7 +2,10 @@
 
 tensors, factories, autocast               what the suite sees of tensors
 cuda, streams, generators, backward        what it sees of the GPU
+seeds                                      where each test's random numbers start
 dispatch, operators, calls, evaluation     what happens to each operator
+indices, memory                            what a GPU would refuse of one that is not computed
+addresses                                  the storages that a kernel can reach without being given them
 registered                                 the suite's own kernels for operators
 marks, shapes, recipes, arithmetic         what is known of a storage, and how its values are laid out or computed
 tracing, dynamo, inductor, imports         what `torch.compile` needs
@@ -15,10 +18,7 @@ driver_library, driver_calls               the stand-in for the vendor's library
 from __future__ import annotations
 
 import importlib
-import random
-import sys
 import threading
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -27,17 +27,19 @@ import torch
 
 from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import (
+    addresses,
     autocast,
     backward,
     cuda,
     dispatch,
     dynamo,
     factories,
-    generators,
     internals,
+    memory,
     reading,
     recipes,
     registered,
+    seeds,
     tensors,
     tracing,
 )
@@ -71,7 +73,7 @@ def preload() -> None:
 
 def install() -> None:
     """Gives this process a GPU, for good. If the tier computes values, none is guessed."""
-    for part in (tensors, factories, reading, cuda, autocast, registered, backward, tracing, dynamo):
+    for part in (tensors, factories, reading, cuda, seeds, autocast, registered, backward, tracing, dynamo):
         part.install()
     internals.disable_torchscript()
     # Filling uninitialised memory would touch it.
@@ -88,20 +90,17 @@ def install() -> None:
 
 
 def start_afresh(test: str) -> None:
-    """Before each attempt. The same test draws the same random numbers, whatever ran before it."""
+    """Before each attempt."""
     state.captured = None
-    seed = zlib.crc32(test.encode())
-    random.seed(seed)
-    if "numpy" in sys.modules:
-        sys.modules["numpy"].random.seed(seed)
-    torch.default_generator.manual_seed(seed)
-    generators.skip_to(seed)
+    memory.start_afresh()
+    seeds.begin_attempt(test)
 
 
 def launched(written: Iterable[Any], anywhere: bool) -> None:
     """A kernel was compiled and not run. With `anywhere`, it stores through addresses that it holds as integers."""
     guesses.note_launch()
-    marks = [*map(mark_of, written), *(tensors.addressed if anywhere else ())]
+    marks = list(map(mark_of, written))
+    marks += addresses.within_reach(marks, anywhere)
     for mark in marks:
         mark.forget_values()
     if state.captured is not None:

@@ -7,7 +7,6 @@ they get other keys in its cache, and a run on a real GPU never finds one.
 from __future__ import annotations
 
 import functools
-import hashlib
 import os
 import shutil
 import subprocess
@@ -23,7 +22,7 @@ from typing import Any
 from triton.runtime import build
 from triton.runtime.cache import get_cache_manager
 
-from triton_matrix_probe.contract.digests import digest_of_file
+from triton_matrix_probe.contract.digests import digest, digest_of_file
 from triton_matrix_probe.contract.failures import Failure, ending, host_fault, one_line, shorten, tag
 from triton_matrix_probe.fake_cuda import driver_library
 
@@ -79,10 +78,10 @@ class _Builder:
         self._includes = [f"-I{backend / 'include'}", *_python_headers()]
         code = [(backend / name).read_text(encoding="utf-8") for name in ("driver.c", "driver.py")]
         self._library_source = driver_library.source(code)
-        self._salt = repr((digest_of_file(Path(__file__)), self._library_source, sys.version, self._includes))
+        self._salt = digest(digest_of_file(__file__), self._library_source, sys.version, self._includes)
 
     def cache(self, key: str) -> Any:
-        return get_cache_manager(hashlib.sha256(f"{self._salt}{key}".encode()).hexdigest())
+        return get_cache_manager(digest(self._salt, key))
 
     def library(self) -> str:
         """Its path. A suite may empty Triton's cache at any time."""

@@ -163,7 +163,6 @@ def _answers() -> dict[str, Any]:
         "CUDAGraph": streams.CUDAGraph,
         "graph": streams.graph,
         "graph_pool_handle": lambda: (0, 0),
-        "make_graphed_callables": lambda callables, *args, **kwargs: callables,
         "is_current_stream_capturing": lambda: state.captured is not None,
     }
 

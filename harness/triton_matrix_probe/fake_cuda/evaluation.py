@@ -7,10 +7,10 @@ from typing import Any
 import torch
 
 from triton_matrix_probe import attempt
-from triton_matrix_probe.fake_cuda import arithmetic, reading, recipes, shapes
+from triton_matrix_probe.fake_cuda import arithmetic, indices, memory, reading, recipes, shapes
 from triton_matrix_probe.fake_cuda.calls import Call, mark_results
 from triton_matrix_probe.fake_cuda.marks import Mark, mark_of, storage_of
-from triton_matrix_probe.fake_cuda.operators import Operator, tensors_in
+from triton_matrix_probe.fake_cuda.operators import MATMULS, Operator, tensors_in
 from triton_matrix_probe.unknowns import guesses
 from triton_matrix_probe.unknowns.nested import replaced
 
@@ -24,6 +24,8 @@ def run(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     call = Call(op, args, kwargs)
     if op.random and call.gpu:
         call.take_seed()
+    if op.name in MATMULS and call.gpu and not shapes.is_floating(call.tensors[0]):
+        guesses.note_unproven(f"torch computes {op.name} of integers on a CPU, but is not known to on a GPU")
     if attempt.current().tier.computes_values or call.unusual:
         return compute_anyway(call)
     at_hand = not (call.unknown or call.deferred)
@@ -44,6 +46,9 @@ def run(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         return compute(call)
     if op.written and any(mark_of(each).shared and not mark_of(each).gpu for each in call.targets):
         return compute_anyway(call)
+    indices.check(call)
+    if call.gpu and not (call.inferred or call.read or call.targets):  # the suite itself asks for a new tensor
+        memory.refuse_if_too_large(sum(layout.nbytes for layout in prediction.layouts))
     return defer(call, prediction, call.unknown)
 
 
@@ -115,6 +120,9 @@ def defer(call: Call, prediction: shapes.Prediction, unknown: bool) -> Any:
     for index, mark in enumerate(mark_results(call, new, prediction.floating)):
         mark.unknown = unknown
         mark.recipe = None if unknown else recipes.Snapshot(step=step, index=index)
+    for tensor, layout in zip(made, prediction.layouts):
+        if layout.argument is None:
+            memory.note(mark_of(tensor), layout.nbytes)
     if isinstance(prediction.results, shapes.Layout):
         return made[0]
     remaining = iter(made)

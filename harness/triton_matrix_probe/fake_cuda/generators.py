@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import secrets
 import struct
 import weakref
@@ -108,15 +107,10 @@ class Generator(internals.Generator, metaclass=_AnyGenerator):
 default = Generator(GPU)
 
 
-@functools.cache
-def _seed_before_any_test() -> int:
-    return default.initial_seed()
-
-
 def skip_to(place: int) -> None:
     """Gives a test its own numbers, but not its own seed: a kernel that takes the seed is specialised on it."""
     # Like 0, this offset fits in 32 bits and is a multiple of 16.
-    default.manual_seed(_seed_before_any_test()).set_offset(place % (1 << 26) * 16)
+    default.set_offset(place % (1 << 26) * 16)
 
 
 def is_for_gpu(generator: Any) -> bool:

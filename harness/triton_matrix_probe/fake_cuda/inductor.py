@@ -29,6 +29,7 @@ _SETTINGS = {
     "autotune_remote_cache": False,
     "bundled_autotune_remote_cache": False,
 }
+_OTHER_ATTENTION = "torch.compile may build other kernels for this scaled_dot_product_attention on a real GPU"
 _MEGAHERTZ = 1500  # only its estimates of speed use this
 _MILLISECONDS = 1.0  # all that it times takes as long, so it picks the first
 
@@ -108,7 +109,42 @@ def _adapt_compiler(compile_fx: Any) -> None:
 
     compile_fx.cudagraphify = cudagraphify
     # A backward graph is compiled when it is first needed, and so not within Dynamo.
-    compile_fx.fx_codegen_and_compile = dynamo.unfollowed(compile_fx.fx_codegen_and_compile)
+    compile_fx.fx_codegen_and_compile = dynamo.unfollowed(_doubting_attention(compile_fx.fx_codegen_and_compile))
+
+
+def _doubting_attention(compile_graph: Callable[..., Any]) -> Callable[..., Any]:
+    """Torch's C++ code picks the CPU's way to compute attention, and the kernels around it depend on that choice."""
+
+    @functools.wraps(compile_graph)
+    def function(module: Any, *args: Any, **kwargs: Any) -> Any:
+        if not attempt.current().tier.compiles or not any(map(_may_differ_on_a_gpu, module.graph.nodes)):
+            return compile_graph(module, *args, **kwargs)
+        guesses.note_refusal(_OTHER_ATTENTION)
+        graph = compile_graph(module, *args, **kwargs)
+        run = graph.current_callable
+
+        def run_in_doubt(inputs: Any) -> Any:  # a later test may reuse the graph
+            guesses.note_refusal(_OTHER_ATTENTION)
+            return run(inputs)
+
+        graph.current_callable = run_in_doubt
+        return graph
+
+    return function
+
+
+def _may_differ_on_a_gpu(node: Any) -> bool:
+    """Plain attention is one call of a library on any device. Any other may be Triton's work on only one of them."""
+    if "_safe_softmax" in str(node.meta.get("original_aten")):  # which only attention in separate steps has
+        return bool(getattr(node.meta.get("val"), "is_cuda", False))
+    if "flash_attention_for_cpu.default" not in str(node.target):
+        return False
+    query, key = (each.meta["val"] for each in node.args[:2])
+    width = query.size(-1)
+    is_aligned = isinstance(width, int) and width % 8 == 0
+    has_grouped_heads = str(query.size(1)) != str(key.size(1))  # comparing symbolic sizes would add a guard
+    is_plain = is_aligned and query.dtype != torch.float64 and not has_grouped_heads
+    return bool(query.is_cuda) and not (is_plain and node.kwargs.get("attn_mask") is None)
 
 
 def _watch_cpu_kernels(async_compile: Any) -> None:

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import sys
-import weakref
+from types import FrameType
 from typing import Any
 
 import torch
 
 import triton_matrix_probe
 from triton_matrix_probe import attempt
-from triton_matrix_probe.fake_cuda import internals, shapes, streams
+from triton_matrix_probe.fake_cuda import addresses, internals, memory, shapes, streams
 from triton_matrix_probe.fake_cuda.internals import TRACED_GPU, Plain
 from triton_matrix_probe.fake_cuda.marks import GPU, HOST, Mark, mark_of, names_gpu, state, storage_of
-
-# Storages whose address the host took, so that a kernel may write to them without being given them.
-addressed: weakref.WeakSet[Mark] = weakref.WeakSet()
 
 _WANT_REAL_ADDRESSES = ("triton.", f"{triton_matrix_probe.__name__}.")
 _real_address = torch.UntypedStorage.data_ptr
@@ -64,6 +61,7 @@ def moved(tensor: Any, gpu: bool, dtype: Any = None, copy: bool = False, memory_
         )
     if moves:
         put(result, gpu)
+        memory.note(mark_of(result), result.numel() * result.element_size())
         if result.grad_fn:
             result.grad_fn.register_hook(
                 lambda grads, _: tuple(each if each is None else moved(each, was_on_gpu) for each in grads)
@@ -150,14 +148,14 @@ def _data_ptr(self: Any) -> int:
     storage = storage_of(self)
     if not address:
         return 0
-    return int(address - _real_address(storage) + _storage_address(storage))
+    return int(address - _real_address(storage) + _storage_address(storage, sys._getframe(1)))
 
 
-def _storage_address(self: Any) -> int:
+def _storage_address(self: Any, caller: FrameType | None = None) -> int:
     """CUDA aligns to 512 bytes and the CPU to 64. Nothing reads through an address here, so it can be scaled."""
     scaled = getattr(self, "virtual_mark", Mark).gpu and not (attempt.current().tier.computes_values or state.hidden)
     if scaled:
-        addressed.add(self.virtual_mark)
+        addresses.note(self.virtual_mark, caller or sys._getframe(1))
     return int(_real_address(self) * (8 if scaled else 1))
 
 

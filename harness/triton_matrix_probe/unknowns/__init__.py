@@ -5,7 +5,9 @@ reached stands.
 
 scalars, arrays, nested     the unknown values that a suite is handed, and containers of them
 guesses, instruments        answers when the suite asks about one, or reads a clock or the profiler
-flow, holders, statements   follow each answer as the suite runs, and after the test has ended
-outside                     follows it through files and the environment
-outcomes, exploration       which guesses to try next, and whether the verdict rests on them
+flow, following, holders    follow each answer as the suite runs, and after the test has ended
+outside, disk               follow it through files and the environment
+frames, statements          which code is the suite's, and what its syntax says
+checks, comparisons         whether a statement only checks, and which numbers it compares
+outcomes, exploration, gaps which guesses to try next, and whether the verdict rests on them
 """

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from triton_matrix_probe.attempt.guess_log import Doubt, Guess, GuessLog, Site
-from triton_matrix_probe.unknowns import flow
+from triton_matrix_probe.unknowns import flow, gaps
 from triton_matrix_probe.unknowns.outcomes import Outcome, outcome_of
 from triton_matrix_probe.unknowns.statements import Statement
 
@@ -65,6 +65,9 @@ class Exploration:
         passed = any(not each.failure for each in self._outcomes)
         return bool(outcome.failure) and (passed or (outcome.wrong_guess and bool(self._telling())))
 
+    def _logs(self) -> list[GuessLog]:
+        return [each.log for each in self._outcomes]
+
     def _telling(self) -> list[Outcome]:
         return [each for each in self._outcomes if not each.wrong_guess]
 
@@ -89,7 +92,7 @@ class Exploration:
         others = self._outcomes[self._outcomes.index(failed) :] if varied else self._telling()
         if not self._fails_alike(others, failed, varied):
             return _blame(failed, (varied or self._changed())[0])
-        if failed.is_check and (stuck := self._one_sided(for_a_failure=True)):
+        if failed.is_check and (stuck := self._one_sided(for_a_failure=True) or gaps.never_closed(self._logs())):
             return _blame(failed, stuck[0])
         return None
 
@@ -122,6 +125,8 @@ class Exploration:
                 what = "a kernel fails" if each.by_triton else f"it raises {each.name}"
                 branch = (each.culprits or self._changed())[0]
                 return Doubt(f"{what} on one side of a branch on {_UNKNOWN}", branch.location)
+            if each.log.unproven:
+                return each.log.unproven
             if inherited := each.log.inherited:
                 return Doubt(f"a guess at {_UNKNOWN} was kept from an earlier run, and steers it", inherited.location)
         log = telling[0].log
@@ -129,7 +134,7 @@ class Exploration:
             return Doubt(f"it is expected to fail, and may do so on {_UNKNOWN}", asked[0].location)
         if _constexprs_differ(telling):
             return Doubt(f"a kernel's constexpr depends on {_UNKNOWN}", self._changed()[0].location)
-        if stuck := self._one_sided():
+        if stuck := self._one_sided() or gaps.never_closed(self._logs()):
             return Doubt(f"no guess at {_UNKNOWN} led to the other side of a branch", stuck[0].location)
         if self._untried() is not None:
             return Doubt(f"it has too many branches on {_UNKNOWN} to try them all", self._changed()[0].location)
@@ -143,7 +148,7 @@ class Exploration:
         if telling:
             sizes = () if _constexprs_differ(telling) else _other_sizes(telling[0], self._outcomes)
             far_off = _far_off(telling[0].log.choices, self._one_sided())
-            candidates = itertools.chain(_other_paths(telling), sizes, far_off)
+            candidates = itertools.chain(_other_paths(telling), sizes, far_off, gaps.ways_to_close(self._logs()))
         else:
             candidates = _ways_out(hopeful if self._outcomes[-1] in hopeful else [])
         return next((each for each in candidates if each not in tried), None)
@@ -231,7 +236,7 @@ def _other_sizes(first: Outcome, outcomes: Sequence[Outcome]) -> Iterator[Choice
 
 
 def _far_off(choices: Choices, guesses: list[Guess]) -> Iterator[Choices]:
-    return ({**choices, guess.site: number} for guess in guesses for number in _FAR_APART[guess.kind])
+    return ({**choices, guess.site: number} for guess in guesses for number in _FAR_APART.get(guess.kind, ()))
 
 
 def _ways_out(failed: list[Outcome]) -> Iterator[Choices]:

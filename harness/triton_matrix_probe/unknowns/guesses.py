@@ -12,7 +12,8 @@ import triton_matrix_probe
 from triton_matrix_probe import attempt
 from triton_matrix_probe.attempt.guess_log import Doubt, Guess, Site
 from triton_matrix_probe.compiler import places
-from triton_matrix_probe.unknowns import flow, statements
+from triton_matrix_probe.unknowns import checks, comparisons, flow, statements
+from triton_matrix_probe.unknowns.frames import is_the_suites, suites_frames
 
 T = TypeVar("T")
 
@@ -54,7 +55,7 @@ class Asker:
 
 def location() -> str:
     """The suite's line that is running."""
-    frame = next(flow.suites_frames(sys._getframe()), None)
+    frame = next(suites_frames(sys._getframe()), None)
     return places.location(frame.f_code.co_filename, frame.f_lineno, attempt.current().root) if frame else ""
 
 
@@ -63,6 +64,12 @@ def note_refusal(reason: str) -> None:
     log, here = attempt.current().guess_log, location()
     log.undecidable = log.undecidable or Doubt(reason, here)
     flow.introduce(Guess(asker().site(bool), here, options=(False, True)))
+
+
+def note_unproven(reason: str) -> None:
+    """The test goes on, and may yet fail. But a real GPU might not let it pass."""
+    log = attempt.current().guess_log
+    log.unproven = log.unproven or Doubt(reason, location())
 
 
 def give_up(reason: str) -> NoReturn:
@@ -86,14 +93,14 @@ def _frames() -> Iterator[FrameType]:
 def asker() -> Asker:
     launchers = attempt.current().guess_log.launchers
     frames = list(_frames())
-    test = next((statements.running(each).function for each in reversed(frames) if flow.is_the_suites(each)), None)
+    test = next((statements.running(each).function for each in reversed(frames) if is_the_suites(each)), None)
     for depth, frame in enumerate(frames):
         statement = statements.running(frame)
-        if statement.passing_outcome(frame) is not None:
+        if checks.is_check(statement, frame):
             return Asker(frames, checking=True, helpers=frames[:depth])
         # A test returns nothing and asserts, but is no mere checker.
         launches = frame.f_code in launchers or statement.function is test
-        if statement.function.only_checks and not launches:
+        if checks.only_checks(statement.function) and not launches:
             return Asker(frames, checking=True, helpers=frames[: depth + 1])
         if launches and not frame.f_code.co_name.startswith("<"):
             break
@@ -113,7 +120,7 @@ def guess_among(options: Sequence[Any], who: Asker, plain: bool = False) -> Gues
     guess = log.guesses.pop(site) if site in log.guesses else Guess(site, location())
     log.guesses[site] = guess
     guess.options, guess.answer, guess.plain = options, log.choices.get(site, options[0]), plain
-    guess.helpers = [each.f_code for each in who.helpers if flow.is_the_suites(each)]
+    guess.helpers = [each.f_code for each in who.helpers if is_the_suites(each)]
     guess.steers |= not who.checking
     guess.rounds += 1
     flow.introduce(guess)
@@ -133,7 +140,7 @@ def number(kind: type, plain: bool, likely: Sequence[float] = ()) -> Any:
     else:
         options = [0, 1] if who.checking else [*_SIZES]
     if plain and who.checking and not (statement := statements.running(who.frames[0])).orders:
-        likely = statement.bounds(who.frames[0])[:1] or likely
+        likely = comparisons.bounds(statement, who.frames[0])[:1] or likely
     return guess_among([kind(each) for each in [*likely, *options]], who, plain).answer
 
 
@@ -143,10 +150,10 @@ def decide(hint: bool, who: Asker) -> bool:
     if not who.frames:
         return bool(hint != guess.answer)
     statement = statements.running(who.frames[0])
-    passing = statement.passing_outcome(who.frames[0])
+    passing = checks.passing_outcome(statement, who.frames[0])
     guess.optional = passing is None and statement.is_optional
     outcome = guess.optional or passing
-    wanted = None if outcome is None else statement.wanted(outcome)
+    wanted = None if outcome is None else checks.wanted(statement, outcome)
     answer = bool((hint if wanted is None else wanted) != guess.answer)
     if passing is not None:
         guess.helpers = ()  # its other side only raises

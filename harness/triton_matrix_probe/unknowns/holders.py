@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import functools
 import gc
-import io
 import os
 import sys
 import sysconfig
@@ -104,18 +103,9 @@ def taint_outside(name: str, taint: Taint) -> None:
     outside[name] = outside.get(name, CLEAN) | taint
 
 
-def path_of(file: Any) -> str:
-    """It is empty for a descriptor or a buffer, and if the working directory is gone."""
-    try:
-        return os.path.abspath(os.fsdecode(file))
-    except (TypeError, OSError):
-        return ""
-
-
-def path_written_by(value: Any) -> str:
-    """If it is a file that is open for writing."""
-    is_file = type(value) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
-    return path_of(getattr(value, "name", None)) if is_file and not value.closed and value.writable() else ""
+def of_outside(name: str) -> Taint:
+    """A file has the taint of the folders that it lies in, too."""
+    return CLEAN.union(*(taint for each, taint in outside.items() if f"{name}{os.sep}".startswith(f"{each}{os.sep}")))
 
 
 def of_variable(name: str, value: Any) -> Taint:

@@ -14,7 +14,8 @@ import torch
 
 from triton_matrix_probe import attempt
 from triton_matrix_probe.attempt import timings
-from triton_matrix_probe.unknowns import flow, guesses
+from triton_matrix_probe.unknowns import guesses
+from triton_matrix_probe.unknowns.frames import is_the_suites
 
 _CLOCKS = ("time", "perf_counter", "monotonic", "process_time")
 _CALL_TESTS = ("_pytest.python", "_pytest.fixtures", "_pytest.unittest")
@@ -33,7 +34,7 @@ def _is_in_a_test(frame: FrameType | None) -> bool:
 
 def _read_clock(clock: Callable[[], Any], for_any_caller: bool) -> Any:
     caller = sys._getframe(1)
-    if for_any_caller or flow.is_the_suites(caller):
+    if for_any_caller or is_the_suites(caller):
         timings.note_clock_reading()
         if _is_in_a_test(caller):
             guesses.note_reading(_TIME, guesses.Asker([caller]))

@@ -14,7 +14,8 @@ import triton
 from triton_matrix_probe import attempt
 from triton_matrix_probe.attempt.guess_log import Doubt, Guess, GuessLog
 from triton_matrix_probe.contract.failures import DeviceFault, NeedsRealGpu, tagged_failure
-from triton_matrix_probe.unknowns import flow, holders, statements
+from triton_matrix_probe.unknowns import checks, comparisons, disk, flow, following, holders, statements
+from triton_matrix_probe.unknowns.frames import is_the_suites
 
 # What torch, and extensions built for it, say when they find out that the GPU is not there.
 # Unlike those in `verdicts`, they do not excuse a failed assertion: "must be a CUDA tensor" may be the suite's own.
@@ -25,7 +26,7 @@ _NEEDS_HARDWARE = re.compile(
 )
 # Modules that record or check a program. They may see through the virtual GPU, so their errors prove nothing.
 _TRACERS = re.compile(r"torch\.(_?export|profiler|testing\._internal\.optests)")
-_FOLLOWERS = frozenset(module.__name__ for module in (flow, holders, statements))
+_FOLLOWERS = frozenset(module.__name__ for module in (checks, comparisons, disk, flow, following, holders, statements))
 _MISSING_EXCEPTION = re.compile(r"^DID NOT (RAISE|WARN)|^\w+ not (raised|triggered)")
 _DEVICE_ERRORS = re.compile(r"\b(RuntimeError|AcceleratorError|(Base)?Exception)\b")
 _NEW_IN_EACH_ATTEMPT = re.compile(r"0x[0-9a-f]+|/tmp/\w+")  # addresses and temporary folders
@@ -51,7 +52,7 @@ class Outcome:
 def outcome_of(log: GuessLog, error: BaseException | None) -> Outcome:
     if error is None:
         return Outcome(log, doubt=log.undecidable)
-    frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if flow.is_the_suites(frame)]
+    frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if is_the_suites(frame)]
     place = tuple((frame.f_code, line) for frame, line in frames)
     message = _NEW_IN_EACH_ATTEMPT.sub("", str(error))
     by_triton = _is_about_a_kernel(error)
@@ -66,7 +67,7 @@ def outcome_of(log: GuessLog, error: BaseException | None) -> Outcome:
     guilty = {each for each in reach.all | log.unfollowed if not (each.reading and each in near_enough)}
     order = list(log.guesses.values())
     culprits = tuple(sorted(guilty, key=lambda each: (-order.index(each) if each in order else 1, each.location)))
-    only_raises = bool(frames) and statements.raises([statements.running(*frames[-1]).node], frames[-1][0])
+    only_raises = bool(frames) and checks.raises([statements.running(*frames[-1]).node], frames[-1][0])
     doubt = log.undecidable or _lack(error)
     if awaits_values and not doubt and (culprits or _gpu_might_raise(log, message, *frames[-1])):
         doubt = Doubt("whether the expected exception is raised depends on values that no kernel computed")

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from triton_matrix_probe.attempt.guess_log import Guess
-from triton_matrix_probe.unknowns import guesses, statements
+from triton_matrix_probe.unknowns import checks, guesses, statements
 
 # What a comparison likely gives if the kernels are right: results are equal, and errors are small.
 COMPARISON_HINTS = {"eq": True, "le": True, "lt": True, "ne": False, "ge": False, "gt": False}
@@ -96,7 +96,7 @@ class UnknownList(list[Any]):
 
 def unknown_truth(hint: bool) -> Any:
     who = guesses.asker()
-    if any(statements.running(each).function.needs_real_bools for each in who.frames[:2]):
+    if any(checks.needs_real_bools(statements.running(each).function) for each in who.frames[:2]):
         return guesses.decide(hint, who)
     return guesses.choose([UnknownBool(hint)], who)
 

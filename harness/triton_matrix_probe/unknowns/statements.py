@@ -6,27 +6,22 @@ What anything is called plays no part. Where it matters what a name stands for, 
 from __future__ import annotations
 
 import ast
-import contextlib
-import dis
 import functools
 import gc
 import linecache
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
-from types import FrameType, FunctionType, MethodType
+from types import FrameType
 from typing import Any
 
 # A variable and the attributes that follow it: ("self", "total").
 Path = tuple[str, ...]
 
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _WITHS = (ast.With, ast.AsyncWith)
 _ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
-# Evaluating these on these once more changes nothing.
-_HARMLESS_NODES = (ast.Name, ast.Constant, ast.Subscript, ast.BinOp, ast.UnaryOp, ast.operator, ast.USub, ast.Load)
-_HARMLESS_TYPES = (int, float, list, tuple, dict)
 
 
 class Statement:
@@ -41,20 +36,20 @@ class Statement:
     @cached_property
     def children(self) -> list[Statement]:
         """A block on the header's own line cannot be told from it, so it is part of this statement."""
-        is_function = isinstance(self.node, _FUNCTIONS)
-        return [Statement(each, self) for each in _blocks(self.node) if is_function or each.lineno > self.lines[0]]
+        is_function = isinstance(self.node, FUNCTIONS)
+        return [Statement(each, self) for each in blocks(self.node) if is_function or each.lineno > self.lines[0]]
 
     @cached_property
     def function(self) -> Statement:
         """The function that it is in, or else the module."""
         if not self.parent:
             return self
-        return self.parent if isinstance(self.parent.node, _FUNCTIONS) else self.parent.function
+        return self.parent if isinstance(self.parent.node, FUNCTIONS) else self.parent.function
 
     def within(self) -> Iterator[Statement]:
         for child in self.children:
             yield child
-            if not isinstance(child.node, _FUNCTIONS):
+            if not isinstance(child.node, FUNCTIONS):
                 yield from child.within()
 
     @cached_property
@@ -65,8 +60,7 @@ class Statement:
     @cached_property
     def nodes(self) -> list[Any]:
         """Its own syntax. A definition holds all that it mentions, so it has that of its body too."""
-        defines = isinstance(self.node, (*_FUNCTIONS, ast.ClassDef))
-        apart = set() if defines else {each.node for each in self.children}
+        apart = set() if self.defines else {each.node for each in self.children}
 
         def walk(node: ast.AST) -> Iterator[ast.AST]:
             yield node
@@ -76,20 +70,24 @@ class Statement:
 
         return list(walk(self.node))
 
-    def _of_kind(self, *kinds: type) -> list[Any]:
+    def of_kind(self, *kinds: type) -> list[Any]:
         return [node for node in self.nodes if isinstance(node, kinds)]
 
-    def _body_has(self, *kinds: type) -> bool:
-        return any(each._of_kind(*kinds) for each in self.within() if not isinstance(each.node, _FUNCTIONS))
+    def body_has(self, *kinds: type) -> bool:
+        return any(each.of_kind(*kinds) for each in self.within() if not isinstance(each.node, FUNCTIONS))
 
     # Where values go.
 
     @cached_property
+    def defines(self) -> bool:
+        return isinstance(self.node, (*FUNCTIONS, ast.ClassDef))
+
+    @cached_property
     def reads(self) -> set[Path]:
-        loaded = [node for node in self._of_kind(ast.Name, ast.Attribute) if isinstance(node.ctx, ast.Load)]
-        updated = [node.target for node in self._of_kind(ast.AugAssign)]
+        loaded = [node for node in self.of_kind(ast.Name, ast.Attribute) if isinstance(node.ctx, ast.Load)]
+        updated = [node.target for node in self.of_kind(ast.AugAssign)]
         owners = {node.value for node in loaded if isinstance(node, ast.Attribute)}
-        return set(filter(None, (_path(node) for node in [*loaded, *updated] if node not in owners)))
+        return set(filter(None, (path_of(node) for node in [*loaded, *updated] if node not in owners)))
 
     @cached_property
     def decorators_read(self) -> set[Path]:
@@ -98,18 +96,18 @@ class Statement:
     @cached_property
     def counts(self) -> bool:
         """Whether a number in it may say how many rounds a loop has."""
-        return any(_path(node.func) == ("range",) for node in self._of_kind(ast.Call))
+        return any(path_of(node.func) == ("range",) for node in self.of_kind(ast.Call))
 
     @cached_property
     def renames(self) -> dict[str, str]:
         """What it imports under other names, by those names."""
-        return {node.asname: node.name for node in self._of_kind(ast.alias) if node.asname}
+        return {node.asname: node.name for node in self.of_kind(ast.alias) if node.asname}
 
     @cached_property
     def writes(self) -> set[str]:
-        if isinstance(self.node, (*_FUNCTIONS, ast.ClassDef)):
+        if self.defines:
             return {self.node.name}
-        return {node.id for node in self._of_kind(ast.Name) if isinstance(node.ctx, ast.Store)}
+        return {node.id for node in self.of_kind(ast.Name) if isinstance(node.ctx, ast.Store)}
 
     @cached_property
     def replaces(self) -> set[str]:
@@ -119,30 +117,30 @@ class Statement:
     @cached_property
     def stores_into(self) -> set[tuple[Path, str]]:
         """Each object, with the attribute that is set, or "" for an item."""
-        if isinstance(self.node, (*_FUNCTIONS, ast.ClassDef)):
+        if self.defines:
             return set()
-        targets = [node for node in self._of_kind(ast.Attribute, ast.Subscript) if not isinstance(node.ctx, ast.Load)]
-        owners = {node: _path(node.value, through_items=True) for node in targets}
+        targets = [node for node in self.of_kind(ast.Attribute, ast.Subscript) if not isinstance(node.ctx, ast.Load)]
+        owners = {node: path_of(node.value, through_items=True) for node in targets}
         return {(owner, getattr(node, "attr", "")) for node, owner in owners.items() if owner}
 
     @cached_property
     def receivers(self) -> set[Path]:
         """The objects whose methods it calls only for their effect."""
-        values = [node.value for node in self._of_kind(ast.Expr)]
+        values = [node.value for node in self.of_kind(ast.Expr)]
         values += [each for node in values if isinstance(node, (ast.BoolOp, ast.IfExp)) for each in ast.walk(node)]
         calls = [node.func for node in values if isinstance(node, ast.Call)]
         methods = [each for each in calls if isinstance(each, ast.Attribute)]
-        return set(filter(None, (_path(each.value, through_items=True) for each in methods)))
+        return set(filter(None, (path_of(each.value, through_items=True) for each in methods)))
 
     @cached_property
     def governs(self) -> range:
         """The lines that run or not according to its value."""
-        if not self.children or isinstance(self.node, (*_FUNCTIONS, *_WITHS, ast.ClassDef, ast.Try, ast.Module)):
+        if not self.children or isinstance(self.node, (*FUNCTIONS, *_WITHS, ast.ClassDef, ast.Try, ast.Module)):
             return range(0)
         loops = [each for each in self.enclosing if isinstance(each.node, _LOOPS)]
-        if self._body_has(ast.Return):
+        if self.body_has(ast.Return):
             return range([self, *loops][-1].lines.start, self.function.lines.stop)
-        return loops[0].lines if loops and self._body_has(ast.Break, ast.Continue) else self.lines
+        return loops[0].lines if loops and self.body_has(ast.Break, ast.Continue) else self.lines
 
     @cached_property
     def caught_by(self) -> list[range]:
@@ -160,21 +158,21 @@ class Statement:
     @cached_property
     def inner_conditions(self) -> list[Statement]:
         """Those whose outcome does not show in which statement runs next."""
-        if isinstance(self.node, (*_FUNCTIONS, ast.ClassDef, ast.Module, ast.Assert)):
+        if isinstance(self.node, (*FUNCTIONS, ast.ClassDef, ast.Module, ast.Assert)):
             return []
-        found = [node.test for node in self._of_kind(ast.IfExp)]
+        found = [node.test for node in self.of_kind(ast.IfExp)]
         if isinstance(self.node, ast.If) and self.node.body[0].lineno == self.lines.start:
             found.append(self.node.test)
         if isinstance(self.node, ast.Expr) and isinstance(self.node.value, ast.BoolOp):
             found += self.node.value.values[:-1]
-        found += [node.slice for node in self._of_kind(ast.Subscript) if isinstance(node.value, (ast.Tuple, ast.List))]
+        found += [node.slice for node in self.of_kind(ast.Subscript) if isinstance(node.value, (ast.Tuple, ast.List))]
         if hasattr(self.node, "subject"):  # `match`
             found.append(self.node.subject)
         return [Statement(each) for each in found]
 
     @cached_property
     def calls(self) -> bool:
-        return bool(self._of_kind(ast.Call))
+        return bool(self.of_kind(ast.Call))
 
     @cached_property
     def is_for(self) -> bool:
@@ -203,41 +201,11 @@ class Statement:
 
     @cached_property
     def gives_values(self) -> bool:
-        returns = [each for each in self.within() if not isinstance(each.node, _FUNCTIONS)]
-        values = [node.value for each in returns for node in each._of_kind(ast.Return, ast.Yield, ast.YieldFrom)]
+        returns = [each for each in self.within() if not isinstance(each.node, FUNCTIONS)]
+        values = [node.value for each in returns for node in each.of_kind(ast.Return, ast.Yield, ast.YieldFrom)]
         return any(value and getattr(value, "value", True) is not None for value in values)
 
-    @cached_property
-    def only_checks(self) -> bool:
-        """It can raise, gives nothing, and has no `kernel[grid](...)`."""
-        calls = [node.func for node in self._of_kind(ast.Call)]
-        launches = any(isinstance(each, ast.Subscript) for each in calls)
-        can_raise = isinstance(self.node, _FUNCTIONS) and self._body_has(ast.Assert, ast.Raise)
-        return can_raise and not self.gives_values and not launches
-
-    @cached_property
-    def needs_real_bools(self) -> bool:
-        """It has an `is True` or `is False`, which nothing else can satisfy."""
-        comparisons = self._of_kind(ast.Compare) if isinstance(self.node, _FUNCTIONS) else []
-        return any(
-            isinstance(each.ops[0], (ast.Is, ast.IsNot)) and _is_bool(each.comparators[0]) for each in comparisons
-        )
-
-    # About a check.
-
-    def passing_outcome(self, frame: FrameType) -> bool | None:
-        """For an `assert`, or an `if` that ends by raising on one side: the outcome that lets the test go on."""
-        node = self.node
-        if isinstance(node, ast.Assert):
-            return True
-        if not isinstance(node, ast.If) or not self.parent:
-            return None
-        if raises(node.body, frame):
-            return False
-        following = [each for each in _blocks(self.parent.node) if each.lineno >= self.lines.stop]
-        leaves_early = isinstance(node.body[-1], (ast.Return, ast.Continue))
-        straight = not any(isinstance(inner, ast.Return) for each in following for inner in ast.walk(each))
-        return True if raises(node.orelse or (following if leaves_early and straight else []), frame) else None
+    # About its conditions.
 
     @cached_property
     def is_optional(self) -> bool:
@@ -250,38 +218,16 @@ class Statement:
         """Whether a run that enters it launches all that one which passes it by would."""
         return self.is_optional or self.is_for
 
-    def wanted(self, outcome: bool) -> bool | None:
-        """The answer that gives its condition this outcome, if one answer suits all the condition's parts."""
-        answers = set(_wanted(self.node.test, outcome))
-        return answers.pop() if len(answers) == 1 else None
-
     @cached_property
     def orders(self) -> bool:
         """Whether it asks if a number is above or below another."""
-        return bool(self._of_kind(*_ORDERINGS))
+        return bool(self.of_kind(*_ORDERINGS))
 
     @cached_property
     def constants(self) -> list[float]:
-        negated = {node.operand for node in self._of_kind(ast.UnaryOp) if isinstance(node.op, ast.USub)}
-        numbers = [node for node in self._of_kind(ast.Constant) if is_number(node.value)]
+        negated = {node.operand for node in self.of_kind(ast.UnaryOp) if isinstance(node.op, ast.USub)}
+        numbers = [node for node in self.of_kind(ast.Constant) if is_number(node.value)]
         return [-node.value if node in negated else node.value for node in numbers]
-
-    @cached_property
-    def _sides(self) -> list[tuple[Any, list[str]]]:
-        sides = [side for node in self._of_kind(ast.Compare) for side in (node.left, *node.comparators)]
-        harmless = [each for each in sides if all(isinstance(node, _HARMLESS_NODES) for node in ast.walk(each))]
-        names = [[node.id for node in ast.walk(each) if isinstance(node, ast.Name)] for each in harmless]
-        return [(compile(ast.Expression(each), "<side>", "eval"), own) for each, own in zip(harmless, names)]
-
-    def bounds(self, frame: FrameType) -> list[float]:
-        """The numbers on either side of its comparisons, as far as they can be had beforehand."""
-        found = []
-        for side, names in self._sides:
-            variables = {name: value_of(frame, (name,)) for name in names}
-            if all(type(each) in _HARMLESS_TYPES for each in variables.values()):
-                with contextlib.suppress(LookupError, ArithmeticError, TypeError, ValueError):
-                    found.append(eval(side, variables))
-        return list(filter(is_number, found))
 
 
 def running(frame: FrameType, line: int | None = None) -> Statement:
@@ -309,20 +255,20 @@ def _module(filename: str) -> Statement:
             gc.enable()
 
 
-def _blocks(node: ast.AST) -> Iterator[ast.stmt]:
+def blocks(node: ast.AST) -> Iterator[ast.stmt]:
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.stmt):
             yield child
         elif not isinstance(child, ast.expr):  # an `except` or a `case`
-            yield from _blocks(child)
+            yield from blocks(child)
 
 
-def _path(node: ast.AST, through_items: bool = False) -> Path:
+def path_of(node: ast.AST, through_items: bool = False) -> Path:
     if isinstance(node, ast.Name):
         return (node.id,)
-    if isinstance(node, ast.Attribute) and (owner := _path(node.value)):
+    if isinstance(node, ast.Attribute) and (owner := path_of(node.value)):
         return (*owner, node.attr)
-    return _path(node.value, True) if through_items and isinstance(node, (ast.Subscript, ast.Attribute)) else ()
+    return path_of(node.value, True) if through_items and isinstance(node, (ast.Subscript, ast.Attribute)) else ()
 
 
 def value_of(frame: FrameType, path: Path) -> Any:
@@ -337,37 +283,3 @@ def value_of(frame: FrameType, path: Path) -> Any:
 
 def is_number(value: Any) -> bool:
     return type(value) is int or (type(value) is float and math.isfinite(value))
-
-
-def raises(block: Sequence[ast.AST], frame: FrameType) -> bool:
-    """Whether it ends in a `raise`, an `assert False`, or a call of a function that has no way to return."""
-    last = block[-1] if block else None
-    if isinstance(last, ast.Assert):
-        return isinstance(last.test, ast.Constant) and not last.test.value
-    if isinstance(last, ast.Expr) and isinstance(last.value, ast.Call) and (path := _path(last.value.func)):
-        callee = value_of(frame, path)
-        function = callee if type(callee) in (FunctionType, MethodType) else type(callee).__call__
-        return hasattr(function, "__code__") and not _can_return(function.__code__)
-    return isinstance(last, ast.Raise)
-
-
-@functools.cache
-def _can_return(code: Any) -> bool:
-    return any(each.opname.startswith("RETURN") for each in dis.get_instructions(code))
-
-
-def _wanted(test: ast.expr, outcome: bool) -> Iterator[bool]:
-    if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-        yield from _wanted(test.operand, not outcome)
-    elif isinstance(test, ast.BoolOp):
-        for value in test.values:
-            yield from _wanted(value, outcome)
-    elif isinstance(test, ast.Compare) and _is_bool(test.comparators[0]):
-        same = isinstance(test.ops[0], (ast.Is, ast.Eq)) == ast.literal_eval(test.comparators[0])
-        yield from _wanted(test.left, outcome == same)
-    else:
-        yield outcome
-
-
-def _is_bool(node: ast.AST) -> bool:
-    return isinstance(node, ast.Constant) and isinstance(node.value, bool)
