@@ -5,7 +5,7 @@ cuda, streams, generators, backward        what it sees of the GPU
 seeds                                      where each test's random numbers start
 dispatch, operators, calls, evaluation     what happens to each operator
 indices, memory                            what a GPU would refuse of one that is not computed
-addresses                                  the storages that a kernel can reach without being given them
+offsets                                    the storages that a kernel can reach from another
 registered                                 the suite's own kernels for operators
 marks, shapes, recipes, arithmetic         what is known of a storage, and how its values are laid out or computed
 tracing, dynamo, inductor, imports         what `torch.compile` needs
@@ -27,7 +27,6 @@ import torch
 
 from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import (
-    addresses,
     autocast,
     backward,
     cuda,
@@ -36,6 +35,7 @@ from triton_matrix_probe.fake_cuda import (
     factories,
     internals,
     memory,
+    offsets,
     reading,
     recipes,
     registered,
@@ -100,7 +100,7 @@ def launched(written: Iterable[Any], anywhere: bool) -> None:
     """A kernel was compiled and not run. With `anywhere`, it stores through addresses that it holds as integers."""
     guesses.note_launch()
     marks = list(map(mark_of, written))
-    marks += addresses.within_reach(marks, anywhere)
+    marks += tensors.addressed if anywhere else offsets.within_reach(marks)
     for mark in marks:
         mark.forget_values()
     if state.captured is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import weakref
 from types import FrameType
 from typing import Any
 
@@ -11,9 +12,12 @@ import torch
 
 import triton_matrix_probe
 from triton_matrix_probe import attempt
-from triton_matrix_probe.fake_cuda import addresses, internals, memory, shapes, streams
+from triton_matrix_probe.fake_cuda import internals, memory, offsets, shapes, streams
 from triton_matrix_probe.fake_cuda.internals import TRACED_GPU, Plain
 from triton_matrix_probe.fake_cuda.marks import GPU, HOST, Mark, mark_of, names_gpu, state, storage_of
+
+# Storages whose address the host took, so that a kernel may write to them without being given them.
+addressed: weakref.WeakSet[Mark] = weakref.WeakSet()
 
 _WANT_REAL_ADDRESSES = ("triton.", f"{triton_matrix_probe.__name__}.")
 _real_address = torch.UntypedStorage.data_ptr
@@ -155,7 +159,8 @@ def _storage_address(self: Any, caller: FrameType | None = None) -> int:
     """CUDA aligns to 512 bytes and the CPU to 64. Nothing reads through an address here, so it can be scaled."""
     scaled = getattr(self, "virtual_mark", Mark).gpu and not (attempt.current().tier.computes_values or state.hidden)
     if scaled:
-        addresses.note(self.virtual_mark, caller or sys._getframe(1))
+        addressed.add(self.virtual_mark)
+        offsets.note_address(self.virtual_mark, caller or sys._getframe(1))
     return int(_real_address(self) * (8 if scaled else 1))
 
 

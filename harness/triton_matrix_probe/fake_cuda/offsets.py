@@ -1,4 +1,4 @@
-"""The storages that a kernel may write to without being given them, because the host took their addresses."""
+"""The storages that a kernel may write to through an offset from another, since the suite knows their addresses."""
 
 from __future__ import annotations
 
@@ -12,22 +12,17 @@ from triton_matrix_probe.fake_cuda.marks import Mark
 from triton_matrix_probe.unknowns import statements
 from triton_matrix_probe.unknowns.frames import is_the_suites
 
-_taken: weakref.WeakSet[Mark] = weakref.WeakSet()
-# Those of them whose address the suite kept or computed with. It may know how far each is from the others.
-_kept: weakref.WeakSet[Mark] = weakref.WeakSet()
+_located: weakref.WeakSet[Mark] = weakref.WeakSet()
 
 
-def note(mark: Mark, caller: FrameType) -> None:
-    _taken.add(mark)
+def note_address(mark: Mark, caller: FrameType) -> None:
     if is_the_suites(caller) and not _only_inspects(statements.running(caller)):
-        _kept.add(mark)
+        _located.add(mark)
 
 
-def within_reach(written: Sequence[Mark], anywhere: bool) -> list[Mark]:
-    """For a kernel that stores through these, and with `anywhere` also through addresses that it holds as integers."""
-    if anywhere:
-        return list(_taken)
-    return list(_kept) if any(mark in _kept for mark in written) else []
+def within_reach(written: Sequence[Mark]) -> list[Mark]:
+    """Of a kernel that stores through these."""
+    return list(_located) if any(mark in _located for mark in written) else []
 
 
 @functools.cache
