@@ -135,7 +135,9 @@ def _doubting_attention(compile_graph: Callable[..., Any]) -> Callable[..., Any]
 
 def _may_differ_on_a_gpu(node: Any) -> bool:
     """Plain attention is one call of a library on any device. Any other may be Triton's work on only one of them."""
-    if "_safe_softmax" in str(node.meta.get("original_aten")):  # which only attention in separate steps has
+    operator, source = (str(node.meta.get(name)) for name in ("original_aten", "source_fn_stack"))
+    # Attention in separate steps. Only newer torches give it a softmax of its own.
+    if "_safe_softmax" in operator or ("softmax" in operator and "scaled_dot_product_attention" in source):
         return bool(getattr(node.meta.get("val"), "is_cuda", False))
     if "flash_attention_for_cpu.default" not in str(node.target):
         return False
