@@ -15,6 +15,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import product
@@ -71,7 +72,7 @@ def compare(title: str, options: argparse.Namespace, pythons: list[Path], scratc
     by_hand, tests_by_hand = time_by_hand(options, pythons, scratch)
     compiled_by_hand = set(scratch.glob("by-hand/*/__grp__*.json")) - in_tritons_cache
     print(f"{title}: {side_by_side(ours, by_hand, 'by hand')}")
-    print(f"  tests: {sum(len(cell.results) for cell in cells)}, by hand {tests_by_hand}")
+    print(f"  tests: {dict(sum((cell.statuses for cell in cells), Counter[str]()))}, by hand {dict(tests_by_hand)}")
     print(f"  kernels: {len(kernels)}, of which {len(compiled_by_hand)} were compiled by hand", flush=True)
 
 
@@ -130,14 +131,14 @@ def run_ours(options: argparse.Namespace) -> None:
     conclude(matrix.run(plan, lambda spec: building.prepare(spec, cache.directory())), settings.load(Path.cwd()))
 
 
-def time_by_hand(options: argparse.Namespace, pythons: list[Path], scratch: Path) -> tuple[Took, int]:
+def time_by_hand(options: argparse.Namespace, pythons: list[Path], scratch: Path) -> tuple[Took, Counter[str]]:
     """Cells side by side, as `nox -j` would run them. Also counts the tests."""
     plugins = scratch / "plugins"
     if not plugins.exists():
         plugins.mkdir()
         for source in (PROBE, HERE / "by_hand.py"):
             (plugins / source.name).symlink_to(source)
-    tests = []
+    tests: list[str] = []
 
     def run_cell(cell: tuple[Path, str]) -> None:
         python, gpu = cell
@@ -153,13 +154,13 @@ def time_by_hand(options: argparse.Namespace, pythons: list[Path], scratch: Path
         own = ["-p", "by_hand", "-p", "no:cacheprovider", "-qq", "-rA", "--tb=no"]
         own += [f"-n{options.xdist}"] if options.xdist else []
         done = subprocess.run([python, "-m", "pytest", *options.pytest_args, *own], env=variables, capture_output=True)
-        summary = done.stdout.decode(errors="replace")
-        skipped = sum(map(int, re.findall(r"(?m)^SKIPPED \[(\d+)\]", summary)))
-        tests.append(skipped + len(re.findall(r"(?m)^(PASSED|FAILED|ERROR|XFAIL|XPASS) ", summary)))
+        summary = done.stdout.decode(errors="replace").rpartition("short test summary info")[2]
+        tests.extend(["SKIPPED"] * sum(map(int, re.findall(r"(?m)^SKIPPED \[(\d+)\]", summary))))
+        tests.extend(re.findall(r"(?m)^(PASSED|FAILED|ERROR|XFAIL|XPASS) ", summary))
 
     with ThreadPoolExecutor(max(1, options.jobs // max(options.xdist, 1))) as pool:
         took = timed(lambda: list(pool.map(run_cell, product(pythons, options.gpu.split(",")))))
-    return took, sum(tests)
+    return took, Counter(tests)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,11 @@ from triton_matrix_probe.contract.tiers import Tier
 _DEFAULTS = {
     "PYTHONHASHSEED": "0",  # runners must agree on the ids of tests that are made from sets
     "OPENBLAS_NUM_THREADS": "1",
+    # A compile is millions of small allocations. Huge pages and longer free lists make it a tenth faster.
+    "GLIBC_TUNABLES": ":".join(
+        f"glibc.malloc.{setting}"
+        for setting in ("hugetlb=1", "tcache_count=1000", f"top_pad={16 << 20}", f"mmap_threshold={32 << 20}")
+    ),
 }
 _DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd")
 _ROCM_LINKER = Path("/opt/rocm/llvm/bin/ld.lld")

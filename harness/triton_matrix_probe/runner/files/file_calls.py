@@ -25,6 +25,7 @@ from urllib.parse import quote, unquote, urlsplit
 import torch
 
 _PATH_TYPES = (str, bytes, os.PathLike)
+_WRITING_MODES = frozenset("wax+")
 _WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 
 # Events of our own, which come with absolute paths, and before the listeners are shown those.
@@ -124,13 +125,14 @@ class _Intercepted:
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         __tracebackhide__ = True
-        if any(name.endswith("dir_fd") and value is not None for name, value in options.items()):
+        is_relative = options and any(name.endswith("dir_fd") and at is not None for name, at in options.items())
+        if is_relative or getattr(_state, "busy", False):
             return self._function(*arguments, **options)
         given = list(arguments)
         named = {**dict(zip(self._uses, given)), **options}
         if self._uses.get("src") and all(isinstance(named.get(name), _PATH_TYPES) for name in ("src", "dst")):
             announce(MOVING, absolute(named["src"]), absolute(named["dst"]))
-        writes = set(str(named.get("mode", ""))) & set("wax+") or named.get("flags", 0) & _WRITING_FLAGS
+        writes = not _WRITING_MODES.isdisjoint(str(named.get("mode", ""))) or named.get("flags", 0) & _WRITING_FLAGS
         for position, (name, use) in enumerate(self._uses.items()):
             if use and name in named:
                 path = show(named[name], Use.WRITE if writes else use)

@@ -10,6 +10,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Sequence
+from os import access
 from os.path import basename, dirname, exists, getsize, isdir, isfile, join, normpath, realpath
 from typing import Any
 
@@ -80,7 +81,7 @@ class Stash:
 
     def _place_of(self, path: str) -> str:
         """The folder that stands for a file, or for a folder with such files in it, or ""."""
-        if not isdir(self._top) or normpath(path).startswith(self._left_alone):
+        if not access(self._top, os.F_OK) or normpath(path).startswith(self._left_alone):
             return ""
         place = self._top + realpath(path)
         return place if isdir(place) else ""
