@@ -137,12 +137,13 @@ def _could_be_pinned(option: Option) -> bool:
 
 
 def _merit(pin: Pin) -> tuple[object, ...]:
-    """Larger is better: fewer failures, a release before a nightly, stronger tiers, torch's own pin, then newer."""
+    """Larger is better: fewer failures, a full run, a release, stronger tiers, torch's own pin, then newer."""
     options = pin.options
     return (
         pin.standing.usable,
         0 if pin.standing.usable else pin.passes,
         -sum(len({failure.result.test for failure in option.failures}) for option in options),
+        -sum(option.entry.cells[0].tier in option.entry.samples for option in options),
         all(install_commands.is_release(option.about) for option in options),
         sum(_mean_strength(option.entry) for option in options),
         -sum(option.about.torch_stand_in for option in options),

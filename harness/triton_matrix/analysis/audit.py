@@ -9,6 +9,7 @@ from triton_matrix.analysis import kernel_regressions, lapses
 from triton_matrix.analysis.causes import Causes, TestFailure
 from triton_matrix.analysis.kernel_regressions import KernelRegression
 from triton_matrix.analysis.lapses import Lapse, NewWarning
+from triton_matrix.analysis.samples import could_have_met
 from triton_matrix.config import suggest
 from triton_matrix.config.errors import Exit, UsageError
 from triton_matrix.config.versions import selects
@@ -16,7 +17,7 @@ from triton_matrix.results.merging import Matrix, MergedCell
 from triton_matrix_probe.contract.records import WHOLE_SUITE, Result, Status
 
 # A result's status, where that is no verdict; "absent" for a test without a result, and "unpaired" for a whole cell.
-Lack = Status | Literal["absent", "unpaired", "flaky"]
+Lack = Status | Literal["absent", "unpaired", "flaky", "sampled", "left-out"]
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Gap:
     cell: MergedCell
     lacking: tuple[tuple[str, Lack], ...]  # the name of each side that has no verdict, with what it has instead
     detail: str = ""
-    may_hide_regression: bool = False  # it passed before, and is now inconclusive
+    may_hide_regression: bool = False  # it passed before and is now inconclusive, or fails after a sample of it passed
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,7 @@ def _compare_cells(old: MergedCell, new: MergedCell, causes: Causes, audit: Audi
         elif was and (broken := _newly_broken(causes.failures(new, test), old, was)):
             compared += 1
             audit.regressed.extend(_changes(test, broken))
-        elif was and now and _comparable(was, now):
+        elif was and now and _comparable(was, now) and not _sample_may_explain(old, was, new, now, causes):
             compared += 1
             _classify(test, causes.failures(old, was.test), causes.failures(new, now.test), audit)
         elif not (_passed_without_kernels(was) and _passed_without_kernels(now)):
@@ -189,6 +190,14 @@ def _comparable(was: Result, now: Result) -> bool:
     return was.status == "fail" and now.status == "pass" and not now.flaky and (now.counts or not was.launches)
 
 
+def _sample_may_explain(old: MergedCell, was: Result, new: MergedCell, now: Result, causes: Causes) -> bool:
+    """Whether the side that passes may only have left out what fails on the other."""
+    if now.status == "pass":
+        return now.sampled
+    failures = causes.failures(new, now.test)
+    return was.status == "pass" and not any(could_have_met(failure, old, was) for failure in failures)
+
+
 def _classify(test: str, old: Sequence[TestFailure], new: Sequence[TestFailure], audit: Audit) -> None:
     if not old:
         audit.regressed.extend(_changes(test, new))
@@ -219,11 +228,16 @@ def _gap(test: str, cell: MergedCell, was: Result | None, now: Result | None, au
             detail = ""
         elif result.flaky:
             lacking.append((side.name, "flaky"))
+        elif result.left_out:
+            lacking.append((side.name, "left-out"))
+        elif result.sampled and result.status == "pass":
+            lacking.append((side.name, "sampled"))
         elif not result.counts:
             lacking.append((side.name, result.status))
             detail = result.message
-    lost_pass = was and now and was.counts and (was.status, now.status) == ("pass", "inconclusive")
-    return Gap(test, cell, tuple(lacking), detail, may_hide_regression=bool(lost_pass))
+    had_passed = was is not None and was.counts and was.status == "pass"
+    lost_pass = had_passed and now is not None and now.status in ("inconclusive", "fail")
+    return Gap(test, cell, tuple(lacking), detail, may_hide_regression=lost_pass)
 
 
 def _changes(test: str, failures: Sequence[TestFailure]) -> Iterator[Change]:

@@ -19,7 +19,7 @@ class Coverage:
     defined: set[Function]
     reached: set[Function]  # whether or not they compiled
     compiled_in: Mapping[MergedCell, set[Function]]  # for each cell that has a verdict or an inconclusive test
-    partial: bool  # the run was given one shard, or only the tests that a change affects
+    partial: bool  # the run was given one shard, a sample, or only the tests that a change affects
 
     @property
     def compiled(self) -> set[Function]:
@@ -91,4 +91,4 @@ def _seen(cell: MergedCell) -> Iterator[tuple[Function, bool]]:
 def _is_partial(cell: MergedCell) -> bool:
     shards = {run.cell.shard for run in cell.runs}
     lacks_shards = "" not in shards and not any(shard.endswith(f"/{len(shards)}") for shard in shards)
-    return lacks_shards or all(run.notes.get("changed_only") for run in cell.runs)
+    return lacks_shards or bool(cell.sampled) or all(run.notes.get("changed_only") for run in cell.runs)

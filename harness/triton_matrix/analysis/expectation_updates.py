@@ -9,8 +9,10 @@ from triton_matrix.analysis.causes import UNTELLING_KINDS, Cause, TestFailure
 from triton_matrix.analysis.expectations import Expectation
 from triton_matrix.analysis.findings import Findings
 from triton_matrix.analysis.message_shapes import shape
+from triton_matrix.analysis.node_patterns import ByTest
 from triton_matrix.config.selectors import CellSelector
 from triton_matrix.results.merging import MergedCell
+from triton_matrix_probe.contract.records import WHOLE_SUITE
 
 _MESSAGE_LENGTH = 160
 
@@ -40,11 +42,25 @@ class Update:
 
 def decide(findings: Findings, reason_for: Callable[[Cause], str]) -> Update:
     """Removes the entries that the results contradict, and adds entries for the failures that are then unlisted."""
-    stale = list(dict.fromkeys(surprise.entry for surprise in findings.judgement.surprises))
+    contradicted = dict.fromkeys(surprise.entry for surprise in findings.judgement.surprises)
+    unchecked = _listing_sampled_tests(findings)
+    stale = [entry for entry in contradicted if entry not in unchecked]
     kept = [entry for entry in findings.expected if entry not in stale]
     unlisted = expectations.judge(findings.matrix.cells, findings.causes, kept).unexpected
     causes = findings.causes.group(unlisted)
     return Update([entry for cause in causes for entry in _entries(cause, findings, reason_for(cause))], stale)
+
+
+def _listing_sampled_tests(findings: Findings) -> set[Expectation]:
+    """Without these, a failure that the sample could not show would no longer be listed."""
+    by_test = ByTest((pattern, entry) for entry in findings.expected for pattern in entry.tests)
+    return {
+        entry
+        for cell in findings.matrix.cells
+        for test in cell.sampled
+        for entry in (findings.expected if test == WHOLE_SUITE else by_test[test])
+        if entry.applies_to(cell.about)
+    }
 
 
 def _entries(cause: Cause, findings: Findings, reason: str) -> Iterator[NewEntry]:

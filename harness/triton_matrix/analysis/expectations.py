@@ -105,7 +105,8 @@ def judge(cells: Iterable[MergedCell], causes: Causes, entries: Sequence[Expecta
         excuses = {entry for entry in entries if entry.excuses_in(cell.about)}
         could_be_unexpected = cell.results.values() if here else cell.failures
         for result in could_be_unexpected:
-            listing = [entry for entry in by_test[result.test] if entry in here]
+            # What an entry lists may lie in the part that a sample left out.
+            listing = [entry for entry in by_test[result.test] if entry in here and not result.sampled]
             if result.status == "pass":
                 judgement.surprises.extend(Surprise(cell, result.test, entry, passed=True) for entry in listing)
             elif result.status == "fail":

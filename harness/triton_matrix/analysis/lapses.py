@@ -47,7 +47,8 @@ def new_warnings(old: MergedCell, new: MergedCell) -> Iterator[NewWarning]:
     """Most are issued once in a process, to whichever test comes first, so whole cells are compared."""
     known = {shape(text) for result in old.results.values() for text in result.warnings}
     for test, result in new.results.items():
-        yield from (NewWarning(text, test, new) for text in result.warnings if shape(text) not in known)
+        if test not in old.sampled or test in new.sampled:
+            yield from (NewWarning(text, test, new) for text in result.warnings if shape(text) not in known)
 
 
 def kernels_left_out(old: MergedCell, new: MergedCell) -> set[str]:
@@ -59,10 +60,12 @@ def kernels_left_out(old: MergedCell, new: MergedCell) -> set[str]:
         return {kernel.name for result in results.values() for kernel in cell.kernels_of(result)}
 
     passing = (old.verdicts & new.verdicts) - {result.test for cell in (old, new) for result in cell.failures}
-    return reached(old, passing) - reached(new, passing)
+    return reached(old, passing - new.sampled) - reached(new, passing)
 
 
 def _way(was: Result, now: Result) -> Way | None:
+    if now.sampled:  # it may only have lacked the earlier tests of its file
+        return None
     if now.status == "unsupported":
         return "unsupported"
     if now.status == "skip":

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Literal
 
 from triton_matrix.analysis.causes import Causes, TestFailure, python_of
+from triton_matrix.analysis.samples import could_have_met
 from triton_matrix.analysis.table_entries import TableEntry
 from triton_matrix.config.versions import public
 from triton_matrix.results.merging import MergedCell
@@ -70,7 +71,7 @@ class Option:
     def works(self) -> bool:
         """Whether it is clean on the real GPU, with no test left open."""
         entry = self.entry
-        settled = not (entry.failed or entry.inconclusive or entry.unfinished)
+        settled = not (entry.failed or entry.inconclusive or entry.unfinished or entry.tier in entry.samples)
         return entry.tier.runs_on_target and self.standing == Standing.CLEAN and settled
 
     @property
@@ -243,7 +244,8 @@ def _gets_past(cell: MergedCell, failure: TestFailure) -> bool:
     test = failure.result.test
     if result := cell.results.get(test):
         failed_in_a_kernel = failure.result.launches or failure.kernels
-        return result.status == "pass" and (result.counts or not failed_in_a_kernel)
+        passed = result.status == "pass" and (result.counts or not failed_in_a_kernel)
+        return passed and could_have_met(failure, cell, result)
     return bool(cell.verdicts) and test in cell.nodes  # a file that was imported here
 
 

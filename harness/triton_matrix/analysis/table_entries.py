@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from triton_matrix.analysis import samples
 from triton_matrix.analysis.causes import RUN_KINDS, python_of
+from triton_matrix.analysis.samples import Sample
 from triton_matrix.results.merging import Matrix, MergedCell
 from triton_matrix.results.toolchains import Toolchain
 from triton_matrix_probe.contract.records import Result
@@ -70,6 +72,11 @@ class TableEntry:
         return any(cell.unfinished for cell in self.cells)
 
     @cached_property
+    def samples(self) -> dict[Tier, Sample]:
+        """For each tier in which something was left out."""
+        return {cell.tier: sample for cell in self.cells if (sample := samples.of(cell))}
+
+    @cached_property
     def inconclusive(self) -> int:
         undecided = [cell for cell in self.cells if cell.statuses["inconclusive"]]
         tests = {test for cell in undecided for test, result in cell.results.items() if result.status == "inconclusive"}
@@ -84,6 +91,8 @@ class TableEntry:
         if self.verdicts:
             return "passes"
         statuses = {status for cell in self.cells for status in cell.statuses}
+        if statuses == {"not-run"}:  # the time was up before its turn
+            return "not run"
         return "unsupported" if statuses - {"skip"} == {"unsupported"} else "no verdict"
 
 
@@ -123,5 +132,6 @@ def disagreements(matrix: Matrix) -> Iterator[Disagreement]:
 def _both_ways(one: MergedCell, other: MergedCell) -> Iterator[Disagreement]:
     for failing, passing in ((one, other), (other, one)):
         for result in failing.failures:
-            if result.test in passing.verdicts and passing.results[result.test].status == "pass":
+            passed = result.test in passing.verdicts and passing.results[result.test].status == "pass"
+            if passed and result.test not in passing.sampled:
                 yield Disagreement(passing, failing, result)

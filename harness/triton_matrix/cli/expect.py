@@ -11,6 +11,7 @@ from triton_matrix.config.settings import Settings
 from triton_matrix.config.user_text import read_text
 from triton_matrix.reports import expectations_file, user_files
 from triton_matrix.reports.document import one_line
+from triton_matrix.reports.english import listed
 
 
 @answering.command
@@ -29,6 +30,10 @@ def main(arguments: Namespace, settings: Settings) -> Exit:
     for entry in update.removed:
         print(f"Removed {entry.name}, which these results contradict: {one_line(entry.reason)}")
     print(f"{path}: {len(update.added)} added, {len(update.removed)} removed")
-    if not examine(matrix, settings, path).judgement.as_expected:
+    judgement = examine(matrix, settings, path).judgement
+    if judgement.surprises and any(cell.sampled for cell in matrix.cells):
+        names = listed(list(dict.fromkeys(surprise.entry.name for surprise in judgement.surprises)))
+        return answering.complain(f"a sample contradicts a part of {names}; only a full run can narrow that")
+    if not judgement.as_expected:
         return answering.complain("two builds of one Triton version disagree, and no entry can tell them apart")
     return Exit.AS_EXPECTED

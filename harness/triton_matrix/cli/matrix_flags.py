@@ -89,6 +89,12 @@ def _add_execution(parser: argparse.ArgumentParser) -> None:
     add("--trace-timeout", metavar="SECONDS", help="for each run that traces wrong values; 0 for none (default: 60)")
     add("--each-config", action="store_true", default=None, help="check values with each autotune config")
     add("--compile-only", action="store_true", help="fill the cache for cells that another machine's GPU will run")
+    add(
+        "--quick",
+        action=argparse.BooleanOptionalAction,
+        help="only a sample: each value of each parameter of a test or an autotuner, once",
+    )
+    add("--budget", metavar="TIME", help="stop after this long, such as 10m, with what was checked by then")
     add("--changed-since", metavar="REF", help="only the tests that changes since this git ref can affect")
     add("--shard", metavar="I/N", help="only the Ith of N parts of the tests")
     add("--costs", action="append", metavar="DIR", help="earlier results, by whose times the shards are balanced")

@@ -5,6 +5,8 @@ from triton_matrix.nox import add_sessions
 add_sessions()
 """
 
+import contextlib
+import signal
 import subprocess
 import sys
 from importlib import metadata
@@ -17,6 +19,7 @@ from triton_matrix.config import releases, settings
 from triton_matrix.config.errors import Exit, UsageError
 from triton_matrix.plan import choosing
 
+_TIDYING_SECONDS = 10
 _FAILURES: dict[int, str] = {
     Exit.UNEXPECTED: "an unexpected failure or pass",
     Exit.USAGE: "bad usage or settings",
@@ -48,12 +51,30 @@ def _add_session(label: str, word: str, source: Path | None) -> None:
         python = f"{session.bin}/python" if source else sys.executable
         # Not `session.run`, which logs the credentials in a URL, and kills a run that is tidying up after Ctrl-C.
         with subprocess.Popen([python, "-m", "triton_matrix", "run", "--triton", word, *session.posargs]) as process:
-            if code := process.wait():
+            if code := _wait_for(process):
                 session.error(_FAILURES.get(code, f"exit code {code}"))
 
     run.__doc__ = f"Run the suite on Triton {label}. Arguments after -- go to `triton-matrix run`."
     backend = "uv|virtualenv" if source else "none"
     nox.session(name=f"triton-{label}", venv_backend=backend, reuse_venv=True, tags=["triton"])(run)
+
+
+def _wait_for(process: "subprocess.Popen[bytes]") -> int:
+    """However Nox is told to stop, the run prints its table first."""
+    before = signal.signal(signal.SIGTERM, lambda *_: process.terminate())
+    try:
+        code = process.wait()
+    except KeyboardInterrupt:  # the terminal has sent that to the run too, unless it was for Nox alone
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_TIDYING_SECONDS)
+        process.terminate()
+        process.wait()
+        raise
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    if code == 128 + signal.SIGTERM:
+        sys.exit(code)  # and start no other session
+    return code
 
 
 def _is_installed() -> bool:

@@ -3,10 +3,11 @@
 from argparse import Namespace
 from functools import partial
 
-from triton_matrix.cli.conclusion import check_inputs, conclude
+from triton_matrix.cli.conclusion import break_off, check_inputs, conclude
 from triton_matrix.cli.plan_from_flags import settings_and_plan
 from triton_matrix.config.errors import Exit
 from triton_matrix.environments import building
+from triton_matrix.reports import sighting_text
 from triton_matrix.running import matrix
 
 
@@ -19,7 +20,7 @@ def main(arguments: Namespace) -> Exit:
 
         files = slurm.run(plan, settings, prepare)
     else:
-        files = matrix.run(plan, prepare)
+        files = matrix.run(plan, prepare, sighting_text.lines, partial(break_off, settings=settings, plan=plan))
     if plan.compile_only and not files:
         print(f"compiled into {plan.cache / 'store'}; nothing was run")
         return Exit.AS_EXPECTED

@@ -104,6 +104,20 @@ def amount_or_zero(value: object) -> float:
     return 0 if str(value).strip() == "0" else amount(value)
 
 
+def duration(value: object) -> float:
+    """In seconds.
+
+    >>> duration("10m"), duration("1h30m"), duration("45s"), duration(90)
+    (600.0, 5400.0, 45.0, 90.0)
+    """
+    number = r"([0-9]{1,9}(?:\.[0-9]+)?)"
+    parts = re.fullmatch(rf"(?:{number}h)?(?:{number}m)?(?:{number}s?)?", str(value).strip().lower())
+    hours, minutes, seconds = map(float, parts.groups("0")) if parts else (0, 0, 0)
+    if not (hours or minutes or seconds):
+        raise _expected("a time above 0, such as 90s, 10m or 1h30m", value)
+    return 3600 * hours + 60 * minutes + seconds
+
+
 def percentage(value: object) -> float:
     number = str(value).strip().removesuffix("%")
     if not re.fullmatch(r"[0-9]+(\.[0-9]+)?", number) or float(number) > 100:

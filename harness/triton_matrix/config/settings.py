@@ -62,6 +62,8 @@ class Settings:
     test_timeout: float = 900
     trace_timeout: float = 60
     each_config: bool = False
+    quick: bool = False
+    budget: float | None = None
     changed_since: str | None = None
     shards: int = 1
     executor: str = "local"
@@ -230,6 +232,8 @@ RUN_READERS: dict[str, values.Reader] = {
     "test-timeout": values.amount,
     "trace-timeout": values.amount_or_zero,
     "each-config": values.switch,
+    "quick": values.switch,
+    "budget": values.duration,
     "changed-since": values.text,
     "shards": values.count,
     "executor": values.executor,

@@ -150,6 +150,12 @@ class Plan:
     each_config: bool = False  # where a GPU's code is executed, check values with every autotune config that fits
     compile_only: bool = False  # fill the cache for cells that need a GPU, and leave running them to another machine
     compiled_ahead: bool = False  # another job has done that, so they go straight to their GPU
+    quick: bool = False  # stop after the steps that take a sample
+    budget: float | None = None  # stop after this many seconds
     changed_since: str | None = None
     shard: tuple[int, int] | None = None  # (I, N), counted from 1
     costs: tuple[Path, ...] = ()  # earlier results, by whose times the shards are balanced
+
+    @property
+    def may_stop_early(self) -> bool:
+        return self.quick or self.budget is not None

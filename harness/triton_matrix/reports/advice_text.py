@@ -140,6 +140,8 @@ def _support(options: Sequence[Option]) -> str:
     weakest = min((option.entry.tier for option in options), key=lambda tier: tier.strength)
     cells = [cell for option in options for cell in option.entry.cells]
     claim, names_a_card = tier_text.claim(weakest, cells), bool(tier_text.cards(weakest, cells))
+    if any(option.entry.tier in option.entry.samples for option in options):
+        return f"A sample of the suite passed on {weakest.place}, and the rest was not checked."
     if all(option.works for option in options):
         return f"It {weakest.pass_word}: the tests passed on {weakest.place}."
     if weakest.runs_on_target:

@@ -4,13 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from triton_matrix.analysis import samples
 from triton_matrix.analysis.audit import Audit, Change, Gap
 from triton_matrix.analysis.causes import Cause, Causes
 from triton_matrix.analysis.kernel_regressions import KernelRegression, Measure
 from triton_matrix.analysis.lapses import Lapse, Way
 from triton_matrix.analysis.message_shapes import shape
 from triton_matrix.config.errors import Exit
-from triton_matrix.reports import cause_text, exports
+from triton_matrix.reports import cause_text, entry_text, exports
 from triton_matrix.reports.document import Block, Bullets, Code, Heading, Line, Paragraph, Table, Toned
 from triton_matrix.reports.english import clipped, counted, listed
 from triton_matrix.results.kernel_configs import config_text
@@ -32,7 +33,13 @@ _WAYS: dict[Way, str] = {
     "no-launch": "No longer launches a kernel",
     "flaky": "Now flaky: failed, then passed in a fresh process",
 }
-_LACKS = {"pass": "no kernel launched", "skip": "skipped", "not-run": "not run"}
+_LACKS = {
+    "pass": "no kernel launched",
+    "skip": "skipped",
+    "not-run": "not run",
+    "sampled": "passed only in a sample",
+    "left-out": "left out of the sample",
+}
 _MEASURES: dict[Measure, tuple[str, str]] = {
     "fit": ("Configs that no longer fit", "{:,} -> {:,} bytes of shared memory"),
     "shared_bytes": ("More shared memory", "{:,} -> {:,} bytes"),
@@ -103,6 +110,9 @@ def conclusion(audit: Audit) -> str:
         parts.append(f"{len(gaps):,} not comparable")
     if audit.gpus_not_compared and any(audit.compared.values()):
         parts.append(f"nothing compared on {listed(audit.gpus_not_compared)}")
+    for side in (audit.before, audit.after):
+        if sample := samples.total(side.cells):
+            parts.append(f"{side.name} was {entry_text.how_much(sample)}")
     return "; ".join(parts) + "."
 
 
@@ -121,6 +131,7 @@ def fields(audit: Audit, causes: Causes) -> dict[str, Any]:
         "from": audit.before.name,
         "to": audit.after.name,
         "exit": int(audit.exit),
+        "sampled": {"from": exports.sample_fields(audit.before.cells), "to": exports.sample_fields(audit.after.cells)},
         "pairs": [
             {"from": exports.place(old), "to": exports.place(new), "compared": audit.compared[new]}
             for old, new in audit.pairs

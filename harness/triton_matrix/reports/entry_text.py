@@ -1,5 +1,6 @@
 """Words an entry of the table."""
 
+from triton_matrix.analysis.samples import Sample
 from triton_matrix.analysis.table_entries import TableEntry
 from triton_matrix.reports import tier_text
 
@@ -13,7 +14,7 @@ def text(entry: TableEntry, all_known: bool) -> str:
     """`all_known` says that each of its failures is listed in the expectations."""
     total = len(entry.verdicts)
     if not total:
-        return state(entry)
+        return ", ".join([state(entry), *(sampled(entry) if entry.state != "not run" else ())])
     if entry.failed:
         remark = " (known)" if all_known else ""
         parts = [f"{len(entry.failed):,} of {total:,} fail{remark}"]
@@ -24,7 +25,28 @@ def text(entry: TableEntry, all_known: bool) -> str:
         parts.append(f"{entry.inconclusive:,} inconclusive")
     if entry.failed and entry.unfinished:
         parts.append("incomplete")
-    return ", ".join(parts)
+    return ", ".join([*parts, *sampled(entry)])
+
+
+def sampled(entry: TableEntry) -> list[str]:
+    """Such as "sampled: 65 of 326 configs". It names the tier where there are several."""
+    return [
+        how_much(sample, "sampled" if len(entry.cells) == 1 else f"sampled on {tier.place}")
+        for tier, sample in entry.samples.items()
+    ]
+
+
+def how_much(sample: Sample, opening: str = "sampled") -> str:
+    """
+    >>> how_much(Sample(tests=3, all_tests=12, configs=65, all_configs=326))
+    'sampled: 3 of 12 tests, 65 of 326 configs'
+    """
+    parts = []
+    if sample.tests < sample.all_tests:
+        parts.append(f"{sample.tests:,} of {sample.all_tests:,} tests")
+    if sample.configs < sample.all_configs:
+        parts.append(f"{sample.configs:,} of {sample.all_configs:,} configs")
+    return f"{opening}: {', '.join(parts)}" if parts else opening
 
 
 def where_executed(entry: TableEntry, *, word_says_tier: bool) -> list[str]:

@@ -3,13 +3,13 @@
 import csv
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from functools import cache
 from html import escape
 from typing import Any, TextIO
 
-from triton_matrix.analysis import table_entries
+from triton_matrix.analysis import samples, table_entries
 from triton_matrix.analysis.causes import Cause, KernelFault
 from triton_matrix.analysis.findings import Findings
 from triton_matrix.analysis.table_entries import TableEntry
@@ -20,7 +20,7 @@ from triton_matrix_probe.contract.records import FORMAT, Result
 
 COLUMNS = (
     *("test", "triton", "torch", "gpu", "evidence", "status", "kind", "cause"),
-    *("message", "location", "expected", "launches", "flaky", "seconds", "triton_build"),
+    *("message", "location", "expected", "launches", "flaky", "seconds", "triton_build", "sampled"),
 )
 
 
@@ -97,6 +97,11 @@ def place(cell: MergedCell) -> dict[str, str]:
     return {key: getattr(cell.about, key) for key in ("triton", "triton_build", "torch", "gpu", "evidence")}
 
 
+def sample_fields(cells: Sequence[MergedCell]) -> dict[str, int] | None:
+    sample = samples.total(cells)
+    return asdict(sample) if sample else None
+
+
 def _entry_fields(entry: TableEntry, findings: Findings) -> dict[str, Any]:
     return {
         **place(entry.cells[0]),
@@ -106,6 +111,7 @@ def _entry_fields(entry: TableEntry, findings: Findings) -> dict[str, Any]:
         "tests": len(entry.verdicts),
         "failed": len(entry.failed),
         "on_hardware": entry.tests_on_target,
+        "sampled": sample_fields(entry.cells),
     }
 
 
@@ -124,7 +130,8 @@ def _fault_fields(fault: KernelFault) -> dict[str, Any]:
 def _cell_fields(cell: MergedCell) -> dict[str, Any]:
     ends = [run.end for run in cell.runs if run.end]
     times = {"seconds": sum(end.seconds for end in ends), "gpu_seconds": sum(end.gpu_seconds for end in ends)}
-    return {**asdict(cell.about), **times, "statuses": dict(sorted(cell.statuses.items()))}
+    statuses = dict(sorted(cell.statuses.items()))
+    return {**asdict(cell.about), **times, "statuses": statuses, "sampled": sample_fields([cell])}
 
 
 def _rows(cell: MergedCell, findings: Findings, shown: Callable[[str | bool], object]) -> Iterator[tuple[object, ...]]:
@@ -133,12 +140,12 @@ def _rows(cell: MergedCell, findings: Findings, shown: Callable[[str | bool], ob
     for test, result in cell.results.items():
         status = result.status
         cause = findings.causes.failures(cell, test)[0].cause if status == "fail" else ""
-        expected = status != "not-run" and (cell, test) not in findings.unexpected
+        expected = (status != "not-run" or result.left_out) and (cell, test) not in findings.unexpected
         verdict = (shown(test), triton, torch, gpu, evidence, shown(status), shown(result.kind or ""), shown(cause))
         trace = cell.trace_of(test) if cause else ""
         message = f"{result.message} [{trace}]" if trace else result.message
         where = (shown(message), shown(result.location), shown(expected))
-        yield *verdict, *where, result.launches, shown(result.flaky), result.seconds, build
+        yield *verdict, *where, result.launches, shown(result.flaky), result.seconds, build, shown(result.sampled)
 
 
 def _spreadsheet_text(value: str | bool) -> str:
@@ -153,6 +160,10 @@ def _junit_outcome(cell: MergedCell, result: Result, findings: Findings) -> tupl
         if result.status == "pass":
             return "failure", "listed as a known failure, but passed"
         return "failure", f"{result.kind}: {result.message}"
+    if result.left_out:
+        return "skipped", result.message
+    if result.status == "pass" and result.sampled:
+        return "skipped", "sampled: it passed, but configs or earlier tests were left out"
     if result.status == "pass":
         return ("", "") if result.counts else ("skipped", "passed without launching a kernel")
     if result.status == "fail":

@@ -22,6 +22,8 @@ def write(findings: Findings, out: TextIO) -> None:
     if findings.exit != Exit.AS_EXPECTED:
         errors.insert(0, _command("error", summary.conclusion(findings), title="triton-matrix"))
     notices = _in_turns("notice", findings.causes.group(findings.judgement.known), findings)
+    if findings.exit == Exit.AS_EXPECTED and any(cell.sampled for cell in findings.matrix.cells):
+        notices.insert(0, _command("notice", summary.conclusion(findings), title="triton-matrix"))
     for annotations in (errors, notices):
         out.writelines(f"{annotation}\n" for annotation in annotations[:_MOST_ANNOTATIONS])
     text = clipped(markdown.render(summary.blocks(findings)), _MOST_SUMMARY_CHARACTERS)

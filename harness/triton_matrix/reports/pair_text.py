@@ -18,9 +18,10 @@ def what_passed(option: Option) -> str:
     """Such as "works", or "compiles, 2 of 5 on hardware"."""
     entry = option.entry
     if entry.tier.runs_on_target and not option.works:
-        return f"passes on {entry.tier.place}"
-    word = tier_text.pass_word(entry.tier, entry.cells)
-    return ", ".join([word, *entry_text.where_executed(entry, word_says_tier=True)])
+        parts = [f"passes on {entry.tier.place}"]
+    else:
+        parts = [tier_text.pass_word(entry.tier, entry.cells), *entry_text.where_executed(entry, word_says_tier=True)]
+    return ", ".join([*parts, *entry_text.sampled(entry)])
 
 
 def doubt(found: Doubt | None) -> str:

@@ -10,7 +10,7 @@ from triton_matrix.analysis.findings import Findings
 from triton_matrix.analysis.ratings import Option, Standing, blame
 from triton_matrix.config.releases import Releases
 from triton_matrix.config.versions import public
-from triton_matrix.reports import advice_text, coverage_text, exports, install_text, pair_text
+from triton_matrix.reports import advice_text, coverage_text, entry_text, exports, install_text, pair_text
 from triton_matrix.reports.document import one_line
 from triton_matrix.reports.english import clipped, listed
 
@@ -90,6 +90,8 @@ def _remarks(pin: Pin, advice: Advice, known: Releases) -> Iterator[str]:
         elif option.standing != Standing.CLEAN:
             doubt = pair_text.doubt(option.doubt) or "it did not run a test that the other versions fail"
             yield f"NOT CLEAN on {option.entry.gpu}: {doubt}."
+        if sampled := entry_text.sampled(option.entry):
+            yield f"NOT CHECKED IN FULL on {option.entry.gpu}: {'; '.join(sampled)}."
         if option.about.torch_stand_in:
             yield (
                 f"On {option.entry.gpu}, torch {option.about.torch} stood in for the vendor's build,"
@@ -132,6 +134,7 @@ def _pin_fields(pin: Pin) -> dict[str, Any]:
         "torch": None if install_commands.needs_vendor_torch(cell) else public(cell.torch),
         "clean": pin.standing == Standing.CLEAN,
         "gpus": pin.gpus,
+        "sampled_on": [option.entry.gpu for option in pin.options if option.entry.samples],
         "torch_stood_in_on": [option.entry.gpu for option in pin.options if option.about.torch_stand_in],
     }
 
@@ -141,6 +144,7 @@ def _gpu_fields(gpu: GpuAdvice, findings: Findings, known: Releases) -> dict[str
         about = option.about
         keys = ("triton", "triton_build", "torch", "off_pin", "torch_compile", "torch_stand_in")
         facts = {key: getattr(about, key) for key in keys}
+        facts["sampled"] = exports.sample_fields(option.entry.cells)
         causes = [
             {"cause": cause.id, "tests": len(cause.tests), "blame": blame(cause.failures, gpu.options)}
             for cause in findings.causes.group(option.failures)

@@ -1,11 +1,13 @@
 """Words how much a FAQ's advice rests on."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from triton_matrix.analysis import samples
 from triton_matrix.analysis.coverage import Coverage, Function
 from triton_matrix.analysis.findings import Findings
 from triton_matrix.analysis.ratings import Option
+from triton_matrix.reports import entry_text
 from triton_matrix.reports.english import counted, listed
 from triton_matrix_probe.contract.records import Status
 
@@ -20,7 +22,16 @@ _LACKS: dict[Status, str] = {
 
 
 def sentences(recommended: Sequence[Option], findings: Findings) -> str:
-    return " ".join([*_seen(recommended, findings.coverage), *_without_verdict(recommended)])
+    return " ".join([*_seen(recommended, findings.coverage), *_sampled(recommended), *_without_verdict(recommended)])
+
+
+def _sampled(recommended: Sequence[Option]) -> Iterator[str]:
+    gpus_by_size = defaultdict(list)
+    for option in recommended:
+        if sample := samples.total(option.entry.cells):
+            gpus_by_size[entry_text.how_much(sample)].append(option.entry.gpu)
+    for size, gpus in gpus_by_size.items():
+        yield f"On {listed(gpus)} the run was {size}."
 
 
 def _seen(recommended: Sequence[Option], coverage: Coverage | None) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from triton_matrix.analysis import table_entries
+from triton_matrix.analysis import samples, table_entries
 from triton_matrix.analysis.causes import Cause
 from triton_matrix.analysis.findings import Findings
 from triton_matrix.analysis.message_shapes import shape
@@ -67,6 +67,11 @@ def legend(findings: Findings) -> list[str]:
     if any(not tier.computes_values for tier in unexplained):
         places = listed(_places_that_check_values(cells), "or")
         lines.append(f"Unless a square says {places}, its GPU was virtual, and no value was checked there.")
+    if any(cell.sampled for cell in cells):
+        lines.append(
+            "sampled: the rest was not checked. Configs are counted in the tests that ran."
+            " A run without --quick or --budget compiles only what is missing."
+        )
     if any(cell.about.off_pin for cell in cells):
         lines.append("off pin: that torch pins another Triton.")
     stood_in = {cell.about.gpu for cell in cells if cell.about.torch_stand_in and cell.tier.speaks_for_gpu}
@@ -131,6 +136,9 @@ def conclusion(findings: Findings) -> str:
     verdicts = sum(len(cell.verdicts) for cell in cells)
     opening = {Exit.AS_EXPECTED: "As expected", Exit.UNEXPECTED: "Not as expected"}.get(findings.exit, "Incomplete")
     size = f"{counted(verdicts, 'verdict')} in {counted(len(cells), 'cell')}"
+    if sample := samples.total(cells):
+        opening += " in a sample" if findings.exit == Exit.AS_EXPECTED else ""
+        size += f"; {entry_text.how_much(sample)}"
     return f"{opening}: {listed(parts) or 'no failures'} ({size})."
 
 
@@ -146,7 +154,7 @@ def _toned(entry: TableEntry, findings: Findings) -> Toned:
     if all_known:
         colour = "magenta"
     elif entry.state == "passes":
-        colour = "green" if entry.tier.runs_on_target else "cyan"
+        colour = "green" if entry.tier.runs_on_target and entry.tier not in entry.samples else "cyan"
     else:
         colour = _COLOURS.get(entry.state, "yellow")
     return Toned(entry_text.text(entry, all_known), colour)
@@ -212,7 +220,7 @@ def _reasons(matrix: Matrix, status: str, cells: Sequence[MergedCell]) -> Iterat
     grouped = defaultdict(list)
     for cell in (cell for cell in cells if cell.statuses[status]):
         for result in cell.results.values():
-            if result.status == status:
+            if result.status == status and (not result.left_out or result.test == WHOLE_SUITE):
                 grouped[result.message if result.test == WHOLE_SUITE else shape(result.message)].append((cell, result))
     for group in sorted(grouped.values(), key=len, reverse=True):
         tests = {result.test for _, result in group}

@@ -50,15 +50,21 @@ class MergedCell:
     def statuses(self) -> Counter[str]:
         return Counter(result.status for result in self.results.values())
 
-    @property
+    @cached_property
+    def sampled(self) -> set[str]:
+        """The tests that a sample left out, or ran only in part."""
+        return {test for test, result in self.results.items() if result.sampled}
+
+    @cached_property
     def unfinished(self) -> bool:
-        return self.statuses["not-run"] > 0
+        """What a sample left out does not count."""
+        return self.statuses["not-run"] > sum(self.results[test].left_out for test in self.sampled)
 
     @property
     def nothing_selected(self) -> bool:
         """Whether `--shard` or `--changed-since` left it no test that could have reached a verdict."""
         narrowed = all(run.notes.get("nothing_selected") or run.notes.get("changed_only") for run in self.runs)
-        return narrowed and not (self.verdicts or self.statuses["inconclusive"] or self.unfinished)
+        return narrowed and not (self.verdicts or self.statuses["inconclusive"] or self.statuses["not-run"])
 
     @cached_property
     def nodes(self) -> set[str]:
@@ -225,11 +231,16 @@ def _merged(runs: Sequence[Run], all_shards: bool) -> MergedCell:
         rival = results.get(result.test)
         if rival is None or _weight(result) > _weight(rival):
             results[result.test], origins[result.test] = result, run
+    if WHOLE_SUITE in results and results[WHOLE_SUITE].left_out and len(results) > 1:
+        del results[WHOLE_SUITE]  # a run that ended before it had listed the tests takes nothing from one that did
     return MergedCell(runs[-1].cell, runs, {test: results[test] for test in sorted(results)}, origins)
 
 
 def _weight(result: Result) -> tuple[object, ...]:
-    return result.counts, _PRECEDENCE.index(result.status), result.flaky, result.kind or "", result.message
+    """A failure stands. Short of that, a sample says less than any whole result, and more than none."""
+    was_run = result.status != "not-run"
+    standing = (result.status == "fail", was_run, not result.sampled, result.counts, _PRECEDENCE.index(result.status))
+    return *standing, result.flaky, result.kind or "", result.message
 
 
 def _owed(run: Run) -> Iterator[Result]:

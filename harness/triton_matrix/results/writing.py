@@ -50,11 +50,12 @@ class Claims:
 class ResultsFolder:
     """The directory given with `--out`."""
 
-    def __init__(self, path: Path, changed_since: str | None) -> None:
+    def __init__(self, path: Path, changed_since: str | None, may_be_sampled: bool = False) -> None:
         self.files: list[Path] = []
         self.set_aside = 0
         self._path = path
         self._changed_since = changed_since
+        self._may_be_sampled = may_be_sampled
         self._claims = Claims(path)
 
     def open(self, cell: Cell) -> "ResultFile":
@@ -62,6 +63,8 @@ class ResultsFolder:
         stem = re.sub(r"[^\w.+-]", "_", f"triton-{cell.triton}-torch-{cell.torch}-{cell.gpu}-{cell.tier.name}")
         twins = sum(file.name.startswith(stem) for file in self.files)
         stem += f"-{digest(*selection, twins, length=8)}"
+        if self._may_be_sampled:  # so it replaces no full run's file, and a full run replaces it
+            stem += "-a-sample"
         # Any but the first is for a command that finds another still at the same work.
         names = itertools.chain([stem], (f"{stem}-{number:08}" for number in itertools.count(2)))
         path = next(filter(self._claims.take, (self._path / f"{name}.jsonl" for name in names)))

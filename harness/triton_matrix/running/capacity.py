@@ -15,8 +15,6 @@ from typing import NamedTuple
 
 import psutil
 
-from triton_matrix_probe.contract.steps import THE_REST
-
 # What must be free before one more starts. Nothing waits for memory when nothing else is running.
 _COMPILE_BYTES = 1 << 30
 _RUNNER_BYTES = 3 << 29
@@ -91,8 +89,8 @@ class Capacity:
                 self.admit()
 
     @contextlib.asynccontextmanager
-    async def runner_slot(self, rank: tuple[int, ...], step: int = THE_REST) -> AsyncIterator[None]:
-        request = _Request(lambda: Priority(step, rank=rank))
+    async def runner_slot(self, priority: Callable[[], Priority]) -> AsyncIterator[None]:
+        request = _Request(priority)
         self._runner_queue.append(request)
         try:
             self._admit_soon()
@@ -103,7 +101,7 @@ class Capacity:
                 self._runners.remove(request)
                 self._admit_soon()
 
-    def runner_waits(self, waits: bool, step: int = THE_REST) -> None:
+    def runner_waits(self, step: int, waits: bool) -> None:
         self._waiting_runners[step] += 1 if waits else -1
         if waits:
             self._admit_soon()

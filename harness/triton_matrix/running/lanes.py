@@ -12,10 +12,10 @@ from typing import Protocol
 
 from triton_matrix.config.errors import NotRunError
 from triton_matrix.plan.cells import Device
-from triton_matrix.running.capacity import Capacity
+from triton_matrix.running.capacity import Capacity, Priority
 from triton_matrix.running.company import Company
 from triton_matrix.running.compile_queue import CompileQueue
-from triton_matrix.running.supervisor import NotLoadedInCompanyError, Supervisor, Timeouts, Work
+from triton_matrix.running.supervisor import NotLoadedInCompanyError, Supervisor, Timeouts, Watch, Work
 from triton_matrix.running.zygotes import Zygote
 from triton_matrix_probe.contract.messages import Orders
 
@@ -34,19 +34,20 @@ class Seats(Protocol):
 
 
 class Cores:
-    def __init__(self, capacity: Capacity, rank: int) -> None:
+    def __init__(self, capacity: Capacity, rank: int, step: int) -> None:
         self.count = capacity.cores
+        self._step = step
         self._capacity = capacity
         self._rank = rank
 
     @contextlib.asynccontextmanager
     async def take(self, lane: int) -> AsyncIterator[Mapping[str, str]]:
         # A second runner repeats the cell's imports, so every other cell's first comes before it.
-        async with self._capacity.runner_slot((lane, self._rank)):
+        async with self._capacity.runner_slot(lambda: Priority(self._step, rank=(lane, self._rank))):
             yield {}
 
     def runner_waits(self, waits: bool) -> None:
-        self._capacity.runner_waits(waits)
+        self._capacity.runner_waits(self._step, waits)
 
 
 class Gpus:
@@ -79,6 +80,7 @@ class RunnerSetup:
     compiles: CompileQueue
     timeouts: Timeouts
     company: Company
+    watch: Watch
 
 
 async def run(work: Work, setup: RunnerSetup, seats: Seats) -> None:
@@ -143,7 +145,7 @@ class _Lanes:
         self.running[number] = time.monotonic()
         self._first_began = self._first_began or self.running[number]
         supervisor = Supervisor(
-            self._work, zygote, setup.compiles, setup.timeouts, setup.company, self._seats.runner_waits
+            self._work, zygote, setup.compiles, setup.timeouts, setup.company, setup.watch, self._seats.runner_waits
         )
         variables = {**setup.orders.variables, **variables}
         orders = replace(setup.orders, variables=variables, shared_mark=str(setup.company.mark))

@@ -1,15 +1,17 @@
 """Runs a plan: all its cells at once, as far as cores, memory and GPUs allow."""
 
 import asyncio
+import contextlib
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 import triton_matrix
 from triton_matrix.config import credentials
 from triton_matrix.config.errors import NotRunError
+from triton_matrix.environments import news
 from triton_matrix.environments import subprocesses as installers
 from triton_matrix.plan import project
 from triton_matrix.plan.cells import Environment, EnvironmentSpec, Plan, PlannedCell, Prepare
@@ -17,24 +19,44 @@ from triton_matrix.results.loading import SUPERSEDED_FOLDER
 from triton_matrix.running import resuming, variables
 from triton_matrix.running.capacity import Capacity
 from triton_matrix.running.cell_run import CellRunner
+from triton_matrix.running.company import Company
+from triton_matrix.running.compile_cache import CompileCache
+from triton_matrix.running.compile_queue import CompileQueue
+from triton_matrix.running.measuring import Shared
 from triton_matrix.running.progress import Progress
+from triton_matrix.running.sightings import NameCauses, Sightings
+from triton_matrix.running.status import Status
 from triton_matrix.running.threads import in_thread
 from triton_matrix.running.workplace import Workplace, scratch_directory
 from triton_matrix.running.zygotes import PROBE
+from triton_matrix.selection import Selector
+from triton_matrix.selection.kernel_census import CensusTaker
 from triton_matrix.selection.libraries import Libraries
+from triton_matrix_probe.contract import steps
 
 _TICK_SECONDS = 0.25
 _BUILDS_AT_ONCE = 2
 
 
-def run(plan: Plan, prepare: Prepare) -> list[Path]:
+def run(
+    plan: Plan,
+    prepare: Prepare,
+    name_causes: NameCauses = lambda *_: {},
+    on_interruption: Callable[[list[Path]], None] = lambda _: None,
+) -> list[Path]:
     """Returns the result files. Whatever ends it early, what they hold by then stands."""
     _learn_credentials(plan)
+    whole = None
     try:
         with scratch_directory(plan.cache) as scratch:
-            return asyncio.run(_Run(plan, prepare, scratch).all_cells())
+            whole = _Run(plan, prepare, scratch, name_causes)
+            asyncio.run(whole.all_cells())
+            return whole.files
     except OSError as error:
         raise NotRunError(f"cannot write {error.filename or 'the results'}: {error.strerror}") from None
+    except (KeyboardInterrupt, SystemExit):
+        on_interruption(whole.files if whole else [])
+        raise
     finally:
         installers.stop_all()
 
@@ -50,29 +72,49 @@ def _learn_credentials(plan: Plan) -> None:
 
 
 class _Run:
-    def __init__(self, plan: Plan, prepare: Prepare, scratch: Path) -> None:
+    def __init__(self, plan: Plan, prepare: Prepare, scratch: Path, name_causes: NameCauses) -> None:
         self._plan = plan
         self._prepare = prepare
         self._scratch = scratch
         self._caches = plan.cache if plan.use_cache else scratch
         self._progress = Progress()
         self._capacity = Capacity(plan.jobs)
-        self._cells = CellRunner(plan, self._caches, scratch, self._capacity, self._progress)
+        say = self._progress.say
+        self._shared = Shared(
+            plan=plan,
+            scratch=scratch,
+            capacity=self._capacity,
+            compiles=CompileQueue(CompileCache(self._caches / "store"), self._capacity, plan.compile_timeout, say),
+            company=Company(scratch / "changed-something-shared"),
+            selector=Selector(plan, say),  # it reads the last results, before they are replaced
+            census=CensusTaker(plan),
+            sightings=Sightings(name_causes, say),
+            say=say,
+        )
+        self._cells = CellRunner(self._shared)
+        self._status = Status(len(plan.cells), self._shared.compiles, plan.budget)
         self._libraries = Libraries(plan)
         self._builds = asyncio.Semaphore(_BUILDS_AT_ONCE)
-        self._building: list[str] = []
+        self._building: dict[str, str] = {}  # what is being done for each environment
         self._workplaces: list[Workplace] = []
         self._source_digests: dict[tuple[Path, ...], asyncio.Task[resuming.Sources | None]] = {}
         self._cells_done = 0
 
-    async def all_cells(self) -> list[Path]:
+    @property
+    def files(self) -> list[Path]:
+        return sorted(self._cells.folder.files)
+
+    async def all_cells(self) -> None:
         groups: defaultdict[tuple[EnvironmentSpec, str], list[PlannedCell]] = defaultdict(list)
         for cell in self._plan.cells:
             groups[cell.environment, repr(sorted(cell.variables.items()))].append(cell)
+        if self._plan.may_stop_early:
+            self._shared.scouting.set()
         ticker = asyncio.create_task(self._tick())
         has_ended = False
         try:
-            await asyncio.gather(*(self._run_group(cells, rank) for rank, cells in enumerate(groups.values())))
+            work = asyncio.gather(*(self._run_group(cells, rank) for rank, cells in enumerate(groups.values())))
+            await self._within_budget(work)
             has_ended = True
         finally:
             ticker.cancel()
@@ -83,7 +125,15 @@ class _Run:
         if moved := self._cells.folder.set_aside:
             where = self._plan.out / SUPERSEDED_FOLDER
             self._progress.say(f"moved {moved} result files of another suite, library or environment to {where}")
-        return sorted(self._cells.folder.files)
+
+    async def _within_budget(self, work: Awaitable[object]) -> None:
+        try:
+            async with asyncio.timeout(self._plan.budget) as budget:
+                await work
+        except TimeoutError:
+            if not budget.expired():
+                raise
+            self._progress.say("the budget is used up")
 
     async def _run_group(self, cells: Sequence[PlannedCell], rank: int) -> None:
         """Cells of one environment and with the same variables, which can share a zygote."""
@@ -105,18 +155,36 @@ class _Run:
         given = variables.of_zygote(environment, cells[0].variables, self._caches / "triton", self._plan.cache)
         sources = await self._digest_of_sources(spec, given)
         libraries = await in_thread(partial(self._libraries.digests, spec, environment, given.get("PYTHONPATH", "")))
-        workplace = Workplace(environment, given, sources, libraries, self._scratch, self._capacity, rank)
+        workplace = Workplace(environment, given, sources, libraries, self._scratch, self._capacity, rank, self._step)
         self._workplaces.append(workplace)
         await asyncio.gather(*(self._run_cell(cell, workplace) for cell in runnable))
         workplace.close()
 
     async def _build(self, spec: EnvironmentSpec) -> Environment:
+        loop = asyncio.get_running_loop()
+
+        def note(activity: str) -> None:
+            if spec.name in self._building:
+                self._building[spec.name] = activity
+            self._progress.say(f"{spec.name}: {activity}")
+
+        def listen(activity: str) -> None:
+            with contextlib.suppress(RuntimeError):  # the run has ended
+                loop.call_soon_threadsafe(note, activity)
+
+        def prepare() -> Environment:
+            news.listener.set(listen)
+            return self._prepare(spec)
+
         async with self._builds:
-            self._building.append(spec.name)
+            self._building[spec.name] = "getting ready"
             try:
-                return await in_thread(partial(self._prepare, spec))
+                return await in_thread(prepare)
             finally:
-                self._building.remove(spec.name)
+                self._building.pop(spec.name, None)
+
+    def _step(self) -> int:
+        return steps.FIRST_OF_EACH if self._shared.scouting.is_set() else steps.THE_REST
 
     async def _digest_of_sources(self, spec: EnvironmentSpec, given: Mapping[str, str]) -> resuming.Sources | None:
         """Of all the files that must be unchanged for an interrupted run to resume. None if it shall not."""
@@ -148,13 +216,13 @@ class _Run:
             self._capacity.admit()
             for workplace in self._workplaces:
                 workplace.limit_output()
-            self._progress.show(self._status())
+            self._begin_scouting_if_it_pays()
+            shown = [each for each in self._cells.measurements if each.file or self._plan.compile_only]
+            builds = (f"{name}: {activity}" for name, activity in self._building.items())
+            self._progress.show("; ".join([self._status.line(shown, self._cells_done), *builds]))
 
-    def _status(self) -> str:
-        tests = sum(results.chosen - len(results.owed) for results in self._cells.shown)
-        failed = sum(results.failed for results in self._cells.shown)
-        parts = [f"{self._cells_done}/{len(self._plan.cells)} cells", f"{tests} tests", f"{failed} failed"]
-        parts.append(f"{self._cells.compiles.done} compiles")
-        if self._building:
-            parts.append(f"building {' and '.join(self._building)}")
-        return ", ".join(parts)
+    def _begin_scouting_if_it_pays(self) -> None:
+        """What one cell has shown of the suite holds for the others."""
+        scouting, seconds = self._shared.scouting, self._shared.compiles.seconds_per_compile
+        if not scouting.is_set() and any(each.workload.is_large(seconds) for each in self._cells.measurements):
+            scouting.set()

@@ -9,6 +9,7 @@ from triton_matrix.running import lanes
 from triton_matrix.running.cell_results import CellResults, Measured
 from triton_matrix.running.lanes import RunnerSetup
 from triton_matrix.running.supervisor import Work
+from triton_matrix.selection import sampling
 from triton_matrix_probe.contract.records import Result
 
 _TESTS_PER_GPU_BATCH = 8
@@ -23,6 +24,7 @@ async def on_cpu(results: CellResults, setup: RunnerSetup, cores: lanes.Cores) -
     def hold_back_collisions(measured: Measured) -> None:
         if measured.result.kind in ("error", "mismatch") and measured.reusable and setup.company.may_collide():
             suspects.add(measured.result.test)
+            results.suspect(measured.result.test, measured.result.message)
         else:
             results.add(measured)
 
@@ -69,6 +71,7 @@ async def on_gpus(results: CellResults, setup: RunnerSetup, gpus: lanes.Gpus) ->
     def hold_back_failures(measured: Measured) -> None:
         if measured.result.status == "fail":
             suspects[measured.result.test] = measured.result
+            results.suspect(measured.result.test, measured.result.message)
         else:
             results.add(measured)
 
@@ -131,9 +134,5 @@ def _for_gpus(results: CellResults, gpu_count: int) -> list[list[str]]:
 
 
 def _leading_up_to(wanted: Set[str], deadly: Set[str], results: CellResults) -> list[list[str]]:
-    """Each file that has a wanted test, from its first test to the last that is wanted."""
-    batches = []
-    for tests in _by_file([test for test in results.order if test not in deadly], results):
-        if positions := [position for position, test in enumerate(tests) if test in wanted]:
-            batches.append(tests[: positions[-1] + 1])
-    return batches
+    survivable = [test for test in results.order if test not in deadly]
+    return _by_file(sampling.leading_up_to(wanted, survivable, results.files or {}), results)

@@ -6,8 +6,7 @@ share it through the cache. The second is cached by the first one's key and by h
 
 from dataclasses import replace
 
-from triton_matrix.running.compile_queue import CompileQueue
-from triton_matrix.running.zygotes import Zygote
+from triton_matrix.running.compile_queue import Asker, CompileQueue
 from triton_matrix_probe.contract.digests import digest, stamp
 from triton_matrix_probe.contract.messages import Built, Compile, Compiled, Orders, Reassembly
 from triton_matrix_probe.contract.records import Gpu
@@ -18,17 +17,17 @@ def for_card(card: Gpu) -> Reassembly:
 
 
 async def answer(
-    queue: CompileQueue, zygote: Zygote, request: Compile, orders: Orders, ptxas_versions: set[str]
+    queue: CompileQueue, asker: Asker, request: Compile, orders: Orders, ptxas_versions: set[str]
 ) -> Compiled:
     """It adds to `ptxas_versions` that of the second."""
-    compiled, how = await queue.answer(zygote, request), orders.reassembly
+    compiled, how = await queue.answer(request, asker), orders.reassembly
     if how is None or not isinstance(compiled.outcome, Built) or request.job.target[0] != "cuda":
         return compiled
     if compiled.outcome.metadata["shared"] > orders.target.shared_bytes:  # so it is never loaded
         return compiled
     job = replace(request.job, sources=[compiled.binary_path], reassembly=how)
     key = digest(request.key, how, stamp(how.ptxas))
-    reassembled = await queue.answer(zygote, replace(request, key=key, job=job))
+    reassembled = await queue.answer(replace(request, key=key, job=job), asker)
     if isinstance(reassembled.outcome, Built):
         ptxas_versions.add(reassembled.outcome.metadata["ptxas"])
     return replace(compiled, reassembled=reassembled)

@@ -4,18 +4,22 @@ import asyncio
 import shutil
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import assert_never, cast
 
 from triton_matrix.config.errors import NotRunError
 from triton_matrix.running import deaths, reassembly
 from triton_matrix.running.cell_results import CellResults, Measured
 from triton_matrix.running.company import Company
-from triton_matrix.running.compile_queue import CompileQueue
+from triton_matrix.running.compile_clock import CompileClock
+from triton_matrix.running.compile_queue import Asker, CompileQueue
+from triton_matrix.running.workload import Workload
 from triton_matrix.running.zygotes import Child, Connection, Zygote, listening
-from triton_matrix_probe.contract import messages
+from triton_matrix_probe.contract import messages, steps
+from triton_matrix_probe.contract.digests import digest
 from triton_matrix_probe.contract.failures import Failure, ending, one_line, result_of, shorten, was_stopped
 from triton_matrix_probe.contract.records import WHOLE_SUITE, Result
 
@@ -51,11 +55,29 @@ class Work:
     def remains(self) -> bool:
         return self.batches is None or bool(self.batches)
 
+    def take_batch(self) -> list[str]:
+        """The first that is in an urgent file, or else the first."""
+        assert self.batches
+        files, urgent = self.results.files or {}, self.results.urgent_files
+        batch = next((each for each in self.batches if urgent and files[each[0]] in urgent), self.batches[0])
+        self.batches.remove(batch)
+        return batch
+
 
 @dataclass(frozen=True, kw_only=True)
 class Timeouts:
     test: float
     compile: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Watch:
+    """Where a pass stands in the run, and who is told of its compiles."""
+
+    step: int
+    workload: Workload = field(default_factory=Workload)
+    on_fatal_compile: Callable[[str, messages.Compile, Failure], None] = lambda *_: None  # with the test that asked
+    project: str = ""  # a digest that changes with any of its files
 
 
 class Supervisor:
@@ -66,6 +88,7 @@ class Supervisor:
         compiles: CompileQueue,
         timeouts: Timeouts,
         company: Company,
+        watch: Watch,
         on_wait: Callable[[bool], None],
     ) -> None:
         self._work = work
@@ -75,19 +98,23 @@ class Supervisor:
         self._compile_seconds = timeouts.compile
         self._loading_seconds = max(timeouts.test, _LEAST_LOADING_SECONDS)
         self._company = company
+        self._watch = watch
+        self._began = time.monotonic()
         self._on_wait = on_wait
 
         self._stand_ins = messages.StandIns()
         self._unsupported = ""  # why, if the cell is
         self._listed: Mapping[str, str] | None = None  # the tests that this runner collected
         self._unanswered: list[str] = []
+        self._replayed: set[str] = set()  # those among them that had a result when they were handed out
         self._busy_with: messages.Loading | messages.Running | None = None  # which is to blame if it dies now
         self._compile_tasks: set[asyncio.Task[None]] = set()
         self._seconds_left = self._loading_seconds
         # The processes that its tests start are heard too, since they compile.
         self._inbox: asyncio.Queue[tuple[Connection, messages.FromRunner | None]] = asyncio.Queue()
         self._readers: dict[Connection, asyncio.Task[None]] = {}
-        self._lowering: dict[Connection, str] = {}  # the kernel that each one's front end is at work on
+        self._lowering: dict[Connection, messages.Lowering] = {}  # what each one's front end is at work on
+        self._front_end_clock: CompileClock | None = None
         self._waiting: set[Connection] = set()
         self._ran_past_an_error = False
         self._tried_other_guesses = False
@@ -163,7 +190,8 @@ class Supervisor:
 
     def _clock(self, runner: Child) -> AbstractAsyncContextManager[object]:
         if self._lowering and not self._waiting:
-            return runner.within(self._compile_seconds)
+            self._front_end_clock = CompileClock(runner, self._compile_seconds)
+            return self._front_end_clock.running()
         return asyncio.timeout(None if self._waiting else self._seconds_left)
 
     def _handle(self, runner: Child, process: Connection, message: messages.FromRunner) -> None:
@@ -184,10 +212,13 @@ class Supervisor:
             case messages.Listed():
                 self._busy_with = None
                 work.results.note_facts(message.facts)
-                self._note_listed(message.files)
+                self._note_listed(message.files, message.cases)
+                self._watch.workload.note_start(work.results.owed, time.monotonic() - self._began)
             case messages.WantsTests():
                 batch = self._next_batch()
-                runner.send(messages.NextTests(batch, [test for test in batch if test not in work.results.owed]))
+                replayed = [test for test in batch if test not in work.results.owed]
+                self._replayed.update(replayed)
+                runner.send(messages.NextTests(batch, replayed))
             case messages.Running():
                 self._note_attempt(message)
                 self._busy_with, self._seconds_left = message, self._test_seconds
@@ -198,9 +229,14 @@ class Supervisor:
             case messages.Lowering(kernel=""):
                 self._lowering.pop(process, None)
             case messages.Lowering():
-                self._lowering[process] = message.kernel
+                self._lowering[process], self._front_end_clock = message, None
+                if self._compiles.endless.has(digest(self._watch.project, message.key), message.kernel):
+                    raise TimeoutError
             case messages.Compile():
-                task = asyncio.create_task(self._compile(process, message))
+                test = self._busy_with.test if isinstance(self._busy_with, messages.Running) else ""
+                # A GPU is idle while its runner waits, and a test may give its child only so long.
+                is_urgent = self._orders.tier.needs_device or process is not runner
+                task = asyncio.create_task(self._compile(process, message, test, is_urgent))
                 task.add_done_callback(lambda done: self._compile_ended(runner, done))
                 self._compile_tasks.add(task)
             case messages.Waiting():
@@ -220,9 +256,20 @@ class Supervisor:
             case _:
                 assert_never(message)
 
-    async def _compile(self, process: Connection, request: messages.Compile) -> None:
-        versions = self._work.results.ptxas_versions
-        process.send(await reassembly.answer(self._compiles, self._zygote, request, self._orders, versions))
+    async def _compile(self, process: Connection, request: messages.Compile, test: str, is_urgent: bool) -> None:
+        results, watch = self._work.results, self._watch
+        asker = Asker(
+            zygote=self._zygote,
+            target=self._orders.target,
+            step=steps.FIRST_OF_EACH if is_urgent else watch.step,
+            on_miss=partial(watch.workload.note_compile, test),
+        )
+        compiled = await reassembly.answer(self._compiles, asker, request, self._orders, results.ptxas_versions)
+        process.send(compiled)
+        failure = compiled.outcome
+        if isinstance(failure, Failure) and failure.kind in ("crash", "timeout") and test in results.owed:
+            results.suspect(test, failure.message)
+            watch.on_fatal_compile(test, request, failure)
 
     def _compile_ended(self, runner: Child, task: asyncio.Task[None]) -> None:
         if task.cancelled() or task.exception() is None:
@@ -253,7 +300,8 @@ class Supervisor:
 
     def _note_ran(self, test: str, ran: messages.Ran) -> None:
         file = (self._listed or {})[test]
-        if test not in self._work.results.owed:
+        self._watch.workload.note_ended(test)
+        if test in self._replayed:
             self._answered(test)
         elif ran.took_other_ways:
             self._steered_files.add(file)
@@ -285,11 +333,12 @@ class Supervisor:
             self._progressed = True
         self._work.not_loaded[path] = measured
 
-    def _note_listed(self, files: Mapping[str, str]) -> None:
+    def _note_listed(self, files: Mapping[str, str], cases: Mapping[str, Sequence[int]]) -> None:
         work = self._work
         self._listed = files
-        work.results.note_tests(files, list(work.not_loaded.values()))
+        work.results.note_tests(files, list(work.not_loaded.values()), cases)
         if self._unsupported:
+            work.results.is_unsupported = True
             for test in list(work.results.owed):
                 work.results.add(Measured(Result(test, "unsupported", message=self._unsupported)))
         if work.batches is None:
@@ -301,7 +350,7 @@ class Supervisor:
         work = self._work
         while work.batches:
             batch = []
-            for test in work.batches.popleft():
+            for test in work.take_batch():
                 if test not in work.results.owed and not work.repeats_finished_tests:
                     continue
                 if test in (self._listed or {}):
@@ -330,8 +379,12 @@ class Supervisor:
 
     def _account_for_hang(self, runner: Child, orders: messages.Orders) -> None:
         self._void_what_was_hasty(orders)
+        if len(self._lowering) == 1 and self._front_end_clock:
+            [lowering] = self._lowering.values()
+            self._compiles.endless.add(digest(self._watch.project, lowering.key), self._front_end_clock.cpu_seconds)
         if self._busy_with is not None and self._lowering:
-            message = f"the compile of {min(self._lowering.values())} did not end within {self._compile_seconds:g} s"
+            kernel = min(lowering.kernel for lowering in self._lowering.values())
+            message = f"the compile of {kernel} did not end within {self._compile_seconds:g} s"
             self._blame(result_of(Failure("timeout", message, shorten(runner.printed()))))
         elif self._busy_with is not None:
             seconds = self._loading_seconds if isinstance(self._busy_with, messages.Loading) else self._test_seconds
@@ -369,7 +422,7 @@ class Supervisor:
 
     def _list_nothing_if_the_suite_cannot_load(self) -> None:
         if self._listed is None and "" in self._work.not_loaded:  # no path: it is the whole suite that failed
-            self._note_listed({})
+            self._note_listed({}, {})
             self._next_batch()
             self._progressed = True
 

@@ -4,14 +4,14 @@ import asyncio
 import contextlib
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import filelock
 
 from triton_matrix.config.errors import NotRunError
 from triton_matrix.plan.cells import Environment
-from triton_matrix.running.capacity import Capacity
+from triton_matrix.running.capacity import Capacity, Priority
 from triton_matrix.running.resuming import Sources
 from triton_matrix.running.zygotes import Zygote
 
@@ -52,12 +52,15 @@ class Workplace:
         scratch: Path,
         capacity: Capacity,
         rank: int,
+        step: Callable[[], int],
     ) -> None:
+        """`step` gives the earliest that may be waiting for the zygote."""
         self.environment = environment
         self.variables = variables
         self.sources = sources  # the project's and its libraries' files, if an interrupted run may resume
         self.libraries = libraries  # as `Cell.libraries` has them
         self.rank = rank  # the lower, the sooner its runners get a core
+        self._step = step
         self._scratch = scratch
         self._capacity = capacity
         self._zygote: Zygote | None = None
@@ -70,7 +73,7 @@ class Workplace:
                 raise self._broken
             if self._zygote is None or not self._zygote.alive:
                 self.close()
-                async with self._capacity.runner_slot((0, self.rank)):
+                async with self._capacity.runner_slot(lambda: Priority(self._step(), rank=(0, self.rank))):
                     self._zygote = Zygote(self.environment.python, self.variables, self._scratch)
                     try:
                         await asyncio.wait_for(self._zygote.ready(), _IMPORT_SECONDS)

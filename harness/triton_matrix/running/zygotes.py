@@ -22,7 +22,6 @@ PROBE = Path(triton_matrix_probe.__file__).parent
 
 _LONGEST_MESSAGE = 1 << 30
 _MOST_OUTPUT_BYTES = 64 << 20
-_LEAST_EXTRA_SECONDS = 0.1
 
 
 class Connection:
@@ -77,35 +76,6 @@ class Child(Connection):
 
     def printed(self) -> str:
         return read_output(self.output)
-
-    @contextlib.asynccontextmanager
-    async def within(self, seconds: float) -> AsyncIterator[None]:
-        """Like `asyncio.timeout`, but time that it spends queueing for a core on a busy machine does not count."""
-
-        async def watch() -> None:
-            left, queued = seconds, self._seconds_queued()
-            while True:
-                await asyncio.sleep(left)
-                before, queued = queued, self._seconds_queued()
-                # It gets back what it lost, but always less than last time, so that even a starved process ends.
-                left = min(queued - before, left * 0.95)
-                if left < _LEAST_EXTRA_SECONDS:
-                    break
-            deadline.reschedule(0)
-
-        async with asyncio.timeout(None) as deadline:
-            watcher = asyncio.create_task(watch())
-            try:
-                yield
-            finally:
-                watcher.cancel()
-
-    def _seconds_queued(self) -> float:
-        """As the kernel's scheduler has counted them."""
-        try:
-            return int(Path(f"/proc/{self.pid}/schedstat").read_text().split()[1]) / 1e9
-        except (OSError, IndexError):
-            return 0.0
 
     def signal(self, number: int) -> None:
         if self.pid is not None and not self.ended.done():

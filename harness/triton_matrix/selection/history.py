@@ -58,7 +58,7 @@ def costs(places: Iterable[Path]) -> dict[str, int]:
         users = Counter(kernel for result in run.results for kernel in result.kernels)
         seconds = {name: (kernel.seconds or 0) / users[name] for name, kernel in run.kernels.items() if users[name]}
         for result in run.results:
-            if result.status != "not-run":
+            if result.status != "not-run" and not result.sampled:
                 total = result.seconds + sum(seconds.get(kernel, 0) for kernel in result.kernels)
                 samples[result.test].append(round(1000 * total))
     return {test: sum(each) // len(each) for test, each in samples.items()}

@@ -15,6 +15,7 @@ from typing import Any
 from triton_matrix_probe.compiler import errors, places
 from triton_matrix_probe.compiler.pending_kernel import PendingKernel
 from triton_matrix_probe.contract.failures import Failure
+from triton_matrix_probe.contract.steps import THE_REST
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Step:
     called_at: tuple[str, int] = ("", 0)
     raised: bool = False  # its failure reached the suite as an exception
     put_off: list[Callable[[], None]] = field(default_factory=list)  # trials to make once all its compiles have begun
+    left_out: int = 0  # the configs that a sample did without
 
     @property
     def tuned(self) -> Any:
@@ -64,6 +66,7 @@ class Trace:
     careful: bool = True  # each launch waits for its compile
     survives_crashes: bool = False  # carry on after one, to find the other kernels that abort
     forced: dict[Any, int] = field(default_factory=dict)  # by `Step.tuned`, the index of the config to pick
+    sample: int = THE_REST  # the step of the run whose configs the autotuners try
     steps: dict[tuple[Any, ...], Step] = field(default_factory=dict)
     launches: int = 0
     launched_provisionally: set[PendingKernel] = field(default_factory=set)

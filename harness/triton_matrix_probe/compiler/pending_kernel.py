@@ -31,7 +31,7 @@ from triton_matrix_probe.compiler import (
 from triton_matrix_probe.compiler.writes import Writes
 from triton_matrix_probe.contract.failures import Failure, read_output, tag, tagged_failure
 from triton_matrix_probe.contract.host_link import HostLink
-from triton_matrix_probe.contract.messages import Built
+from triton_matrix_probe.contract.messages import Built, Compile
 from triton_matrix_probe.contract.records import Kernel
 
 tritons_own_compile = compiler.compile
@@ -94,7 +94,8 @@ class PendingKernel:
             raise
         self.key, self.writes, self._numbering = key, lowered.writes, lowered.numbering
         self.uses_descriptors = bool(_DESCRIPTOR.search(job.sources[0]))
-        self._host.start_compile(key, job)
+        config = sources.config(self.src, self.options, _default_options(self.target))
+        self._host.start_compile(Compile(key, job, self.src.name, config, sources.signature(self.src)))
 
     def compile_failure(self) -> Failure | None:
         """This and all that follow wait for the worker."""

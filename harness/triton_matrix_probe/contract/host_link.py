@@ -16,7 +16,7 @@ class HostLink:
         self._channel = channel
         self.orders = orders
         self.output = output  # the file that this process prints to
-        self.compiling: dict[str, messages.Job] = {}  # by key, the compiles that have not been answered
+        self.compiling: dict[str, messages.Compile] = {}  # by key, the compiles that have not been answered
         self.replayed: set[str] = set()  # the tests of which no result is wanted
         self._compiled: dict[str, messages.Compiled] = {}
         self._batches: list[list[str]] = []
@@ -26,8 +26,8 @@ class HostLink:
     def channel(self) -> Channel:
         if self._channel is None:
             self._channel = Channel.of_child(self.orders.scratch)
-            for key, job in self.compiling.items():  # their answers go to the parent
-                self._channel.send(messages.Compile(key, job))
+            for request in self.compiling.values():  # their answers go to the parent
+                self._channel.send(request)
         return self._channel
 
     def continue_in_fork(self) -> None:
@@ -38,11 +38,11 @@ class HostLink:
         with self._lock:
             self.channel.send(message)
 
-    def start_compile(self, key: str, job: messages.Job) -> None:
+    def start_compile(self, request: messages.Compile) -> None:
         with self._lock:
-            if key not in self.compiling and key not in self._compiled:
-                self.channel.send(messages.Compile(key, job))
-                self.compiling[key] = job
+            if request.key not in self.compiling and request.key not in self._compiled:
+                self.channel.send(request)
+                self.compiling[request.key] = request
 
     def wait_for_compile(self, key: str) -> messages.Compiled:
         self._wait_until(lambda: key in self._compiled)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import signal
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Union, get_args
 
 from triton_matrix_probe.contract.failures import Failure
 from triton_matrix_probe.contract.records import Gpu, Kernel, Result
+from triton_matrix_probe.contract.steps import THE_REST
 from triton_matrix_probe.contract.tiers import Tier
 
 # Makes a runner that hangs print its stack, and ends it. LLVM takes the user signals for itself.
@@ -107,6 +108,8 @@ class Orders:
     each_config: bool
     test_timeout: float  # in seconds
     careful: bool = False  # wait for each launch's compile, so that its error is raised where the suite can catch it
+    sample: int = THE_REST  # the step of the run whose configs the autotuners try
+    lead_up: Sequence[str] = ()  # the tests that get the first step's, since they run only for the sake of later ones
     builds_launchers: bool = False  # for a run on this machine's real GPU that is to follow
     card: Gpu | None = None  # the real GPU that executes the target's PTX, in a tier that borrows one
     reassembly: Reassembly | None = None
@@ -185,6 +188,7 @@ class NotLoaded:
 class Listed:
     files: Mapping[str, str]  # the path of each test, by its id
     facts: Sequence[str]
+    cases: Mapping[str, Sequence[int]] = field(default_factory=dict)  # for a sample, from `runner/cases.py`
 
 
 @dataclass(frozen=True)
@@ -211,12 +215,17 @@ class Lowering:
     """While Triton's front end is at work in the runner, the clock that runs is a compile's."""
 
     kernel: str  # "" once it is done
+    key: str = ""  # tells it from the other work of the front end in an unchanged project
 
 
 @dataclass(frozen=True)
 class Compile:
     key: str
     job: Job
+    # As a `Kernel` record has them. They give it its turn, and name it if it is slow.
+    kernel: str
+    config: Mapping[str, Any]
+    signature: str
 
 
 @dataclass(frozen=True)

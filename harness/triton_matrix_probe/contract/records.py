@@ -107,6 +107,7 @@ class Kernel:
     seconds: float | None = None  # CPU time of its compile, whenever that was done
     reproducer: str = ""  # a standalone script, on the first kernel of a file to fail in its way
     helpers: Sequence[str] = ()  # the project's `triton.jit` functions that it calls, each as "file::name"
+    left_out: int = 0  # on the first config that an autotuner tried for a launch: how many a sample kept it from trying
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,12 @@ class Result:
     flaky: bool = False  # it failed, and then passed in a fresh process
     warnings: Sequence[str] = ()  # those that Triton or torch issued, each as "Category: first line"
     choices: Sequence[str] = ()  # for a failure on a real GPU, digests of the configs that its autotuners picked
+    sampled: bool = False  # some of its configs were left out, or earlier tests of its file, or the test itself
+
+    @property
+    def left_out(self) -> bool:
+        """Whether it was not run on purpose."""
+        return self.sampled and self.status == "not-run"
 
     @property
     def counts(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 from triton.compiler.compiler import ASTSource
 
 from triton_matrix_probe.contract import messages
+from triton_matrix_probe.contract.digests import digest
 from triton_matrix_probe.contract.host_link import HostLink
 
 
@@ -16,10 +17,15 @@ def install(host: HostLink) -> None:
 
     @functools.wraps(make_ir)
     def timed(source: Any, *args: Any, **kwargs: Any) -> Any:
-        host.tell(messages.Lowering(source.name))
+        host.tell(messages.Lowering(source.name, _key(source)))
         try:
             return make_ir(source, *args, **kwargs)
         finally:
             host.tell(messages.Lowering(""))
 
     ASTSource.make_ir = timed
+
+
+def _key(source: Any) -> str:
+    globals_used = [(name, repr(value)) for (name, _), (value, _) in source.fn.used_global_vals.items()]
+    return digest(source.hash(), repr(source.constants), globals_used)

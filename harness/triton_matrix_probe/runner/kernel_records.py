@@ -19,9 +19,10 @@ class KernelRecords:
         """`wrong` is an attempt at a test whose failure was traced to this config."""
         outcome, message = (wrong.result.kind or "error", wrong.result.message) if wrong else _outcome(use, step)
         autotuned = step.tuner is not None
-        key = (use.kernel, outcome, message, autotuned)
+        left_out = step.left_out if step.left_out and use == next(iter(step.uses)) else 0
+        key = (use.kernel, outcome, message, autotuned, left_out)
         if key not in self._records:
-            record = use.kernel.record(outcome, message, autotuned)
+            record = replace(use.kernel.record(outcome, message, autotuned), left_out=left_out)
             record = replace(record, id=digest(use.kernel.key, replace(record, seconds=None), length=12))
             if outcome in ("crash", "compile", "timeout") and message not in self._messages_with_reproducer:
                 self._messages_with_reproducer.add(message)

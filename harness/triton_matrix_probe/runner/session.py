@@ -16,9 +16,9 @@ from _pytest.runner import runtestprotocol
 
 from triton_matrix_probe import attempt
 from triton_matrix_probe.attempt import Attempt, Observation
-from triton_matrix_probe.contract import messages
+from triton_matrix_probe.contract import messages, steps
 from triton_matrix_probe.fake_cuda import device, forks
-from triton_matrix_probe.runner import verdicts
+from triton_matrix_probe.runner import cases, verdicts
 from triton_matrix_probe.runner.collection import name_of
 from triton_matrix_probe.runner.journal import Note
 from triton_matrix_probe.runner.processes.children import Children, judge, kernels_in
@@ -39,6 +39,7 @@ class Session:
         self._phases: list[verdicts.Phase] = []  # of the attempt that is running
         self._notes: list[Note] = []  # of all the attempts at its test
         self._took_other_ways = False
+        self._lead_up = set(executor.orders.lead_up)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> bool:
@@ -47,7 +48,8 @@ class Session:
         items = {name_of(item): item for item in session.items}
         files = {name: str(item.path) for name, item in items.items()}
         self._children.hear_import("")
-        self._host.tell(messages.Listed(files, device.facts_read()))
+        is_sample = self._host.orders.sample != steps.THE_REST
+        self._host.tell(messages.Listed(files, device.facts_read(), cases.of(items) if is_sample else {}))
         queue = self._host.next_tests()
         cuda_started_by_imports, file = forks.started, None
         while queue:
@@ -86,6 +88,12 @@ class Session:
             self._executor.run_test(name_of(item), run_until_it_passes)
         self._host.tell(messages.Ran())
 
+    def _sample_for(self, test: str) -> int:
+        orders = self._host.orders
+        if orders.each_config:
+            return steps.THE_REST
+        return steps.FIRST_OF_EACH if test in self._lead_up else orders.sample
+
     def _run_once(self, item: Any, following: Any, this: Attempt) -> Observation:
         self._host.tell(messages.Running(name_of(item)))
         with contextlib.suppress(ValueError):  # the suite has closed it
@@ -93,6 +101,7 @@ class Session:
         os.truncate(self._host.output, 0)
         self._phases = []
         started = time.monotonic()
+        this.trace.sample = self._sample_for(name_of(item))
         attempt.begin(this)
         runtestprotocol(item, log=False, nextitem=following)
         if self._host.is_in_fork:  # the test forked, and the child has come back into pytest

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -17,11 +18,12 @@ from triton.runtime.autotuner import Autotuner
 from triton_matrix_probe import attempt
 from triton_matrix_probe.attempt.trace import Step, Trace
 from triton_matrix_probe.compiler import errors
+from triton_matrix_probe.contract import steps
 from triton_matrix_probe.contract.failures import Failure
 from triton_matrix_probe.fake_cuda import internals
 from triton_matrix_probe.tiers import compiling
 
-_BEST, _WORSE = [0.0] * 3, [1.0] * 3
+_BEST, _WORSE, _NOT_TRIED = [0.0] * 3, [1.0] * 3, [math.inf] * 3
 
 # In milliseconds, for each config. Triton's 25 and 100 would be most of the time that a GPU is held.
 _WARM_UP, _REPEAT = 1, 4
@@ -63,10 +65,11 @@ def install(tuning: Tuning) -> None:
 
     def prune_configs(self: Any, kwargs: dict[str, Any]) -> Any:
         configs = _tritons_own_prune(self, kwargs)
+        spare = self._spare = _outside_the_sample(self, configs)
         if tuning in (Tuning.TRY_ALL, Tuning.TIME_ALL) or (
             tuning is Tuning.COMPILE_ALL and shows_errors_to_the_suite(self)
         ):
-            _start_compiling(self, configs, kwargs)
+            _start_compiling(self, [config for config in configs if id(config) not in spare], kwargs)
         return configs
 
     for existing in (Autotuner, *Autotuner.__subclasses__()):
@@ -76,6 +79,16 @@ def install(tuning: Tuning) -> None:
     autotuner.do_bench = measure  # where the autotuner has no `do_bench` of its own
     if tuning is Tuning.COMPILE_ALL:
         Autotuner.best_config = property(_best_config, lambda self, config: vars(self).update(best_config=config))
+
+
+def _outside_the_sample(tuner: Any, configs: Sequence[Any]) -> set[int]:
+    """The `id` of each config that this attempt can do without."""
+    trace = attempt.current().trace
+    is_tuning = trace.tuning is not None and trace.tuning.tuner is tuner
+    if trace.sample == steps.THE_REST or not is_tuning or not isinstance(configs, (list, tuple)):
+        return set()
+    values = [{(name, repr(value)) for name, value in config.all_kwargs().items()} for config in configs]
+    return set(map(id, configs)) - {id(configs[position]) for position in steps.sample(values, trace.sample)}
 
 
 def _benchmark_may_launch_kernels(trace: Trace) -> bool:
@@ -104,7 +117,7 @@ def _steered_run(own_run: Callable[..., Any], tuning: Tuning, measure: Callable[
         if tuning is Tuning.COMPILE_ALL and torch.cuda.is_current_stream_capturing():
             afresh = False
             _remember_configs_that_fit(self)
-        vars(self).update(_step=None, _found_one=False)
+        vars(self).update(_step=None, _found_one=False, _one_fits=False, _spare=())
         try:
             with _choices_noted(self, step, afresh) if isinstance(self.cache, dict) else contextlib.nullcontext():
                 kernel = own_run(self, *args, **kwargs)
@@ -127,12 +140,19 @@ def _steered_bench(own_bench: Callable[..., Any], tuning: Tuning) -> Callable[..
         if tuning is Tuning.FIRST_THAT_FITS and vars(self).get("_found_one") and own_bench is _tritons_own_bench:
             return _WORSE
         trace = attempt.current().trace
+        is_spare = own_bench is _tritons_own_bench and id(meta.get("config")) in vars(self).get("_spare", ())
+        # A sample must not leave the autotuner without a config, nor change which is the first that fits.
+        if is_spare and vars(self).get("_one_fits") and trace.tuning is not None:
+            trace.tuning.left_out += 1
+            return _NOT_TRIED
         outer, trace.trying = trace.trying, meta.get("config", trace.trying)
         try:
             timing = own_bench(self, *args, **meta)
         finally:
             trace.trying = outer
         self._found_one = timing is _BEST
+        if own_bench is _tritons_own_bench and timing not in (math.inf, _NOT_TRIED):
+            self._one_fits = True
         return timing
 
     return bench

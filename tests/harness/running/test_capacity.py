@@ -71,10 +71,10 @@ def test_a_runner_waits_only_for_the_compiles_of_its_own_step_and_earlier(step, 
     async def main():
         capacity = Capacity(1, lambda: 64 * GIB)
         first, second = asyncio.Event(), asyncio.Event()
-        tasks = [asyncio.create_task(hold(capacity.runner_slot((0,), 3), first))]
+        tasks = [asyncio.create_task(hold(capacity.runner_slot(lambda: Priority(3)), first))]
         await first.wait()
         tasks += [asyncio.create_task(hold(capacity.compile_slot(lambda: Priority(3)), first)) for _ in range(2)]
-        tasks.append(asyncio.create_task(hold(capacity.runner_slot((0,), step), second)))
+        tasks.append(asyncio.create_task(hold(capacity.runner_slot(lambda: Priority(step)), second)))
         await asyncio.sleep(0)
         capacity.admit()
         await asyncio.sleep(0)

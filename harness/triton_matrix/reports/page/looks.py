@@ -22,6 +22,8 @@ def outline(tier: Tier) -> str:
 
 
 def mark(entry: TableEntry) -> str:
+    if entry.state == "passes" and entry.tier in entry.samples:
+        return "\N{CIRCLE WITH UPPER RIGHT QUADRANT BLACK}"
     if entry.state == "passes":
         return _MARKS_BY_OUTLINE[outline(entry.tier)]
     return _MARKS_BY_STATE.get(entry.state, "?")

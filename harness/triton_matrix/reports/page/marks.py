@@ -14,6 +14,7 @@ TITLES = {
     "hardware-only": "on hardware alone",
     "disagree": "tiers disagree",
     "flaky": "flaky",
+    "sampled": "sampled",
     "warned": "with warnings",
     "no-launch": "no kernel launched",
 }
@@ -29,6 +30,7 @@ def of(findings: Findings) -> Marks:
         mark = "hardware-only" if _on_hardware_alone(found.failing, found.result.test, matrix) else "disagree"
         marks[found.failing][mark].add(found.result.test)
     for cell in matrix.cells:
+        marks[cell]["sampled"] = cell.sampled
         for test, result in cell.results.items():
             if result.flaky:
                 marks[cell]["flaky"].add(test)

@@ -1,0 +1,70 @@
+"""How much a sampled run saw, and what its passes can be trusted to show."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from triton_matrix.analysis.causes import TestFailure
+from triton_matrix.results.kernel_configs import config_text
+from triton_matrix.results.merging import MergedCell
+from triton_matrix_probe.contract.records import WHOLE_SUITE, Kernel, Result
+
+_Specialisation = tuple[str, str, str, str]
+
+
+@dataclass(frozen=True)
+class Sample:
+    tests: int
+    all_tests: int
+    # Of the tests that were run. Nothing is known of the configs of the others.
+    configs: int
+    all_configs: int
+
+
+def of(cell: MergedCell) -> Sample | None:
+    """None unless something was left out."""
+    if not cell.sampled:
+        return None
+    tests = [result for result in cell.results.values() if result.test != WHOLE_SUITE]
+    sampled = _kernels(cell, (result for result in tests if result.sampled))
+    in_full = set(map(_specialisation, _kernels(cell, (result for result in tests if not result.sampled))))
+    left_out: dict[_Specialisation, int] = {}
+    for kernel in sampled:
+        # Of the tests that make one launch, the one that left out least has tried all that the others did.
+        if kernel.left_out and (launch := _specialisation(kernel)) not in in_full:
+            left_out[launch] = min(kernel.left_out, left_out.get(launch, kernel.left_out))
+    configs = len(in_full.union(map(_specialisation, sampled)))
+    run = sum(result.status != "not-run" for result in tests)
+    return Sample(run, len(tests), configs, configs + sum(left_out.values()))
+
+
+def total(cells: Iterable[MergedCell]) -> Sample | None:
+    """Over those of `cells` that are sampled."""
+    each = [sample for sample in map(of, cells) if sample]
+    if not each:
+        return None
+    return Sample(
+        sum(sample.tests for sample in each),
+        sum(sample.all_tests for sample in each),
+        sum(sample.configs for sample in each),
+        sum(sample.all_configs for sample in each),
+    )
+
+
+def could_have_met(failure: TestFailure, cell: MergedCell, passed: Result) -> bool:
+    """Whether `passed` went through what brought `failure` about, in another run of the same test."""
+    if not passed.sampled:
+        return True
+    if failure.before_running and failure.kernels:
+        tried = {(kernel.name, config_text(kernel.config)) for kernel in cell.kernels_of(passed)}
+        return any((kernel.name, config_text(kernel.config)) in tried for kernel in failure.kernels)
+    return failure.result.sampled  # so it showed itself in a sample too
+
+
+def _kernels(cell: MergedCell, results: Iterable[Result]) -> list[Kernel]:
+    # Many tests launch the same kernels.
+    distinct = {(cell.origins[result.test], tuple(result.kernels)): result for result in results}
+    return [kernel for result in distinct.values() for kernel in cell.kernels_of(result)]
+
+
+def _specialisation(kernel: Kernel) -> _Specialisation:
+    return kernel.name, kernel.file, kernel.signature, config_text(kernel.config)

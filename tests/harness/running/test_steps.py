@@ -1,0 +1,103 @@
+"""`--quick`, `--budget` and interruptions, on a real Triton."""
+
+import os
+import re
+import signal
+
+import pytest
+
+from triton_matrix.analysis import samples
+from triton_matrix.analysis.causes import Causes
+
+WHOLE_FILE = """
+import os
+from little_kernels import increment, ones
+
+def test_small():
+    with open(os.environ["RUNS"], "a") as runs:
+        runs.write(".")
+    increment[(1,)](ones(64), ones(64), 64)
+"""
+
+ONE_CASE_NEVER_ENDS = """
+import os, time, pytest
+from little_kernels import increment, ones
+
+@pytest.mark.parametrize("size", [32, 64])
+def test_sizes(size):
+    if size == 64:
+        with open(os.environ["PIPE"], "w") as pipe:
+            pipe.write("here")
+        time.sleep(1000)
+    increment[(1,)](ones(size), ones(size), size)
+
+def test_after_it():
+    increment[(1,)](ones(32), ones(32), 32)
+"""
+
+
+@pytest.fixture(scope="module")
+def project(new_project):
+    project = new_project("3.1.0").copy("sample_steps.py")
+    project.write("test_whole.py", WHOLE_FILE)
+    project.runs = project.root.parent / "runs"
+    project.quick = project.run("--quick", RUNS=str(project.runs))
+    project.quick_cell, project.quick_printed = project.cell(), project.printed
+    project.quick_runs, project.quick_binaries = project.runs.read_text(), project.binaries()
+    return project
+
+
+def test_a_sample_fails_only_what_a_full_run_does(project):
+    failed = {test: result.kind for test, result in project.quick.items() if result.status == "fail"}
+    assert failed == {"test_aborts_with_many_warps": "crash"}
+    for test in ("needs_every_case_before_it", "only_a_config_outside_the_sample_fits", "counts_the_configs"):
+        assert project.quick[f"test_{test}"].status == "pass"
+
+
+def test_a_sample_says_how_much_it_is(project):
+    assert sum(result.left_out for result in project.quick.values()) == 2
+    sample = samples.of(project.quick_cell)
+    assert (sample.tests, sample.all_tests, sample.all_configs - sample.configs) == (7, 9, 3 + 3 + 2)
+    assert f"sampled: 7 of 9 tests, {sample.configs} of {sample.all_configs} configs" in project.quick_printed
+
+
+def test_a_cause_is_printed_before_the_table_under_its_id(project):
+    (cause,) = Causes([project.quick_cell]).ranked
+    assert re.findall(r"(?m)^found (\w+) crash: .*chained_dots", project.quick_printed) == [cause.id]
+
+
+def test_a_file_of_which_nothing_is_left_out_runs_once(project):
+    assert project.quick_runs == "."
+    assert not project.quick["test_small"].sampled
+
+
+def test_a_full_run_is_the_same_with_samples_first_as_without(project):
+    project.run("--budget", "1h", RUNS=str(project.runs))
+    with_samples = project.table()
+    assert not project.cell().sampled
+    assert project.quick_binaries < project.binaries()
+    project.run(RUNS=str(project.runs))
+    assert project.table() == with_samples
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interruption_prints_the_table_so_far(new_project, project, tmp_path, number):
+    other = new_project().copy()
+    other.cache = project.cache
+    other.write("test_it.py", ONE_CASE_NEVER_ENDS)
+    os.mkfifo(tmp_path / "pipe")
+    run = other.start("--quick", PIPE=str(tmp_path / "pipe"))
+    (tmp_path / "pipe").read_text()
+    run.send_signal(number)
+    printed = run.communicate()[0]
+    assert run.returncode == 128 + number
+    assert "incomplete (2), sampled: 2 of 3 tests" in printed
+    assert "To go on, run the same command again" in printed
+
+
+def test_a_budget_that_reaches_no_verdict_is_no_pass(new_project):
+    project = new_project().copy()
+    project.write("test_it.py", "import time; time.sleep(1000)")
+    (result,) = project.run("--budget", "1s").values()
+    assert result.left_out and project.code == 3
+    assert "the budget is used up" in project.printed
