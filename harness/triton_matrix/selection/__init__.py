@@ -5,6 +5,7 @@ changes        what differs from a git ref
 imports        which files a test file reaches
 impact         `--changed-since`: the tests that those changes can affect, and why
 ordering       the tests most likely to fail go first
+sampling       the tests of a sample, and those that a test may rest on
 history        what earlier results say
 libraries      which state the code outside the project is in
 suite_version  which version of the suite is being run
