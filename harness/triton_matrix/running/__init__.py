@@ -1,19 +1,19 @@
 """Runs the planned cells and stores their results.
 
-matrix           all the cells of a plan, at once; it shows its `status` as `progress`, and builds in `threads`
+matrix           all the cells of a plan, at once; it shows its `status` as `progress`, and `builds` in `threads`
 cell_run         one cell: its result file, its virtual twin, and the `torch_compile_check` of its environment
 measuring        takes a cell through the three steps, and reuses what it can
 scouting         the samples of the first two steps; `workload` says whether they pay
 sightings        prints each cause when it is first met
 passes           a first pass over a cell's tests, and more over those whose result cannot be trusted yet
-lanes            one pass: as many runners as pay off
+lanes            one pass: as many runners as pay off, which share its `work`
 company          lets a pass run alone, if runners may have collided
 supervisor       one runner: hands it tests, keeps its time, and takes its messages
 deaths           what a runner's death or hang means for its test
 tracing          the stage at which a test's values go wrong on a GPU; `assemblers` finds other releases of ptxas
 cell_results     which tests a cell still owes a result for
 reuse, resuming  results that need not be measured twice: for a like GPU, and after an interruption
-compile_queue    gives compiles to workers, unless `compile_cache` has them or they are `endless_compiles`
+compile_queue    gives compiles to `workers`, unless `compile_cache` has them or they are `endless_compiles`
 compile_order    which compile goes first; `compile_clock` keeps its time
 reassembly       follows a compile with another run of ptxas, for the GPU that is to load it
 shortages        whether the machine may be to blame for a failure

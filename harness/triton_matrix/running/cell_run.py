@@ -14,9 +14,9 @@ from triton_matrix.running import lanes, passes, reassembly, variables
 from triton_matrix.running.cell_results import CellResults
 from triton_matrix.running.measuring import Measurement, Shared
 from triton_matrix.running.scouting import OUT_OF_TIME
-from triton_matrix.running.supervisor import Watch
 from triton_matrix.running.threads import in_thread
 from triton_matrix.running.torch_compile_check import TorchCompileCheck
+from triton_matrix.running.work import Watch
 from triton_matrix.running.workplace import Workplace
 from triton_matrix.selection import suite_version
 from triton_matrix_probe.contract import steps, tiers

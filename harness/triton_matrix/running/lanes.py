@@ -15,7 +15,8 @@ from triton_matrix.plan.cells import Device
 from triton_matrix.running.capacity import Capacity, Priority
 from triton_matrix.running.company import Company
 from triton_matrix.running.compile_queue import CompileQueue
-from triton_matrix.running.supervisor import NotLoadedInCompanyError, Supervisor, Timeouts, Watch, Work
+from triton_matrix.running.supervisor import NotLoadedInCompanyError, Supervisor
+from triton_matrix.running.work import Timeouts, Watch, Work
 from triton_matrix.running.zygotes import Zygote
 from triton_matrix_probe.contract.messages import Orders
 

@@ -1,7 +1,6 @@
 """Runs a plan: all its cells at once, as far as cores, memory and GPUs allow."""
 
 import asyncio
-import contextlib
 import os
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -11,12 +10,12 @@ from pathlib import Path
 import triton_matrix
 from triton_matrix.config import credentials
 from triton_matrix.config.errors import NotRunError
-from triton_matrix.environments import news
 from triton_matrix.environments import subprocesses as installers
 from triton_matrix.plan import project
-from triton_matrix.plan.cells import Environment, EnvironmentSpec, Plan, PlannedCell, Prepare
+from triton_matrix.plan.cells import EnvironmentSpec, Plan, PlannedCell, Prepare
 from triton_matrix.results.loading import SUPERSEDED_FOLDER
 from triton_matrix.running import resuming, variables
+from triton_matrix.running.builds import Builds
 from triton_matrix.running.capacity import Capacity
 from triton_matrix.running.cell_run import CellRunner
 from triton_matrix.running.company import Company
@@ -35,7 +34,6 @@ from triton_matrix.selection.libraries import Libraries
 from triton_matrix_probe.contract import steps
 
 _TICK_SECONDS = 0.25
-_BUILDS_AT_ONCE = 2
 
 
 def run(
@@ -74,7 +72,6 @@ def _learn_credentials(plan: Plan) -> None:
 class _Run:
     def __init__(self, plan: Plan, prepare: Prepare, scratch: Path, name_causes: NameCauses) -> None:
         self._plan = plan
-        self._prepare = prepare
         self._scratch = scratch
         self._caches = plan.cache if plan.use_cache else scratch
         self._progress = Progress()
@@ -94,8 +91,7 @@ class _Run:
         self._cells = CellRunner(self._shared)
         self._status = Status(len(plan.cells), self._shared.compiles, plan.budget)
         self._libraries = Libraries(plan)
-        self._builds = asyncio.Semaphore(_BUILDS_AT_ONCE)
-        self._building: dict[str, str] = {}  # what is being done for each environment
+        self._builds = Builds(prepare, say)
         self._workplaces: list[Workplace] = []
         self._source_digests: dict[tuple[Path, ...], asyncio.Task[resuming.Sources | None]] = {}
         self._cells_done = 0
@@ -147,7 +143,7 @@ class _Run:
             return
         spec = cells[0].environment
         try:
-            environment = await self._build(spec)
+            environment = await self._builds.prepare(spec)
         except NotRunError as error:
             for cell in runnable:
                 self._not_run(cell, str(error))
@@ -159,29 +155,6 @@ class _Run:
         self._workplaces.append(workplace)
         await asyncio.gather(*(self._run_cell(cell, workplace) for cell in runnable))
         workplace.close()
-
-    async def _build(self, spec: EnvironmentSpec) -> Environment:
-        loop = asyncio.get_running_loop()
-
-        def note(activity: str) -> None:
-            if spec.name in self._building:
-                self._building[spec.name] = activity
-            self._progress.say(f"{spec.name}: {activity}")
-
-        def listen(activity: str) -> None:
-            with contextlib.suppress(RuntimeError):  # the run has ended
-                loop.call_soon_threadsafe(note, activity)
-
-        def prepare() -> Environment:
-            news.listener.set(listen)
-            return self._prepare(spec)
-
-        async with self._builds:
-            self._building[spec.name] = "getting ready"
-            try:
-                return await in_thread(prepare)
-            finally:
-                self._building.pop(spec.name, None)
 
     def _step(self) -> int:
         return steps.FIRST_OF_EACH if self._shared.scouting.is_set() else steps.THE_REST
@@ -218,7 +191,7 @@ class _Run:
                 workplace.limit_output()
             self._begin_scouting_if_it_pays()
             shown = [each for each in self._cells.measurements if each.file or self._plan.compile_only]
-            builds = (f"{name}: {activity}" for name, activity in self._building.items())
+            builds = (f"{name}: {activity}" for name, activity in self._builds.activities.items())
             self._progress.show("; ".join([self._status.line(shown, self._cells_done), *builds]))
 
     def _begin_scouting_if_it_pays(self) -> None:

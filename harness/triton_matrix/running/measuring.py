@@ -21,7 +21,7 @@ from triton_matrix.running.company import Company
 from triton_matrix.running.compile_queue import CompileQueue
 from triton_matrix.running.scouting import WHOLE, Round, Scout
 from triton_matrix.running.sightings import Sightings
-from triton_matrix.running.supervisor import Timeouts, Watch
+from triton_matrix.running.work import Timeouts, Watch
 from triton_matrix.running.workload import Workload
 from triton_matrix.running.workplace import Workplace
 from triton_matrix.selection import Selector

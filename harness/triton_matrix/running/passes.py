@@ -8,7 +8,7 @@ from functools import partial
 from triton_matrix.running import lanes
 from triton_matrix.running.cell_results import CellResults, Measured
 from triton_matrix.running.lanes import RunnerSetup
-from triton_matrix.running.supervisor import Work
+from triton_matrix.running.work import Work
 from triton_matrix.selection import sampling
 from triton_matrix_probe.contract.records import Result
 
