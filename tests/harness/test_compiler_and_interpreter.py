@@ -11,3 +11,7 @@ def test_inside(run_inside, package, triton):
 
 def test_emulator(run_inside):
     assert " passed" in run_inside("tests/inside/emulator").stdout
+
+
+def test_spot_checks(run_inside):
+    assert " passed" in run_inside("tests/inside/spot_checks").stdout

@@ -6,7 +6,7 @@ import functools
 import linecache
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -34,6 +34,29 @@ def named_arguments(source: Any, launched_with: Sequence[Any]) -> dict[str, Any]
         return dict(zip(source.fn.arg_names, launched_with))
     variable = [parameter.name for parameter in parameters if not parameter.is_constexpr]
     return {**constants(source), **dict(zip(variable, launched_with))}
+
+
+def ir_arguments(source: Any, arguments: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """What the IR's parameters stand for, with a name for each: no constants, and tuples and descriptors in parts."""
+    found = []
+    for index, name in enumerate(source.fn.arg_names):
+        # A parameter is known by its name, its index or its path of indices, depending on the Triton.
+        kind = source.signature.get(name, source.signature.get(index))
+        if kind is None or name in source.constants or index in source.constants:
+            continue
+        for path, leaf, value in _leaves((index,), kind, arguments[name]):
+            if path not in source.constants and leaf != "constexpr":
+                parts = (*value.shape, *value.strides) if leaf.startswith("tensordesc") else ()
+                found += [(name, part) for part in (value, *parts)]
+    return found
+
+
+def _leaves(path: tuple[int, ...], kind: Any, value: Any) -> Iterator[tuple[tuple[int, ...], str, Any]]:
+    if isinstance(kind, tuple):
+        for index, inner in enumerate(kind):
+            yield from _leaves((*path, index), inner, value[index])
+    else:
+        yield path, kind, value
 
 
 def tensors_among(arguments: Sequence[Any]) -> list[Any]:

@@ -60,15 +60,15 @@ if __name__ == "__main__":
 _WITHOUT_GPU = "    triton.runtime.driver.set_active(types.SimpleNamespace(get_current_target=lambda: target))\n"
 _REPORT = '    print("Compiled, with", compiled.metadata.shared, "bytes of shared memory.")\n'
 
-_GPU_HELPERS = '''\
+_GPU_HELPERS = """\
 def unpack(text):
     return torch.frombuffer(bytearray(lzma.decompress(base64.b64decode(text))), dtype=torch.uint8)
 
 
 def view(storage, dtype, shape, strides, offset):
-    return torch.empty(0, dtype=dtype, device="cuda").set_(storage.untyped_storage(), offset, shape, strides)
+    return torch.empty(0, dtype=dtype, device="cuda").set_(storage.untyped_storage(), offset, shape, strides)"""
 
-
+_CHECK = '''\
 def check(storage, expected, dtype, share):
     """Rounding may move a result by this share of the largest."""
     actual, expected = storage.cpu().view(dtype), unpack(expected).view(dtype)
@@ -81,7 +81,7 @@ def check(storage, expected, dtype, share):
 _LAUNCH = """\
     if hasattr(triton, "set_allocator"):
         triton.set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.int8, device="cuda"))
-    storages = [unpack(text).cuda() for text in INPUTS]
+    storages = {storages}
     compiled[{grid}](
 {arguments}    )
     torch.cuda.synchronize()
@@ -99,6 +99,25 @@ class Expected:
     content: Any
     dtype: Any
     rounding: float  # as a share of the largest element
+
+
+@dataclass(frozen=True)
+class LaunchParts:
+    """The text with which a script makes a launch's memory, and checks it afterwards."""
+
+    functions: str
+    data: str
+    storages: str  # an expression for the list of them, as bytes on the GPU
+    checks: str
+
+
+@dataclass(frozen=True)
+class _View:
+    storage: int | None  # None if it has no elements
+    dtype: Any
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
 
 
 def script(src: Any, target: Any, options: dict[str, Any]) -> str:
@@ -120,48 +139,75 @@ def gpu_script(
     expected: Mapping[int, Expected],
 ) -> str:
     """One that also launches the kernel and checks its results. Storages are given by their addresses."""
+
+    def write() -> str:
+        contents = [*inputs.values(), *(each.content for each in expected.values())]
+        if sum(map(len, contents)) > _MOST_RAW_BYTES:
+            return ""
+        packed = [pack(each) for each in contents]
+        checks = [
+            f"    check(storages[{list(inputs).index(address)}], EXPECTED[{index}], {each.dtype}, {each.rounding})\n"
+            for index, (address, each) in enumerate(expected.items())
+        ]
+        data = f"INPUTS = [\n{''.join(packed[: len(inputs)])}]\nEXPECTED = [\n{''.join(packed[len(inputs) :])}]"
+        views = with_views(arguments, lambda tensor: list(inputs).index(tensor.untyped_storage().data_ptr()))
+        storages = "[unpack(text).cuda() for text in INPUTS]"
+        return launch_script(src, target, options, grid, views, LaunchParts(_CHECK, data, storages, "".join(checks)))
+
+    return _or_nothing(write)
+
+
+def launch_script(
+    src: Any, target: Any, options: dict[str, Any], grid: Sequence[int], views: Sequence[Any], parts: LaunchParts
+) -> str:
+    """`views` are the launch's arguments, as `with_views` gives them."""
     docstring = (
         f"Launches {src.fn.__name__}, and compares its results with what its source means. "
         f"It needs Triton {triton.__version__}, torch and an sm_{target.arch} GPU."
     )
 
     def write() -> str:
-        definitions = _WithTensors(list(inputs))
-        contents = [*inputs.values(), *(each.content for each in expected.values())]
-        if sum(map(len, contents)) > _MOST_RAW_BYTES:
-            return ""
-        packed = [f'    "{base64.b64encode(lzma.compress(each, preset=1)).decode()}",\n' for each in contents]
-        if sum(map(len, packed)) > _MOST_PACKED_BYTES:
-            return ""
-        checks = [
-            f"    check(storages[{list(inputs).index(address)}], EXPECTED[{index}], {each.dtype}, {each.rounding})\n"
-            for index, (address, each) in enumerate(expected.items())
-        ]
-        listed = "".join(f"        {definitions.expression(argument)},\n" for argument in arguments)
-        launch = _LAUNCH.format(grid=tuple(grid), arguments=listed, checks="".join(checks))
-        data = f"INPUTS = [\n{''.join(packed[: len(inputs)])}]\nEXPECTED = [\n{''.join(packed[len(inputs) :])}]"
+        definitions = _WithViews()
+        listed = "".join(f"        {definitions.expression(argument)},\n" for argument in views)
+        launch = _LAUNCH.format(storages=parts.storages, grid=tuple(grid), arguments=listed, checks=parts.checks)
         definitions.name(src.fn)
-        definitions.statements += [_GPU_HELPERS, data]
+        definitions.statements += [_GPU_HELPERS, parts.functions, parts.data]
         definitions.imports |= {"import base64", "import lzma", "import torch"}
         return _script(definitions, src, target, options, docstring, "", launch)
 
-    return _or_nothing(write)
+    return _or_nothing(write) if len(parts.data) <= _MOST_PACKED_BYTES else ""
 
 
-class _WithTensors(Definitions):
-    def __init__(self, addresses: list[int]) -> None:
-        super().__init__(
-            (*_RESERVED, "base64", "lzma", "torch", "unpack", "view", "check", "storages", "INPUTS", "EXPECTED")
-        )
-        self._addresses = addresses
+def pack(content: Any) -> str:
+    """A line of a list in a script, for its `unpack`."""
+    return f'    "{base64.b64encode(lzma.compress(content, preset=1)).decode()}",\n'
+
+
+def with_views(arguments: Sequence[Any], place_of: Callable[[Any], int]) -> list[Any]:
+    """With a record in place of each tensor, so that they hold no memory. `place_of` numbers a tensor's storage."""
+
+    def described(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return getattr(type(value), "_make", tuple)(map(described, value))
+        if not hasattr(value, "untyped_storage"):
+            return value
+        storage = place_of(value) if value.numel() else None
+        return _View(storage, value.dtype, tuple(value.shape), value.stride(), value.storage_offset())
+
+    return [described(argument) for argument in arguments]
+
+
+class _WithViews(Definitions):
+    def __init__(self) -> None:
+        own_names = ("unpack", "repeat", "view", "check", "storages", "INPUTS", "SIZES", "EXPECTED")
+        super().__init__((*_RESERVED, "base64", "lzma", "torch", *own_names))
 
     def expression(self, value: Any) -> str:
-        if not hasattr(value, "untyped_storage"):
+        if not isinstance(value, _View):
             return super().expression(value)
-        if not value.numel():
-            return f'torch.empty({tuple(value.shape)}, dtype={value.dtype}, device="cuda")'
-        storage = f"storages[{self._addresses.index(value.untyped_storage().data_ptr())}]"
-        return f"view({storage}, {value.dtype}, {tuple(value.shape)}, {value.stride()}, {value.storage_offset()})"
+        if value.storage is None:
+            return f'torch.empty({value.shape}, dtype={value.dtype}, device="cuda")'
+        return f"view(storages[{value.storage}], {value.dtype}, {value.shape}, {value.strides}, {value.offset})"
 
 
 def _or_nothing(write: Callable[[], str]) -> str:

@@ -65,25 +65,28 @@ def _stored_through(operations: list[Operation]) -> set[str]:
     comes_from: defaultdict[str, set[str]] = defaultdict(set)
     for operation in operations:
         for blocks in operation.regions:
-            for origin, target in _jumps(blocks):
+            for origin, target in jumps(blocks):
                 comes_from[target].add(origin)
         if _PASSES_ON.match(operation.name) or (operation.name == _LIBRARY_CALL and operation.flag("pure")):
-            for origin, target in _handed_on(operation):
+            for origin, target in handed_on(operation):
                 comes_from[target].add(origin)
         elif _STORES.match(operation.name):
             stored.update(operation.operands[:1])
         elif not _READS.match(operation.name):  # inline assembly, a call, or an operation that is new to us
-            stored.update(operation.operands, _returned(operation))
+            stored.update(operation.operands, returned(operation))
+    return with_origins(stored, comes_from)
 
-    pending = list(stored)
+
+def with_origins(values: set[str], comes_from: defaultdict[str, set[str]]) -> set[str]:
+    found, pending = set(values), list(values)
     while pending:
-        origins = comes_from[pending.pop()] - stored
-        stored |= origins
+        origins = comes_from[pending.pop()] - found
+        found |= origins
         pending += origins
-    return stored
+    return found
 
 
-def _handed_on(operation: Operation) -> Iterator[tuple[str, str]]:
+def handed_on(operation: Operation) -> Iterator[tuple[str, str]]:
     """Pairs of a value and one that may be computed from it. Loops and branches keep their variables apart."""
     if not operation.regions:
         yield from itertools.product(operation.operands, operation.results)
@@ -106,10 +109,10 @@ def _handed_on(operation: Operation) -> Iterator[tuple[str, str]]:
         yield from zip(passed, operation.results)
     else:
         arguments = [name for blocks in operation.regions for name in blocks[0].arguments]
-        yield from itertools.product([*operation.operands, *_returned(operation)], [*arguments, *operation.results])
+        yield from itertools.product([*operation.operands, *returned(operation)], [*arguments, *operation.results])
 
 
-def _jumps(blocks: list[Block]) -> Iterator[tuple[str, str]]:
+def jumps(blocks: list[Block]) -> Iterator[tuple[str, str]]:
     """The same pairs for the jumps in a region: any operand of one may become any argument of where it leads."""
     arguments = {block.label: block.arguments for block in blocks}
     for block in blocks:
@@ -118,7 +121,7 @@ def _jumps(blocks: list[Block]) -> Iterator[tuple[str, str]]:
                 yield from itertools.product(jump.operands, arguments[label])
 
 
-def _returned(operation: Operation) -> list[str]:
+def returned(operation: Operation) -> list[str]:
     """What an operation's regions hand back to it."""
     blocks = [block for region in operation.regions for block in region if block.operations]
     return [name for block in blocks if not block.operations[-1].successors for name in _last_operands(block)]

@@ -4,7 +4,7 @@
 """
 
 from triton_matrix_probe.emulator.code import Kernel
-from triton_matrix_probe.emulator.decoding import decode
+from triton_matrix_probe.emulator.decoding import decode, unchecked_instruction
 from triton_matrix_probe.emulator.errors import CannotEmulate, Disagreement
 from triton_matrix_probe.emulator.global_memory import GlobalMemory, Region, Regions
 from triton_matrix_probe.emulator.launches import Launch
@@ -23,4 +23,5 @@ __all__ = [
     "decode",
     "run",
     "run_on_regions",
+    "unchecked_instruction",
 ]

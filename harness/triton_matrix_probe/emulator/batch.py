@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from triton_matrix_probe.emulator.code import WINDOW_SHIFT, WINDOWS, Block, Kernel
-from triton_matrix_probe.emulator.errors import CannotEmulate, DeviceFault
+from triton_matrix_probe.emulator.errors import CannotEmulate, DeviceFault, TooManySteps
 from triton_matrix_probe.emulator.global_memory import GlobalMemory, Region, Regions
 from triton_matrix_probe.emulator.lanes import ALL, NONE, WARP, Array, both, either, spread, without
 from triton_matrix_probe.emulator.launches import Launch
@@ -33,6 +33,7 @@ class Device:
     launch: Launch
     memory: GlobalMemory
     changes: int = 0  # Grows with each write that a program might be waiting for.
+    steps: int = 0
     disagreement: str = ""
 
     def __post_init__(self) -> None:
@@ -100,6 +101,9 @@ class Batch:
             raise CannotEmulate("only part of a warp executes an instruction that needs all of it")
 
     def _run_block(self, block: Block, active: Array) -> None:
+        self.device.steps += 1 + len(block.steps)
+        if self.device.steps > self.device.launch.most_steps:
+            raise TooManySteps("it executes too many instructions")
         registers = self.registers
         writing = ALL if active is ALL else either(active, self.threads.exited)
         self.on, self.guard, self.writing = active, ALL, writing

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -53,3 +53,10 @@ class Kernel:
     local_bytes: int
     cluster: tuple[int, int, int] | None  # the shape that it demands of one
     opcodes: frozenset[str]  # the keys of the table that it uses
+
+    def pack(self, values: Iterable[bytes]) -> bytes:
+        """The parameters of a launch. What is missing of them is zero."""
+        packed = bytearray(sum(self.parameters[-1]) if self.parameters else 0)
+        for (offset, size), value in zip(self.parameters, values):
+            packed[offset : offset + size] = value.ljust(size, b"\0")
+        return bytes(packed)

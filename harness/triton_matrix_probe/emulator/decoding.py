@@ -18,6 +18,8 @@ from triton_matrix_probe.emulator.names import Names, Storage
 from triton_matrix_probe.emulator.syntax import Function, Label, Module, Scope, Statement, Variable
 
 _DEEPEST_CALL = 32
+# By what marks them in PTX.
+_UNCHECKED = {"tcgen05.": "tcgen05", ".block_scale": "block-scaled mma"}
 
 
 class _Decoded(NamedTuple):
@@ -71,6 +73,11 @@ def _kernel_of(module: Module) -> Kernel:
         cluster=entry.cluster,
         opcodes=frozenset(item.instruction.key for item in decoded),
     )
+
+
+def unchecked_instruction(ptx: str) -> str:
+    """One that the emulator has, and that no GPU has checked, or ""."""
+    return next((name for mark, name in _UNCHECKED.items() if mark in ptx), "")
 
 
 class _Inliner:

@@ -2,11 +2,15 @@
 
 from triton_matrix_probe.contract.failures import DeviceFault, NeedsRealGpu, Race
 
-__all__ = ["CannotEmulate", "DeviceFault", "Disagreement", "OutOfBounds", "Race"]
+__all__ = ["CannotEmulate", "DeviceFault", "Disagreement", "OutOfBounds", "Race", "TooManySteps"]
 
 
 class CannotEmulate(NeedsRealGpu):
     """The emulator lacks this, or the PTX ISA leaves it undefined."""
+
+
+class TooManySteps(CannotEmulate):
+    """The launch has taken its `most_steps`."""
 
 
 class OutOfBounds(DeviceFault):

@@ -25,6 +25,7 @@ class Launch:
     chosen: Sequence[int] | None = None  # To run only these clusters, numbered with x fastest. A lone program is one.
     deadline: float = math.inf  # by `time.monotonic`
     warn: Callable[[str], None] = lambda reason: None  # of what the PTX ISA forbids, but GPUs let pass
+    most_steps: float = math.inf  # Unlike a deadline, this ends it at the same place on every machine.
 
     @property
     def clusters(self) -> tuple[int, ...]:

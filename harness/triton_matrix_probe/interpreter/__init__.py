@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from triton_matrix_probe.compiler import sources
 from triton_matrix_probe.interpreter import lowering
 from triton_matrix_probe.interpreter.errors import CannotInterpret, DeviceAssertion, DeviceFault, OutOfBounds
 from triton_matrix_probe.interpreter.kernel import Kernel
@@ -24,7 +25,7 @@ def execute(source: Any, target: Any, options: Any, grid: Sequence[int], argumen
     """
     try:
         with np.errstate(all="ignore"):
-            _kernel(source, target, options).run(tuple(grid), lowering.ir_arguments(source, arguments))
+            _kernel(source, target, options).run(tuple(grid), sources.ir_arguments(source, arguments))
     except lowering.Rejected as rejection:
         raise rejection.error from rejection.error.__cause__
     except (CannotInterpret, DeviceFault):

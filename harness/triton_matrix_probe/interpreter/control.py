@@ -127,25 +127,27 @@ def _raise(error: Exception, *_: Array) -> None:
 
 
 def _run_steps(steps: list[_Step], frame: Frame, active: Array) -> Generator[bool, None, None]:
-    values = frame.values
+    values, watcher = frame.values, frame.batch.watcher
     for step in steps:
         operation = step.operation
         try:
             operands = [values[name] for name in operation.operands]
+            if watcher:
+                operands = watcher.before(operation, operands)
             if step.kind == "pure":
                 result = step.function(*operands)
             elif step.kind == "effect":
                 result = step.function(frame.batch, active, *operands)
             else:
                 result = yield from step.function(frame, active, operands)
+            results = (result,) if isinstance(result, np.ndarray) else result or ()
+            if watcher:
+                results = watcher.after(operation, operands, results)
         except OperationFailed:
             raise
         except Exception as error:
             raise OperationFailed(operation) from error
-        if isinstance(result, np.ndarray):
-            values[operation.results[0]] = result
-        elif result:
-            values.update(zip(operation.results, result))
+        values.update(zip(operation.results, results))
         for name in step.expired:
             del values[name]
 

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -38,6 +39,14 @@ _ATOMICS: dict[int, tuple[Function, bool]] = {
 _EXCHANGE = 10
 
 
+class Watcher(Protocol):
+    """Sees each operation but those that end a block, and may change what goes in and what comes out."""
+
+    def before(self, operation: Operation, operands: list[Array]) -> list[Array]: ...
+
+    def after(self, operation: Operation, operands: list[Array], results: Sequence[Array]) -> Sequence[Array]: ...
+
+
 @dataclass(frozen=True)
 class Batch:
     """Programs that execute together, in step."""
@@ -45,6 +54,7 @@ class Batch:
     ids: tuple[Array, ...]  # For each axis of the grid.
     grid: tuple[int, ...]
     memory: Memory
+    watcher: Watcher | None = None
 
     @property
     def size(self) -> int:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from triton_matrix_probe.compiler import ttir
 from triton_matrix_probe.interpreter import control, windows
-from triton_matrix_probe.interpreter.effects import Batch
+from triton_matrix_probe.interpreter.effects import Batch, Watcher
 from triton_matrix_probe.interpreter.elementwise import scalar
 from triton_matrix_probe.interpreter.errors import CannotInterpret, DeviceFault
-from triton_matrix_probe.interpreter.memory import Memory
+from triton_matrix_probe.interpreter.memory import Memory, TensorMemory
 from triton_matrix_probe.interpreter.values import Array
 
 # A batch's largest tensor holds about this many elements: enough to hide numpy's overhead, and still in cache.
@@ -23,7 +23,7 @@ _BATCH_ELEMENTS = 1 << 16
 class Kernel:
     def __init__(self, text: str) -> None:
         self.text = text
-        module = ttir.parse(text)
+        self.module = module = ttir.parse(text)
         functions = ttir.functions(module)
         entry = ttir.entry(module)
         self.functions = {function.text("sym_name"): control.prepare(function.regions[0]) for function in functions}
@@ -34,11 +34,12 @@ class Kernel:
         self.real_addresses = any(map(_exposes_addresses, operations))
         largest = max((math.prod(type.shape) for each in operations for type in each.result_types), default=1)
         # In step with others, a program that has taken a lock would wait for those that want it.
-        self.batch_size = 1 if any(map(control.polls, operations)) else max(_BATCH_ELEMENTS // largest, 1)
+        self.waits = any(map(control.polls, operations))
+        self.batch_size = 1 if self.waits else max(_BATCH_ELEMENTS // largest, 1)
 
     def run(self, grid: tuple[int, ...], arguments: Sequence[tuple[str, Any]]) -> None:
         """Takes the names and values of the arguments that are not constants."""
-        memory = Memory(self.real_addresses)
+        memory = TensorMemory(self.real_addresses)
         if len(arguments) != len(self.parameters):
             raise CannotInterpret(f"{len(arguments)} arguments became {len(self.parameters)} in the IR")
         values = [_argument(memory, *argument, type) for argument, type in zip(arguments, self.parameters)]
@@ -57,13 +58,19 @@ class Kernel:
                 raise
         raise CannotInterpret(f"the result depends on undefined memory: {memory.regions.stray_load}")
 
+    def run_programs(
+        self, grid: tuple[int, ...], programs: Sequence[int], memory: Memory, values: list[Array], watcher: Watcher
+    ) -> None:
+        """Only these, in step. They are numbered with x fastest."""
+        self._run([Batch(_ids(np.array(programs), grid), grid, memory, watcher)], memory, values)
+
     def _run_grid(self, grid: tuple[int, ...], memory: Memory, values: list[Array]) -> None:
-        batches = (
-            self.entry(control.Frame(batch, self.functions, {}), control.EVERY_PROGRAM, values)
-            for batch in self._batches(grid, memory)
-        )
+        self._run(self._batches(grid, memory), memory, values)
+
+    def _run(self, batches: Iterable[Batch], memory: Memory, values: list[Array]) -> None:
+        frames = (control.Frame(batch, self.functions, {}) for batch in batches)
         try:
-            _take_turns(batches, memory)
+            _take_turns((self.entry(frame, control.EVERY_PROGRAM, values) for frame in frames), memory)
         except control.OperationFailed as failure:
             cause, line = failure.__cause__, ttir.source_line(self.text, failure.operation.location)
             if isinstance(cause, (CannotInterpret, DeviceFault)):
@@ -73,8 +80,11 @@ class Kernel:
     def _batches(self, grid: tuple[int, ...], memory: Memory) -> Iterator[Batch]:
         programs = math.prod(grid)
         for first in range(0, programs, self.batch_size):
-            ids = np.unravel_index(np.arange(first, min(first + self.batch_size, programs)), grid, order="F")
-            yield Batch(tuple(axis.astype(np.int32) for axis in ids), grid, memory)
+            yield Batch(_ids(np.arange(first, min(first + self.batch_size, programs)), grid), grid, memory)
+
+
+def _ids(programs: Array, grid: tuple[int, ...]) -> tuple[Array, ...]:
+    return tuple(axis.astype(np.int32) for axis in np.unravel_index(programs, grid, order="F"))
 
 
 def _take_turns(batches: Iterator[control.Running], memory: Memory) -> None:
@@ -99,7 +109,7 @@ def _exposes_addresses(operation: ttir.Operation) -> bool:
     return operation.name in ("tt.int_to_ptr", "tt.ptr_to_int")
 
 
-def _argument(memory: Memory, name: str, value: Any, type: ttir.Type) -> Array:
+def _argument(memory: TensorMemory, name: str, value: Any, type: ttir.Type) -> Array:
     if type.element != "ptr":
         return scalar(value, type.element)
     tensor = value

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping
 from typing import Any
 from unittest import mock
 
@@ -35,29 +34,6 @@ class Rejected(Exception):
         self.error = error
 
 
-def ir_arguments(source: Any, arguments: Mapping[str, Any]) -> list[tuple[str, Any]]:
-    """What the IR's parameters stand for, with a name for each: no constants, and tuples and descriptors in parts."""
-    found = []
-    for index, name in enumerate(source.fn.arg_names):
-        # A parameter is known by its name, its index or its path of indices, depending on the Triton.
-        kind = source.signature.get(name, source.signature.get(index))
-        if kind is None or name in source.constants or index in source.constants:
-            continue
-        for path, leaf, value in _leaves((index,), kind, arguments[name]):
-            if path not in source.constants and leaf != "constexpr":
-                parts = (*value.shape, *value.strides) if leaf.startswith("tensordesc") else ()
-                found += [(name, part) for part in (value, *parts)]
-    return found
-
-
-def _leaves(path: tuple[int, ...], kind: Any, value: Any) -> Iterator[tuple[tuple[int, ...], str, Any]]:
-    if isinstance(kind, tuple):
-        for index, inner in enumerate(kind):
-            yield from _leaves((*path, index), inner, value[index])
-    else:
-        yield path, kind, value
-
-
 def generic_ir(source: Any, target: Any, options: Any) -> str:
     """The kernel's IR, in MLIR's generic form."""
     if front_end.is_gluon(source.fn):
@@ -82,7 +58,7 @@ def _generate(source: Any, target: Any, options: Any) -> str:
     context = pipeline.new_context(backend)
     builder = ir.builder(context)
     if str(builder.get_fp8e4nv_ty()) != str(builder.get_fp8e4b8_ty()):
-        return _tidy_text(_make_ir(source, backend, context, options))
+        return tidy_text(_make_ir(source, backend, context, options))
     # Early Tritons give OCP's e4m3 the IR type of FNUZ's, so only the front end knows which is meant.
     used, to_ir = set(), tl.dtype.to_ir
 
@@ -91,7 +67,7 @@ def _generate(source: Any, target: Any, options: Any) -> str:
         return to_ir(dtype, builder)
 
     with mock.patch.object(tl.dtype, "to_ir", noting_to_ir):
-        text = _tidy_text(_make_ir(source, backend, context, options))
+        text = tidy_text(_make_ir(source, backend, context, options))
     if used >= {"fp8e4nv", "fp8e4b8"}:
         raise CannotInterpret("this Triton's IR cannot tell fp8e4nv from fp8e4b8, and the kernel uses both")
     return text.replace("f8E4M3FNUZ", "f8E4M3FN") if "fp8e4nv" in used else text
@@ -105,7 +81,8 @@ def _make_ir(source: Any, backend: Any, context: Any, options: Any) -> Any:
         raise Rejected(error) from None
 
 
-def _tidy_text(module: Any) -> str:
+def tidy_text(module: Any) -> str:
+    """Of a module as the front end leaves it, in the form that `Kernel` takes."""
     manager = ir.pass_manager(module.context)
     for name in _PASSES:
         getattr(passes.common, f"add_{name}")(manager)

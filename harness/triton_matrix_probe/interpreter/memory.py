@@ -6,12 +6,12 @@ import contextlib
 import gc
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 
-from triton_matrix_probe.emulator.global_memory import Region, Regions
+from triton_matrix_probe.emulator.global_memory import GlobalMemory, Region, Regions
 from triton_matrix_probe.emulator.lanes import ALL, turns
 from triton_matrix_probe.interpreter.errors import CannotInterpret
 from triton_matrix_probe.interpreter.values import Array, unsigned
@@ -20,29 +20,16 @@ from triton_matrix_probe.interpreter.values import Array, unsigned
 _SPACING = 1 << 44
 
 
-class Memory:
-    def __init__(self, real_addresses: bool) -> None:
-        """A kernel that turns integers into pointers, or back, needs the addresses that `data_ptr()` gives."""
-        self.real_addresses = real_addresses
-        self.changes = 0  # Grows with each write, so that a waiting program can tell when nothing has happened.
-        self.regions = Regions((), self._other_tensors, self._doubt_fault)
-        self._by_pointer: dict[int, Region] = {}
+class Bytes(GlobalMemory, Protocol):
+    def load(self, addresses: Array, size: int, on: Array, stray_value: Array | None = None) -> Array: ...
 
-    def admit(self, tensor: Any, name: str) -> int:
-        """Lets the kernel use all of a tensor's storage, and returns the tensor's address."""
-        owner = tensor.untyped_storage()
-        if owner.device.type != "cpu":
-            raise CannotInterpret(f"{name} is not in the CPU's memory")
-        pointer = owner.data_ptr()
-        if not pointer or not owner.nbytes():
-            return 0
-        if pointer not in self._by_pointer or owner.nbytes() > len(self._by_pointer[pointer].bytes):
-            region = region_of(tensor, name)
-            if not self.real_addresses:
-                region = replace(region, address=_SPACING * (1 + len(self._by_pointer)))
-            self._by_pointer[pointer] = region
-            self.regions.admit([region])
-        return int(self._by_pointer[pointer].address + tensor.storage_offset() * tensor.element_size())
+
+class Memory:
+    """Loads, stores and atomics, in the interpreter's terms."""
+
+    def __init__(self, regions: Bytes) -> None:
+        self.regions = regions
+        self.changes = 0  # Grows with each write, so that a waiting program can tell when nothing has happened.
 
     def load(self, addresses: Array, mask: Array | None, dtype: Any, garbage: Array) -> Array:
         """What lanes outside the mask get is unspecified."""
@@ -69,6 +56,32 @@ class Memory:
         values = np.zeros(shape, dtype)
         values[np.broadcast_to(True if mask is None else mask, shape)] = found
         return values
+
+
+class TensorMemory(Memory):
+    regions: Regions
+
+    def __init__(self, real_addresses: bool) -> None:
+        """A kernel that turns integers into pointers, or back, needs the addresses that `data_ptr()` gives."""
+        super().__init__(Regions((), self._other_tensors, self._doubt_fault))
+        self.real_addresses = real_addresses
+        self._by_pointer: dict[int, Region] = {}
+
+    def admit(self, tensor: Any, name: str) -> int:
+        """Lets the kernel use all of a tensor's storage, and returns the tensor's address."""
+        owner = tensor.untyped_storage()
+        if owner.device.type != "cpu":
+            raise CannotInterpret(f"{name} is not in the CPU's memory")
+        pointer = owner.data_ptr()
+        if not pointer or not owner.nbytes():
+            return 0
+        if pointer not in self._by_pointer or owner.nbytes() > len(self._by_pointer[pointer].bytes):
+            region = region_of(tensor, name)
+            if not self.real_addresses:
+                region = replace(region, address=_SPACING * (1 + len(self._by_pointer)))
+            self._by_pointer[pointer] = region
+            self.regions.admit([region])
+        return int(self._by_pointer[pointer].address + tensor.storage_offset() * tensor.element_size())
 
     def _other_tensors(self) -> list[Region]:
         return [region_of(tensor, "a tensor") for tensor in live_tensors()] if self.real_addresses else []

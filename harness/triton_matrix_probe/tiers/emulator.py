@@ -28,8 +28,6 @@ from triton_matrix_probe.tiers.on_cpu import CpuExecutor
 _SHARE_FOR_EMULATING = 0.7
 # The failures that wrong code for a kernel can lead to.
 _OF_RUNNING = ("mismatch", "device-fault", "race", "error")
-# By what marks them in PTX.
-_UNCHECKED = {"tcgen05.": "tcgen05", ".block_scale": "block-scaled mma"}
 # By `CUtensorMapDataType`.
 _ELEMENTS = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f64", "bf16", "f32.ftz", "tf32", "tf32.ftz")
 
@@ -133,13 +131,10 @@ class Executor(CpuExecutor):
 
     def _emulate(self, kernel: PendingKernel, launch: limits.Launch, memory: emulator.Regions) -> None:
         code, began = _decoded(kernel), time.monotonic()
-        parameters = bytearray(sum(code.parameters[-1]) if code.parameters else 0)
-        for (offset, size), value in zip(code.parameters, _parameters(kernel, launch)):
-            parameters[offset : offset + size] = value
         described = emulator.Launch(
             grid=_triple(launch.grid),
             block=_triple(launch.block),
-            parameters=bytes(parameters),
+            parameters=code.pack(_parameters(kernel, launch)),
             shared_bytes=launch.shared_bytes,
             cluster=code.cluster or _triple(launch.cluster),
             read_tensor_map=_read_tensor_map,
@@ -179,7 +174,7 @@ def _decoded(kernel: PendingKernel) -> emulator.Kernel:
 def _unchecked_instruction(finished: FinishedAttempt) -> str:
     chosen = (step.chosen for step in finished.trace.steps.values())
     launched = [use.kernel for use in chosen if use and use.launched and use.kernel.built()]
-    return next((name for mark, name in _UNCHECKED.items() if any(mark in each.assembly() for each in launched)), "")
+    return next(filter(None, (emulator.unchecked_instruction(each.assembly()) for each in launched)), "")
 
 
 def _inconclusive(finished: FinishedAttempt, reason: str) -> FinishedAttempt:

@@ -1,0 +1,143 @@
+"""One spot check, as a function of the source's IR, the compiled code and the launch."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import zlib
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from triton_matrix_probe.contract.failures import DeviceFault
+from triton_matrix_probe.contract.spot_checks import Checked, WrongElement
+from triton_matrix_probe.spot_checks import comparing, seeds
+from triton_matrix_probe.spot_checks.comparing import Difference, Reference
+from triton_matrix_probe.spot_checks.compiled import Compiled, Decoded
+from triton_matrix_probe.spot_checks.launches import Launch
+from triton_matrix_probe.spot_checks.reasons import TOO_LONG, Unchecked
+from triton_matrix_probe.spot_checks.source import OwnFault, Sample, Source
+
+_SHORTER_LENGTHS = (4096, 512, 128, 16, 4)
+_BUDGETS_TO_CONFIRM = 30
+_ENOUGH_FINITE = 0.9
+_MOST_ELEMENTS_KEPT = 32
+
+_source = functools.lru_cache(8)(Source)
+
+
+def check(ir: str, compiled: Compiled, launch: Launch) -> Checked:
+    try:
+        with np.errstate(all="ignore"):
+            return _check(_source(ir), compiled, launch)
+    except Unchecked as reason:
+        return Checked("unchecked", str(reason))
+    except OwnFault as fault:
+        return Checked("device-fault", str(fault))
+
+
+def _check(source: Source, compiled: Compiled, launch: Launch) -> Checked:
+    if len(launch.arguments) != len(source.kernel.parameters):
+        raise Unchecked("its arguments do not match its IR")
+    whole = Sample(source, launch, _programs(launch.grid), seeds.Seed(0, 0))
+    reference = _first_that_fits(whole)
+    decoded = Decoded(compiled)
+    if _finding(reference, decoded) is None:
+        return Checked("agrees")
+
+    # Only the real launch can convict. Its programs may overlap, or meet at atomics, in any order, so each runs alone.
+    for program in reference.sample.programs:
+        first, second = (
+            replace(whole, programs=(program,), seed=seed, budgets=_BUDGETS_TO_CONFIRM)
+            for seed in (reference.sample.seed, reference.sample.seed._replace(number=1))
+        )
+        if (found := _finding(_reference(first), decoded)) and _finding(_reference(second), decoded):
+            return _miscompile(first, found)
+    raise Unchecked("a difference did not repeat with one program and other values")
+
+
+def _first_that_fits(whole: Sample) -> Reference:
+    """If its programs are too long, the launch gets shorter lengths, and then only its first program is left."""
+    try:
+        return _best_reference(whole)
+    except Unchecked as reason:
+        if str(reason) != TOO_LONG:
+            raise
+    launches = [whole.launch, *(_shortened(whole, length) for length in _SHORTER_LENGTHS)]
+    for programs in (whole.programs, (0,)):
+        for launch in launches:
+            with contextlib.suppress(Unchecked):
+                return _best_reference(replace(whole, launch=launch, programs=programs))
+    raise Unchecked(TOO_LONG)
+
+
+def _shortened(sample: Sample, length: int) -> Launch:
+    """A length stays a multiple of 16, for which the kernel may be specialised. Any other stays ragged."""
+    arguments = list(sample.launch.arguments)
+    for place in sample.source.lengths:
+        given = cast(int, arguments[place])
+        arguments[place] = min(given, length + 3 if given % 16 else max(length, 16))
+    if tuple(arguments) == sample.launch.arguments:
+        return sample.launch
+    return replace(sample.launch, arguments=tuple(arguments), certain=False)
+
+
+def _programs(grid: tuple[int, ...]) -> tuple[int, ...]:
+    """The first, the last, and one that the grid picks."""
+    count = math.prod(grid)
+    return tuple(sorted({0, count - 1, 1 + zlib.crc32(repr(grid).encode()) % (count - 2) if count > 2 else 0}))
+
+
+def _best_reference(sample: Sample) -> Reference:
+    """With the first range of seeded floats that the kernel makes ordinary numbers of."""
+    tried = []
+    for float_range in range(len(seeds.FLOAT_RANGES)):
+        tried.append(_reference(replace(sample, seed=seeds.Seed(0, float_range))))
+        if tried[-1].finite_share >= _ENOUGH_FINITE:
+            break
+    best = max(tried, key=lambda each: each.finite_share)
+    if not best.finite_share:
+        raise Unchecked("it stores no finite number")
+    return best
+
+
+def _reference(sample: Sample) -> Reference:
+    found = _reference_or_reason(sample)
+    if isinstance(found, str):
+        raise Unchecked(found)
+    return found
+
+
+@functools.lru_cache(12)
+def _reference_or_reason(sample: Sample) -> Reference | str:
+    try:
+        return Reference(sample)
+    except Unchecked as reason:
+        return str(reason)
+
+
+def _finding(reference: Reference, decoded: Decoded) -> Difference | DeviceFault | None:
+    try:
+        left = decoded.run(reference.sample)
+    except DeviceFault as fault:
+        reference.noisy(comparing.NOISY_RUNS - 1)  # They show a false hint, or an address that is undefined.
+        return fault
+    return comparing.difference(reference, left)
+
+
+def _miscompile(sample: Sample, found: Difference | DeviceFault) -> Checked:
+    program = tuple(map(int, np.unravel_index(sample.programs[0], sample.launch.grid, order="F")))
+    if isinstance(found, DeviceFault):
+        what = str(found).partition(": ")[2]  # after the kernel's name
+        message = f"only the compiled code faults, in program {program}: {what}"
+        return Checked("miscompile", message, sample.seed, sample.elements)
+    columns = (each[:_MOST_ELEMENTS_KEPT].tolist() for each in (found.indices, found.expected, found.tolerances))
+    message = (
+        f"program {program} leaves {found.found[0]:.7g} in element {found.indices[0]} of "
+        f"{sample.launch.storages[found.storage].name}, where its source gives {found.expected[0]:.7g} "
+        f"({len(found.indices)} of {found.stored} elements differ)"
+    )
+    wrong = [WrongElement(found.storage, *row) for row in zip(*columns)]
+    return Checked("miscompile", message, sample.seed, sample.elements, wrong)

@@ -1,0 +1,147 @@
+"""Runs a few programs of a kernel's source on the interpreter, within a budget."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from triton_matrix_probe.compiler.ttir import Operation
+from triton_matrix_probe.contract.failures import DeviceFault
+from triton_matrix_probe.interpreter.elementwise import scalar
+from triton_matrix_probe.interpreter.errors import CannotInterpret, OutOfBounds
+from triton_matrix_probe.interpreter.kernel import Kernel
+from triton_matrix_probe.interpreter.memory import Memory
+from triton_matrix_probe.interpreter.values import Array, is_float
+from triton_matrix_probe.spot_checks import hints, seeds, steering
+from triton_matrix_probe.spot_checks.launches import Launch, Pointer
+from triton_matrix_probe.spot_checks.memory import SparseMemory, address_of
+from triton_matrix_probe.spot_checks.noise import Noise, UnorderedMemory
+from triton_matrix_probe.spot_checks.reasons import TOO_LONG, UNKNOWN_INDICES, Unchecked
+
+# Work is about one instruction of a thread. A program may do this much, and run all its code this many times.
+# So a check costs a part of what the compile did, which also goes by the length of the code.
+_LEAST_WORK, _ROUNDS = 1000, 3
+_THREADS = 256
+
+
+class OwnFault(Exception):
+    """The source makes an access that faults, and no invented value led to it."""
+
+
+class Source:
+    def __init__(self, ir: str) -> None:
+        self.kernel = Kernel(ir)
+        module = self.kernel.module
+        self.steering_reads = steering.steering_reads(module)
+        self.lengths = steering.lengths(module)
+        self.work = {id(each): _work(each) for each in module.walk()}
+        self.budget = _LEAST_WORK + _ROUNDS * sum(self.work.values())
+        if self.kernel.waits:
+            raise Unchecked("its programs wait for each other")
+        if any(each.name == "tt.dot_scaled" for each in module.walk()):
+            raise Unchecked("it uses scaled dots")
+
+
+def _work(operation: Operation) -> float:
+    shapes = (type.shape for type in (*operation.operand_types, *operation.result_types))
+    return 1 + max(map(math.prod, shapes), default=0) / _THREADS
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some programs of a launch, and the memory that they start from."""
+
+    source: Source
+    launch: Launch
+    programs: tuple[int, ...]
+    seed: seeds.Seed
+    budgets: int = 1  # how many times the usual work it may take
+
+    @functools.cached_property
+    def elements(self) -> list[str]:
+        """The type of each storage, by the first pointer into it."""
+        found: dict[int, str] = {}
+        for argument, type in zip(self.launch.arguments, self.source.kernel.parameters):
+            if isinstance(argument, Pointer) and type.pointee:
+                found.setdefault(argument.storage, type.pointee.element)
+        return [found[place] for place in range(len(self.launch.storages))]
+
+    @functools.cached_property
+    def values(self) -> list[Array]:
+        """Those of the kernel's parameters."""
+        return [
+            scalar(address_of(*argument) if isinstance(argument, Pointer) else argument, type.element)
+            for argument, type in zip(self.launch.arguments, self.source.kernel.parameters)
+        ]
+
+    @functools.cached_property
+    def patterns(self) -> list[Array]:
+        return seeds.patterns(self.launch, self.elements, self.seed)
+
+    def new_memory(self) -> SparseMemory:
+        return SparseMemory(self.launch.storages, self.patterns)
+
+
+def run(sample: Sample, noise: Noise | None = None) -> SparseMemory:
+    """What the programs leave. It raises `Unchecked`, or without noise perhaps `OwnFault`."""
+    memory = sample.new_memory()
+    watcher = _Watcher(sample, memory, noise)
+    accesses = UnorderedMemory(memory, noise) if noise else Memory(memory)
+    try:
+        sample.source.kernel.run_programs(sample.launch.grid, sample.programs, accesses, sample.values, watcher)
+    except OutOfBounds as fault:
+        if watcher.is_certain and not sample.source.kernel.real_addresses and not noise:
+            raise OwnFault(str(fault)) from None
+        raise Unchecked("its source faults on values that a GPU may not have") from None
+    except DeviceFault:
+        raise Unchecked("an assertion in it fails") from None
+    except CannotInterpret:
+        raise Unchecked("the interpreter lacks something that it uses") from None
+    return memory
+
+
+class _Watcher:
+    def __init__(self, sample: Sample, memory: SparseMemory, noise: Noise | None) -> None:
+        self.is_certain = sample.launch.certain  # A GPU would have made the same accesses so far.
+        self._sample = sample
+        self._memory = memory
+        self._noise = noise
+        # The plain run has kept within its budget, and noise may lead a little further.
+        self._work_left = sample.source.budget * sample.budgets * (4 if noise else 1)
+
+    def before(self, operation: Operation, operands: list[Array]) -> list[Array]:
+        self._spend(operation, operands)
+        self._memory.storages_read.clear()
+        if operation.name.endswith("barrier"):
+            self._memory.pass_barrier()
+        return self._noise.before(operation, operands) if self._noise else operands
+
+    def after(self, operation: Operation, operands: list[Array], results: Sequence[Array]) -> Sequence[Array]:
+        if id(operation) in self._sample.source.steering_reads:
+            self._note_steering(operation)
+        if not self._noise:
+            return results
+        if not hints.hold(operation, operands, results):
+            raise Unchecked("a hint in it, such as tl.multiple_of, is false")
+        return self._noise.after(operation, operands, results)
+
+    def _spend(self, operation: Operation, operands: list[Array]) -> None:
+        work = self._sample.source.work
+        self._work_left -= work[id(operation)]
+        ahead = 0.0
+        if operation.name == "scf.for":  # Giving up before a long loop costs nothing.
+            start, stop, step = (each.astype(float) for each in operands[:3])
+            body = operation.regions[0][0].operations
+            ahead = ((stop - start) / step).max() * sum(work[id(each)] for each in body[:-1] or body)
+        if ahead > self._work_left:
+            raise Unchecked(TOO_LONG)
+
+    def _note_steering(self, read: Operation) -> None:
+        for place in self._memory.storages_read:
+            storage = self._sample.launch.storages[place]
+            if not storage.content and not is_float(self._sample.elements[place]):
+                raise Unchecked(UNKNOWN_INDICES)
+            # What an atomic finds depends on the programs that are left out.
+            self.is_certain &= storage.certain and read.name == "tt.load" and not read.flag("isVolatile")

@@ -1,0 +1,210 @@
+"""One kernel's source is checked against its own code, against code with a fault, or against a correct rewrite."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+import triton
+import triton.language as tl
+from launching import HOPPER, compile_call
+
+from triton_matrix_probe.compiler import sources
+from triton_matrix_probe.emulator.lanes import ALL
+from triton_matrix_probe.interpreter import lowering
+from triton_matrix_probe.spot_checks import checking
+from triton_matrix_probe.spot_checks.compiled import Compiled
+from triton_matrix_probe.spot_checks.launches import Launch, Pointer, Storage
+from triton_matrix_probe.spot_checks.memory import SparseMemory, address_of
+
+
+def unknown(*shape, dtype=torch.float32):
+    tensor = torch.empty(1, dtype=dtype)
+    tensor.pretended_bytes = int(np.prod(shape)) * dtype.itemsize
+    return tensor
+
+
+def check(kernel, programs, *args, code=None, edit=str, certain=True, **options):
+    """`code` holds other constexprs for the compiled side, and `edit` changes its PTX."""
+    source, target, given = compile_call(HOPPER, kernel, *args, **options)
+    ir = lowering.generic_ir(source, target, triton.compiler.make_backend(target).parse_options(given))
+    built = triton.compile(*compile_call(HOPPER, kernel, *args, **{**options, **(code or {})}))
+    arguments, storages = [], []
+    for name, value in sources.ir_arguments(source, dict(zip(kernel.arg_names, args, strict=False)) | options):
+        arguments.append(Pointer(len(storages), 0) if torch.is_tensor(value) else value)
+        if hasattr(value, "pretended_bytes"):
+            storages.append(Storage(name, value.pretended_bytes))
+        elif torch.is_tensor(value):
+            storages.append(Storage(name, value.nbytes, value.view(torch.uint8).numpy().tobytes(), certain=True))
+    compiled = Compiled(edit(built.asm["ptx"]), built.metadata.num_warps, built.metadata.shared)
+    return checking.check(ir, compiled, Launch((programs, 1, 1), tuple(arguments), tuple(storages), certain))
+
+
+@triton.jit
+def row_sums(x, out, n, ROWS: tl.constexpr, FAULT: tl.constexpr):
+    total = tl.zeros((512,), tl.float32)
+    for start in range(0, n, 512):
+        columns = start + tl.arange(0, 512)
+        total += tl.load(x + tl.program_id(0).to(tl.int64) * n + columns, columns < n, 0.0)
+    if FAULT:
+        total = tl.where((tl.program_id(0) == ROWS - 1) & (tl.arange(0, 512) == 7), 0.0, total)
+    tl.store(out + tl.program_id(0), tl.sum(total))
+
+
+def sum_rows(n=1000, rows=1 << 22, **options):
+    return check(row_sums, rows, unknown(rows, n), unknown(rows), n, ROWS=rows, FAULT=False, **options)
+
+
+def test_a_launch_on_gigabytes_agrees():
+    assert sum_rows().verdict == "agrees"
+
+
+def test_one_lost_term_in_the_last_program_is_found():
+    found = sum_rows(code={"FAULT": True})
+    assert found.verdict == "miscompile"
+    assert re.match(r"program \(4194303, 0, 0\) leaves \S+ in element 4194303 of out, where its source", found.message)
+    assert [(each.storage, each.index) for each in found.wrong] == [(1, 4194303)]
+
+
+def test_a_dropped_barrier_is_found():
+    found = sum_rows(edit=lambda ptx: re.sub(r"bar\.sync\s+0;", "", ptx))
+    assert (found.verdict, "race in shared memory" in found.message) == ("miscompile", True)
+
+
+def test_long_loops_are_shortened_but_only_the_real_launch_convicts():
+    assert sum_rows(n=1 << 18, rows=4, code={"FAULT": True}).verdict == "miscompile"
+    assert sum_rows(n=1 << 28, rows=4).verdict == "agrees"
+    found = sum_rows(n=1 << 28, rows=4, code={"FAULT": True})
+    assert (found.verdict, found.message) == ("unchecked", "its programs are too long")
+
+
+def test_code_that_never_ends_is_stopped():
+    found = sum_rows(edit=lambda ptx: ptx.replace("ret;", "AGAIN: bra AGAIN;"))
+    assert (found.verdict, found.message) == ("unchecked", "its programs are too long")
+
+
+@triton.jit
+def rewritten(x, y, out, HOW: tl.constexpr, OTHERWISE: tl.constexpr):
+    """Both sides of each case are what a correct compiler may make of the first."""
+    lanes = tl.arange(0, 1024)
+    a, b = tl.load(x + lanes), tl.load(y + lanes)
+    if HOW == "quantises at an edge":
+        half = (lanes + 0.5) * b
+        result = tl.floor((half * (1 / b) if OTHERWISE else half / b) + 0.5)
+    elif HOW == "fuses before an exponential":
+        large = a * 1e6
+        result = tl.exp((tl.fma(a, 1e6, -large) if OTHERWISE else large - a * 1e6) * 100)
+    elif HOW == "cancels":
+        result = (a + 1e4) - 1e4 if not OTHERWISE else a
+    elif HOW == "masks without other":
+        result = tl.load(x + lanes, lanes < 300, 9.0) if OTHERWISE else tl.load(x + lanes, lanes < 300)
+    elif HOW == "divides by zero":
+        result = tl.where(lanes % 4 == 0, 77, lanes // (lanes % 4)) if OTHERWISE else lanes // (lanes % 4)
+    elif HOW == "breaks a tie":
+        result = a + tl.argmax((lanes % 8).to(tl.float32), 0, tie_break_left=OTHERWISE) * (lanes < 9)
+    elif HOW == "overflows":
+        result = tl.where(lanes < 9, b if OTHERWISE else (b * 1e30) * 1e30 * 1e-30 * 1e-30, a)
+    tl.store(out + lanes, result)
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        "quantises at an edge",
+        "fuses before an exponential",
+        "cancels",
+        "masks without other",
+        "divides by zero",
+        "breaks a tie",
+        "overflows",
+    ],
+)
+def test_what_the_source_leaves_open_raises_no_alarm(how):
+    tensors = [unknown(1024) for _ in range(3)]
+    found = check(rewritten, 1, *tensors, HOW=how, OTHERWISE=False, code={"OTHERWISE": True})
+    assert found.verdict in ("agrees", "unchecked"), found.message
+
+
+@triton.jit
+def product(x, y, out, PRECISION: tl.constexpr):
+    square = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)
+    tl.store(out + square, tl.dot(tl.load(x + square), tl.load(y + square), input_precision=PRECISION))
+
+
+@pytest.mark.parametrize(("asked", "verdict"), [("tf32", "agrees"), ("ieee", "miscompile")])
+def test_tf32_is_noise_only_where_it_is_asked_for(asked, verdict):
+    tensors = [unknown(64, 64) for _ in range(3)]
+    assert check(product, 1, *tensors, PRECISION=asked, code={"PRECISION": "tf32"}).verdict == verdict
+
+
+@triton.jit
+def scatter(indices, out, BACKWARDS: tl.constexpr, ATOMIC: tl.constexpr):
+    lanes = 127 - tl.arange(0, 128) if BACKWARDS else tl.arange(0, 128)
+    places = out + tl.load(indices + lanes)
+    if ATOMIC:
+        tl.store(out + 200 + lanes, tl.atomic_add(places, 1))
+    else:
+        tl.store(places, lanes + tl.program_id(0))
+
+
+@pytest.mark.parametrize("atomic", [False, True])
+def test_lanes_and_programs_that_meet_come_in_any_order(atomic):
+    indices, out = torch.arange(128) % 64, unknown(400, dtype=torch.int32)
+    found = check(scatter, 5, indices, out, BACKWARDS=False, ATOMIC=atomic, code={"BACKWARDS": True})
+    assert found.verdict in ("agrees", "unchecked"), found.message
+
+
+def test_only_real_values_make_a_fault_the_librarys():
+    def scatter_to(indices, **options):
+        return check(scatter, 1, indices, unknown(100, dtype=torch.int32), BACKWARDS=False, ATOMIC=False, **options)
+
+    found = scatter_to(torch.arange(128))
+    assert found.verdict == "device-fault"
+    assert "a store at byte 400 of out, which has 400 bytes" in found.message
+    assert scatter_to(torch.arange(128), certain=False).verdict == "unchecked"
+    assert scatter_to(unknown(128, dtype=torch.int64)).message == "its sizes or indices are unknown"
+
+
+@triton.jit
+def copy(x, out, shift, HINTED: tl.constexpr):
+    places = tl.program_id(0) * 1024 + shift + tl.arange(0, 1024)
+    if HINTED:
+        places = tl.multiple_of(places, 16)
+    tl.store(out + tl.program_id(0).to(tl.int64) * 1024 + tl.arange(0, 1024), tl.load(x + places))
+
+
+def test_an_offset_that_overflows_in_the_last_program_is_the_librarys():
+    programs = (1 << 21) + 1
+    found = check(copy, programs, unknown(programs, 1024), unknown(programs, 1024), 0, HINTED=False)
+    assert (found.verdict, "a load at byte -8589934592 of x" in found.message) == ("device-fault", True)
+
+
+def test_a_false_hint_is_not_the_compilers_fault():
+    def shifted(**options):
+        return check(copy, 1, unknown(2048), unknown(1024), 3, code={"HINTED": True}, **options)
+
+    assert shifted(HINTED=True).message == "a hint in it, such as tl.multiple_of, is false"
+    assert "misaligned address" in shifted(HINTED=False).message
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_sparse_memory_behaves_as_a_dense_one(seed):
+    random = np.random.default_rng(seed)
+    sizes = 16 * random.integers(1, 2000, 3)
+    patterns = [random.integers(256, size=random.integers(1, 3000), dtype=np.uint8) for _ in sizes]
+    dense = [np.resize(pattern, size) for pattern, size in zip(patterns, sizes, strict=True)]
+    stored = [np.zeros(size, bool) for size in sizes]
+    memory = SparseMemory([Storage("x", int(size)) for size in sizes], patterns)
+    for place, size in zip(random.integers(3, size=60).tolist(), random.choice([1, 2, 4, 8], 60).tolist(), strict=True):
+        elements = dense[place].view(f"u{size}")
+        indices = random.permutation(len(elements))[:20]
+        addresses, on = (address_of(place) + indices * size).astype(np.uint64), random.random(len(indices)) < 0.7
+        assert (memory.load(addresses, size, ALL) == elements[indices]).all()
+        values = random.integers(256, size=len(indices)).astype(elements.dtype)
+        memory.store(addresses, values, on)
+        elements[indices[on]] = values[on]
+        stored[place].reshape(-1, size)[indices[on]] = True
+    for place in range(3):
+        assert (memory.stored(place, 1) - np.uint64(address_of(place))).tolist() == np.flatnonzero(
+            stored[place]
+        ).tolist()
