@@ -21,7 +21,7 @@ from triton_matrix_probe.spot_checks.reasons import TOO_LONG, Unchecked
 from triton_matrix_probe.spot_checks.source import OwnFault, Sample, Source
 
 _SHORTER_LENGTHS = (4096, 512, 128, 16, 4)
-_BUDGETS_TO_CONFIRM = 30
+_BUDGETS_AT_LAST, _BUDGETS_TO_CONFIRM = 6, 30
 _ENOUGH_FINITE = 0.9
 _MOST_ELEMENTS_KEPT = 32
 
@@ -59,17 +59,17 @@ def _check(source: Source, compiled: Compiled, launch: Launch) -> Checked:
 
 
 def _first_that_fits(whole: Sample) -> Reference:
-    """If its programs are too long, the launch gets shorter lengths, and then only its first program is left."""
+    """If its programs are too long, the launch gets shorter lengths, then more time, and then keeps only its first."""
     try:
         return _best_reference(whole)
     except Unchecked as reason:
         if str(reason) != TOO_LONG:
             raise
-    launches = [whole.launch, *(_shortened(whole, length) for length in _SHORTER_LENGTHS)]
-    for programs in (whole.programs, (0,)):
-        for launch in launches:
-            with contextlib.suppress(Unchecked):
-                return _best_reference(replace(whole, launch=launch, programs=programs))
+    shorter = [replace(whole, launch=_shortened(whole, length)) for length in _SHORTER_LENGTHS]
+    shortest = replace(shorter[-1], budgets=_BUDGETS_AT_LAST)
+    for sample in (*shorter, shortest, replace(shortest, programs=(0,))):
+        with contextlib.suppress(Unchecked):
+            return _best_reference(sample)
     raise Unchecked(TOO_LONG)
 
 
