@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from triton_matrix.results.kernel_configs import config_text
 from triton_matrix.running.capacity import Capacity, Priority
@@ -36,6 +36,7 @@ class _IdleWorker:
     process: Child
     zygote: Zygote
     toolchain: str  # Triton remembers where its tools are, so a worker only gets jobs that agree on them
+    target: list[Any]  # It also keeps the fp8 conversions that it chose for the first GPU that it compiled for.
 
 
 class Workers:
@@ -88,7 +89,7 @@ class Workers:
             if done is None or done.retiring:
                 _dismiss(worker)
             else:
-                self._idle.append(_IdleWorker(worker, zygote, job.toolchain))
+                self._idle.append(_IdleWorker(worker, zygote, job.toolchain, job.target))
         if isinstance(done.outcome, Built):
             self._cache.put_binary(base64.b64decode(done.binary))
             return _Try(done.outcome)
@@ -97,7 +98,7 @@ class Workers:
     def _take_idle_worker(self, zygote: Zygote, job: Job) -> Child | None:
         self._idle = [idle for idle in self._idle if not idle.process.ended.done()]
         for idle in reversed(self._idle):
-            if idle.zygote is zygote and idle.toolchain == job.toolchain:
+            if idle.zygote is zygote and idle.toolchain == job.toolchain and idle.target == job.target:
                 self._idle.remove(idle)
                 return idle.process
         return None

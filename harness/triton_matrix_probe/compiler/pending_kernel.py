@@ -65,6 +65,7 @@ class PendingKernel:
         self.uses_descriptors = False
         self.was_launched = False
         self.handle: Any = object.__new__(CompiledKernel)
+        self.handle.module = None  # Triton's `__del__` reads it, even if the compile fails.
         self._function = originals.of(source.fn).fn  # Inductor takes it away while it pickles a kernel.
         self._host = host
         self._load = load

@@ -89,6 +89,27 @@ def test_a_difference_in_tensor_memory_alone_is_no_verdict(new_project):
     assert "tcgen05" in results["test_too_tight_for_tf32"].message
 
 
+CONVERSION = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def narrow(source, target):
+    tl.store(target + tl.arange(0, 512), tl.load(source + tl.arange(0, 512)).to(tl.float8e5))
+
+def test_only_the_instruction_of_newer_gpus_saturates():
+    target = torch.zeros(512, device="cuda").to(torch.float8_e5m2)
+    narrow[(1,)](torch.full((512,), torch.inf, device="cuda").half(), target)
+    assert target.float().isfinite().all() == (torch.cuda.get_device_capability() >= (8, 9))
+"""
+
+
+def test_each_gpu_of_a_run_gets_its_own_conversions(new_project):
+    project = new_project("3.6.0")
+    project.write("test_conversion.py", CONVERSION)
+    process = project.start("--no-cache", gpu="a100,h100", on="emulator")
+    assert (process.communicate()[0].count("emulates (1)"), process.returncode) == (2, 0)
+
+
 def test_another_vendors_gpu_is_refused(project):
     process = project.start(gpu="h100,mi300x", on="emulator")
     assert "--on emulator serves only nvidia GPUs, and so not mi300x" in process.communicate()[0]
