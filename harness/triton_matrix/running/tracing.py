@@ -49,8 +49,10 @@ class Rerun(CellResults):
         return [kernel.name for kernel in kernels if kernel.outcome == self.result.kind]
 
     def ending(self, where: str) -> str:
-        if self.passed or self.went_wrong:
-            return f"it {'passes' if self.passed else 'fails'} {where}"
+        if self.passed:
+            return f"it passes {where}"
+        if self.went_wrong:
+            return f"it fails {where} ({self.result.kind})"
         return f"it has no verdict {where} ({self.result.message or 'no kernel was launched'})"
 
 

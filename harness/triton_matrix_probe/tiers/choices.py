@@ -27,10 +27,15 @@ def repeat(choices: Sequence[str]) -> None:
     """Every config is still tried, since a trial may be what failed. Only the winner is replaced."""
     answers = dict(choice.split(":") for choice in choices)
 
+    def get_cache(tuner: Any) -> Any:
+        if "cache" not in vars(tuner):
+            raise AttributeError("cache")
+        return vars(tuner)["cache"]
+
     def set_cache(tuner: Any, cache: Any) -> None:
         vars(tuner)["cache"] = _Cache(cache, tuner, answers) if type(cache) is dict else cache
 
-    Autotuner.cache = property(lambda tuner: vars(tuner)["cache"], set_cache)
+    Autotuner.cache = property(get_cache, set_cache)
 
 
 def _made_in(trace: Trace) -> Iterator[tuple[str, Any]]:

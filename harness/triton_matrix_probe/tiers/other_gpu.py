@@ -92,7 +92,7 @@ class Executor(hardware.Executor):
 
     def attempt_once(self, run_once: RunOnce, forced: each_config.Choices) -> FinishedAttempt:
         if self._refusals:  # and whatever the import made of that stays with every test
-            self._refusal_on_import = self._refusals.pop().reason
+            self._refusal_on_import, self._refusals = self._refusals[0].reason, []
         blamed_on_card = ""
 
         def run_and_look(this: Attempt) -> Observation:

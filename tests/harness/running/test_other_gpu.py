@@ -88,3 +88,7 @@ def test_wrong_values_are_traced_to_their_stage(new_project, tmp_path):
     }
     assert re.search(r"ptxas [\d.]+ mends it$", traces["test_spoilt"])
     assert all(" ".join(trace.split()[:4]) in " ".join(project.printed.split()) for trace in traces.values())
+
+
+def test_the_disguise_fits_the_real_torch(run_inside):
+    assert "1 passed" in run_inside("tests/inside/tiers").stdout

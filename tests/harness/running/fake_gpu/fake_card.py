@@ -63,7 +63,7 @@ class Card(hardware.Executor):
         triton.runtime.driver.active.utils.__init__()  # which a real process would make only now
         super().prepare()
 
-    def synchronize(self):
+    def synchronize(self, device=None):
         if self.faulted:
             raise RuntimeError("CUDA error: an illegal memory access was encountered")
 
