@@ -16,11 +16,11 @@ from packaging.version import Version
 from rich.filesize import decimal
 
 from triton_matrix.cli import trial_collection
-from triton_matrix.config import cache, releases, settings
+from triton_matrix.config import cache, gpus, releases, settings
 from triton_matrix.config.errors import Exit, NotRunError, UsageError
 from triton_matrix.config.setting_values import about
 from triton_matrix.environments import building
-from triton_matrix.plan import choosing, detection, machine, planning
+from triton_matrix.plan import cards, choosing, detection, machine, planning
 from triton_matrix.plan.cells import Device, Environment, Plan, PlannedCell
 from triton_matrix.reports.document import printable
 from triton_matrix.reports.english import counted
@@ -183,6 +183,10 @@ def _real_gpus(devices: Sequence[Device]) -> Iterator[Finding]:
     for device in devices:
         gpu, driver = device.gpu, device.driver or "unknown"
         yield Finding(topic, f"{gpu.id}: {gpu.name}, {gpu.arch}, driver {driver}", _advice_on(device))
+    present = [device.gpu for device in devices]
+    runnable = [gpu.arch for gpu in gpus.catalogue() if not cards.obstacle(gpu, cards.best(gpu, present))]
+    if runnable:
+        yield Finding(tiers.OTHER_GPU.name, f"can run the code for {', '.join(dict.fromkeys(runnable))}")
     # Triton's real drivers compile a small C module for each kernel's launcher.
     if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
         yield Finding(topic, "no C compiler", "install gcc, or set CC")

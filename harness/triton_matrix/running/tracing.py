@@ -20,6 +20,8 @@ from triton_matrix_probe.contract.records import Result
 _TRACED_KINDS = ("mismatch", "device-fault")
 _MOST_CAUSES = 32  # in a cell
 _MOST_OTHER_ASSEMBLERS = 2
+# Some faults show in only half of all processes, so one pass on a GPU says little.
+_PASSES_TO_BELIEVE = 5
 
 
 class Rerun(CellResults):
@@ -104,7 +106,7 @@ class Tracer:
             interpreted = await self._on_cpu(failure, tiers.INTERPRETER, None)
             endings.append(interpreted.ending("on the interpreter"))
             wrong_on_cpu = interpreted.went_wrong
-        on_gpu = await self._on_gpu(failure, unoptimised)
+        on_gpu = await self._on_gpu(failure, unoptimised, _PASSES_TO_BELIEVE if emulated.passed or wrong_on_cpu else 1)
         if emulated.passed and on_gpu.passed:
             return await self._blame_ptxas(failure)
         if wrong_on_cpu and on_gpu.went_wrong:
@@ -151,11 +153,18 @@ class Tracer:
         own = {**orders.variables, **variables.of_runner(tier)}
         return await self._rerun(failure, replace(orders, tier=tier, variables=own, card=None, reassembly=how))
 
-    async def _on_gpu(self, failure: Result, how: Reassembly) -> Rerun:
-        """The tier that borrows a GPU can load other binaries than Triton's, and keeps them out of every cache."""
+    async def _on_gpu(self, failure: Result, how: Reassembly, times: int = _PASSES_TO_BELIEVE) -> Rerun:
+        """The first of that many runs that does not pass, or else the last.
+
+        The tier that borrows a GPU can load other binaries than Triton's, and keeps them out of every cache.
+        """
         orders = self.setup.orders
-        card = orders.card or orders.target
-        return await self._rerun(failure, replace(orders, tier=tiers.OTHER_GPU, card=card, reassembly=how))
+        orders = replace(orders, tier=tiers.OTHER_GPU, card=orders.card or orders.target, reassembly=how)
+        for _ in range(times):
+            rerun = await self._rerun(failure, orders)
+            if not rerun.passed:
+                break
+        return rerun
 
     async def _rerun(self, failure: Result, orders: Orders) -> Rerun:
         orders = replace(

@@ -39,10 +39,9 @@ def install(directory: str) -> None:
     use_directory = functools.partial(_use_directory, directory)
     guards = torch._C._dynamo.guards
     guards._empty_strided_cuda = lambda size, stride, dtype: torch.empty_strided(size, stride, dtype=dtype, device=GPU)
-    torch._utils_internal.max_clock_rate = lambda *_: _MEGAHERTZ  # which it would ask nvidia-smi for
+    keep_to_this_process()
     imports.after_import(
         {
-            "torch._inductor.config": _configure,
             "torch._inductor.runtime.cache_dir_utils": use_directory,
             "torch._inductor.runtime.runtime_utils": use_directory,
             "torch._inductor.runtime.benchmarking": _stop_the_clock,
@@ -51,6 +50,12 @@ def install(directory: str) -> None:
             "torch._inductor.compile_fx": _adapt_compiler,
         }
     )
+
+
+def keep_to_this_process() -> None:
+    """Where the GPU is not what this process is told, Inductor must not go by other processes, or by their caches."""
+    torch._utils_internal.max_clock_rate = lambda *_: _MEGAHERTZ  # which it would ask nvidia-smi for
+    imports.after_import({"torch._inductor.config": _configure})
 
 
 def _configure(config: Any) -> None:

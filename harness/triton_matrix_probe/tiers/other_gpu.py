@@ -11,7 +11,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-import torch
 from triton.compiler.compiler import CompiledKernel
 from triton.runtime.errors import OutOfResources
 
@@ -59,7 +58,8 @@ class Executor(hardware.Executor):
         if card != target:
             disguise.put_on(target, card)
         CardBinaries(self.host, card, self._refuse).install()
-        _keep_inductor_to_this_process()
+        inductor.keep_to_this_process()
+        imports.after_import({"torch._inductor.runtime.triton_heuristics": _launch_through_triton})
         super().prepare()
         CompiledKernel._init_handles = _loading_again_if_refused(CompiledKernel._init_handles)
         if target.memory_bytes < card.memory_bytes and not attempt.current().in_child:
@@ -185,16 +185,6 @@ def _loading_again_if_refused(load: Callable[[Any], None]) -> Callable[[Any], No
             raise
 
     return load_or_forget
-
-
-def _keep_inductor_to_this_process() -> None:
-    torch._utils_internal.max_clock_rate = lambda *_: inductor._MEGAHERTZ  # which it would ask nvidia-smi for
-    imports.after_import(
-        {
-            "torch._inductor.config": inductor._configure,
-            "torch._inductor.runtime.triton_heuristics": _launch_through_triton,
-        }
-    )
 
 
 def _launch_through_triton(heuristics: Any) -> None:

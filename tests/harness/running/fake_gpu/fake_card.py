@@ -83,7 +83,12 @@ class Card(hardware.Executor):
     def is_spoilt(self, kernel, cubin):
         how = self.orders.reassembly
         is_made_otherwise = how and (how.unoptimised or how.ptxas) and not kernel.handle.kernel.startswith(cubin)
-        return kernel.src.name in os.environ.get("BAD_PTXAS", "").split() and not is_made_otherwise
+        if kernel.src.name not in os.environ.get("BAD_PTXAS", "").split() or is_made_otherwise:
+            return False
+        if how and not os.path.exists(luck := os.environ["MARK"] + "-luck"):  # not in every process
+            os.mkdir(luck)
+            return False
+        return True
 
 
 class Executor(other_gpu.Executor, Card):
