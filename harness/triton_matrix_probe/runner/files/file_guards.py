@@ -11,7 +11,7 @@ from triton_matrix_probe.runner.files import loaded_files, private_files, shared
 
 
 def in_runner(orders: Orders) -> None:
-    if not orders.tier.runs_on_target:
+    if _has_pretend_timings(orders):
         private_files.create(_private(orders), orders.target.name)
     if orders.bounds:
         straying.watch(Bounds(Path(orders.bounds)), orders.scratch, _private(orders))
@@ -24,8 +24,13 @@ def in_child(orders: Orders) -> None:
     """Starting it has crossed the bounds already."""
     if orders.loaded_files:
         loaded_files.note(orders)
-    if not orders.tier.runs_on_target:
+    if _has_pretend_timings(orders):
         private_files.guard(_private(orders), orders.target.name)
+
+
+def _has_pretend_timings(orders: Orders) -> bool:
+    """Even on hardware, an autotuner is led to each config by timings that we make up."""
+    return not orders.tier.runs_on_target or orders.each_config
 
 
 def _private(orders: Orders) -> str:
