@@ -104,7 +104,10 @@ def _keeping_ours_first(change: Callable[..., None]) -> Callable[..., None]:
         before = list(filters)
         change(*args, **kwargs)
         if _issuer(sys._getframe(1)).partition(".")[0] in (*_LIBRARIES, "triton_matrix_probe"):
-            filters[:] = [each if any(each is old for old in before) else _OwnFilter(each) for each in filters]
+            # Triton's front end comes here twice for each node of a kernel. A new filter is at one end or the other.
+            for end in (0, -1) if filters else ():
+                if id(filters[end]) not in map(id, before):
+                    filters[end] = _OwnFilter(filters[end])
         _put_ours_first()
 
     return changed
@@ -112,4 +115,6 @@ def _keeping_ours_first(change: Callable[..., None]) -> Callable[..., None]:
 
 def _put_ours_first() -> None:
     filters: Any = warnings.filters
-    filters[:] = [_FILTER, *(each for each in filters if each is not _FILTER)]
+    if _FILTER in filters:
+        filters.remove(_FILTER)
+    filters.insert(0, _FILTER)

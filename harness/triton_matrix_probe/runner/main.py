@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import importlib
 import os
@@ -30,6 +31,8 @@ from triton_matrix_probe.tiers.executor import BaseExecutor, executor_for
 def preload() -> None:
     """Imports, in the zygote, what most runners would."""
     fake_cuda.preload()
+    with contextlib.suppress(ImportError):
+        importlib.import_module("sympy")  # for torch's rules of shapes
     importlib.import_module(tiers.VIRTUAL.module)
     for plugin in default_plugins:
         importlib.import_module(f"_pytest.{plugin}")
