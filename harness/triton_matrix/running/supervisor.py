@@ -203,9 +203,15 @@ class Supervisor:
             case messages.PytestEnded():
                 if message.exit_code == _PYTEST_USAGE_ERROR:  # the arguments are to blame, and no file
                     self._busy_with = None
-                elif message.exit_code == _PYTEST_INTERNAL_ERROR and isinstance(self._busy_with, messages.Running):
+                elif message.exit_code == _PYTEST_INTERNAL_ERROR and self._unanswered:
+                    # Between two tests, it arose in reporting the oldest that has no result.
+                    self._busy_with = self._busy_with or messages.Running(self._unanswered[0])
                     log = shorten(runner.printed())
-                    self._blame(Result("", "not-run", message="pytest or a plugin had an internal error", log=log))
+                    self._blame(
+                        Result(
+                            "", "not-run", message="pytest, a plugin or triton-matrix had an internal error", log=log
+                        )
+                    )
                     self._busy_with = None
             case _:
                 assert_never(message)

@@ -98,3 +98,17 @@ def copy_with_own_results(project):
     other = copy.copy(project)
     other.out = project.out.with_name("other")
     return other
+
+
+def test_an_error_in_reporting_one_test_is_called_so_and_costs_only_that_test(new_project):
+    project = new_project()
+    project.write("test_it.py", "def test_first(): pass\ndef test_second(): pass")
+    breaking = [
+        "from triton_matrix_probe.runner.reporter import Reporter",
+        "report = Reporter._report",
+        "Reporter._report = lambda self, it: 1 / 0 if 'first' in it.attempts[0].result.test else report(self, it)",
+    ]
+    project.write("conftest.py", "\n".join(breaking))
+    first, second = project.run().values()
+    assert (first.status, second.status) == ("not-run", "pass")
+    assert "internal error" in first.message and "ZeroDivisionError" in first.log
