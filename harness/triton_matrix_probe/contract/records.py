@@ -151,16 +151,10 @@ class End:
 
 
 Record = Union[Cell, Collected, Kernel, Result, End]
-_TYPES: dict[str, type[Record]] = {kind.__name__.lower(): kind for kind in (Cell, Collected, Kernel, Result, End)}
 
 
 def to_fields(record: Record) -> dict[str, Any]:
     return {"record": type(record).__name__.lower(), **vars(record)}
-
-
-def from_fields(fields: dict[str, Any]) -> Record:
-    """The inverse of `to_fields`. It consumes `fields`."""
-    return _TYPES[fields.pop("record")](**fields)
 
 
 def to_line(record: Record) -> str:
