@@ -193,10 +193,14 @@ def _check_libraries(runs: Sequence[Run], any_suite: bool) -> list[str]:
     if changed and not any_suite:
         one, other = sorted(states[changed[0]].values())[:2]
         raise UsageError(
-            f"{one} and {other} are results of different versions of the library {changed[0]}; "
+            f"{one} and {other} are results of different versions of {_in_words(changed[0])}; "
             "compare them with `audit --from DIR --to DIR`, or merge them anyway with --any-suite"
         )
-    return [f"These results are of {len(states[name])} versions of the library {name}." for name in changed]
+    return [f"These results are of {len(states[name])} versions of {_in_words(name)}." for name in changed]
+
+
+def _in_words(name: str) -> str:
+    return f"the file {name.removeprefix('./')}" if name.startswith(".") else f"the library {name}"
 
 
 def _without_replaced(runs: Sequence[Run]) -> list[Run]:

@@ -29,6 +29,7 @@ from triton_matrix.running.threads import in_thread
 from triton_matrix.running.workplace import Workplace, scratch_directory
 from triton_matrix.running.zygotes import PROBE
 from triton_matrix.selection import Selector
+from triton_matrix.selection.data_files import DataFiles
 from triton_matrix.selection.kernel_census import CensusTaker
 from triton_matrix.selection.libraries import Libraries
 from triton_matrix_probe.contract import steps
@@ -85,6 +86,7 @@ class _Run:
             company=Company(scratch / "changed-something-shared"),
             selector=Selector(plan, say),  # it reads the last results, before they are replaced
             census=CensusTaker(plan),
+            data=DataFiles(plan),
             sightings=Sightings(name_causes, say),
             say=say,
         )

@@ -25,6 +25,7 @@ from triton_matrix.running.work import Timeouts, Watch
 from triton_matrix.running.workload import Workload
 from triton_matrix.running.workplace import Workplace
 from triton_matrix.selection import Selector
+from triton_matrix.selection.data_files import DataFiles
 from triton_matrix.selection.kernel_census import CensusTaker
 from triton_matrix.selection.libraries import digests_of_loaded
 from triton_matrix_probe.contract import steps
@@ -47,6 +48,7 @@ class Shared:
     company: Company
     selector: Selector
     census: CensusTaker
+    data: DataFiles
     sightings: Sightings
     say: Callable[[str], None]
     scouting: asyncio.Event = field(default_factory=asyncio.Event)  # set once the run begins with samples
@@ -139,7 +141,8 @@ class Measurement:
         self.is_finished = True
         seconds = time.monotonic() - self._began if self._began else 0
         census = self._shared.census.take(results.kernel_files, _import_path(self._workplace))
-        libraries = digests_of_loaded(Path(self._orders.loaded_files))
+        loaded = Path(self._orders.loaded_files)
+        libraries = digests_of_loaded(loaded) | self._shared.data.digests(loaded)
         results.finish(seconds, self._gpus.seconds_held, self._plan, census, libraries)
         if self.file and seconds > 1:
             self._say(f"{results.chosen} tests, {len(results.failed)} failed")

@@ -106,7 +106,7 @@ class Libraries:
 
 def digests_of_loaded(listing: Path) -> dict[str, str]:
     """As `End.libraries` has them, for the files that a cell's runners have listed."""
-    files = {Path(os.fsdecode(name)) for name in imports.read(listing).split(b"\0") if name}
+    files = {Path(os.fsdecode(name)) for name in imports.read(listing).split(b"\0") if name.endswith(b".py")}
     by_name: defaultdict[str, set[str]] = defaultdict(set)
     for file in filter(Path.is_file, files):
         top = next(folder for folder in file.parents if not (folder / "__init__.py").exists())

@@ -12,10 +12,10 @@ from triton_matrix_probe.contract.digests import digest, digest_of_file
 _NEVER_INPUT = ("__pycache__", "node_modules", ".egg-info", ".jsonl", ".pyc")
 # These count only if git tracks them, since suites and builds also write such files.
 _DATA = (".json", ".yaml", ".yml", ".csv", ".ini", ".cfg", ".npy", ".npz", ".pt", ".pkl", ".safetensors", ".j2")
-_OTHER_CODE = (".pyx", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hip", ".ttir", ".ttgir", ".mlir", ".ll", ".ptx")
+OTHER_CODE = (".pyx", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hip", ".ttir", ".ttgir", ".mlir", ".ll", ".ptx")
 
 _CASE_SUFFIXES = (".toml", ".yaml", ".yml")
-_OUR_OWN = ("/pyproject.toml", "/expectations.toml")
+OUR_OWN = ("/pyproject.toml", "/expectations.toml")
 _MOST_FILES = 50_000  # past this, the directory is not a project, and only the tests' own are looked at
 
 
@@ -31,14 +31,14 @@ def files_of(plan: Plan) -> tuple[list[str], set[str]]:
 def of(plan: Plan) -> str:
     """As `Cell.suite` has it."""
     files, beside_tests = files_of(plan)
-    cases = {file for file in beside_tests if file.endswith(_CASE_SUFFIXES) and not file.endswith(_OUR_OWN)}
+    cases = {file for file in beside_tests if file.endswith(_CASE_SUFFIXES) and not file.endswith(OUR_OWN)}
     commit = git(plan.root, "rev-parse", "--short=12", "--verify", "HEAD")
     if not commit:
         return _sources_digest(plan.root, files, cases)
-    tracked = _paths(plan.root, "ls-files")
-    changed = _paths(plan.root, "diff", "--name-only", "--relative", "HEAD")
-    untracked = _paths(plan.root, "ls-files", "--others", "--exclude-standard") | (beside_tests - tracked)
-    cases |= {file for file in changed if file.endswith((*_DATA, *_OTHER_CODE))}
+    tracked = paths_from_git(plan.root, "ls-files")
+    changed = paths_from_git(plan.root, "diff", "--name-only", "--relative", "HEAD")
+    untracked = paths_from_git(plan.root, "ls-files", "--others", "--exclude-standard") | (beside_tests - tracked)
+    cases |= {file for file in changed if file.endswith((*_DATA, *OTHER_CODE))}
     edits = _sources_digest(plan.root, changed | (untracked & set(files)), cases)
     return f"{commit.strip()}+{edits[:8]}" if edits else commit.strip()
 
@@ -52,7 +52,7 @@ def git(root: Path, *arguments: str) -> str | None:
     return None if done.returncode else os.fsdecode(done.stdout)
 
 
-def _paths(root: Path, command: str, *arguments: str) -> set[str]:
+def paths_from_git(root: Path, command: str, *arguments: str) -> set[str]:
     return {str(root / name) for name in (git(root, command, "-z", *arguments) or "").split("\0") if name}
 
 

@@ -1,6 +1,7 @@
-"""Results do not merge across an edit to code that the suite finds by a path which it computes."""
+"""Results do not merge across an edit to what only a run shows that the suite uses."""
 
 import shutil
+import subprocess
 
 import pytest
 
@@ -31,4 +32,31 @@ def test_an_edit_refuses_the_merge(new_project):
     (library / "small.py").write_text("SIZE = 24")
     project.run()
     with pytest.raises(UsageError, match=r"versions of the library sizes/small\.py"):
+        merging.load([before, project.out])
+
+
+READS = """
+import pathlib, time
+
+def test_it():
+    pathlib.Path("log.txt").write_text(str(time.time()))
+    for name in ("log.txt", "ignored/sizes.bin", "../beside.csv", ".tool/state"):
+        pathlib.Path(name).read_bytes()
+"""
+
+
+def test_an_edit_to_data_refuses_the_merge_whatever_git_knows_of_it(new_project):
+    project = new_project()
+    project.write("test_it.py", READS)
+    project.write(".gitignore", "ignored")
+    for command in (["init"], ["add", "."], ["-c", "user.name=a", "-c", "user.email=a@b", "commit", "-m", "all"]):
+        subprocess.run(["git", *command], cwd=project.root, check=True, capture_output=True)
+    for name in ("ignored/sizes.bin", "../beside.csv", ".tool/state", "new.safetensors", "unread.json"):
+        project.write(name, "16")
+    project.run()
+    before = shutil.copytree(project.out, project.root.parent / "before")
+    assert list(project.cell().runs[0].end.libraries) == ["../beside.csv", "./ignored/sizes.bin", "./new.safetensors"]
+    project.write("ignored/sizes.bin", "24")
+    project.run()
+    with pytest.raises(UsageError, match=r"versions of the file ignored/sizes\.bin;"):
         merging.load([before, project.out])

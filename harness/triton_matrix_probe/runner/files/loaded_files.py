@@ -1,11 +1,14 @@
-"""Lists the source files that a suite runs from outside its project, by whatever path it has found them."""
+"""Lists the source files that a suite runs from outside its project, and the data that it reads in or near it."""
 
 from __future__ import annotations
 
+import contextlib
 import os
-from os.path import isfile, realpath
+import sys
+from os.path import dirname, isfile, join, normpath, realpath, relpath
 from typing import Any
 
+import triton_matrix_probe
 from triton_matrix_probe.contract.messages import Orders
 from triton_matrix_probe.runner.files import file_calls
 
@@ -14,15 +17,41 @@ _INSTALLED = ("/site-packages/", "/dist-packages/")
 
 def note(orders: Orders) -> None:
     """In the file `orders.loaded_files`, which all the processes of a cell append to."""
-    known = tuple(f"{realpath(folder)}/" for folder in (orders.root, orders.scratch, os.path.dirname(os.__file__)))
+    root = realpath(orders.root)
+    known = tuple(f"{realpath(folder)}/" for folder in (root, orders.scratch, dirname(os.__file__)))
+    nearby = tuple(f"{folder}/" for folder in (root, dirname(root)))
+    # Python may lie in the project or beside it, or the project in Python's folder.
+    pythons = [f"{folder}/" for folder in (sys.prefix, sys.base_prefix) if not f"{root}/".startswith(f"{folder}/")]
+    not_data = (f"{orders.scratch}/", f"{triton_matrix_probe.__path__[0]}/", *pythons)
+    listed: set[str] = set()
+
+    def add(file: str) -> None:
+        if file not in listed:
+            listed.add(file)
+            descriptor = os.open(orders.loaded_files, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+            os.write(descriptor, os.fsencode(file) + b"\0")
+            os.close(descriptor)
 
     def note_code(code: Any) -> None:
         name = getattr(code, "co_filename", "")
-        if not name.endswith(".py") or any(part in name for part in _INSTALLED) or not isfile(name):
+        if name.endswith(".py") and not _is_installed(name) and isfile(name) and not realpath(name).startswith(known):
+            add(realpath(name))
+
+    def note_data(path: Any, _: Any, flags: int) -> None:
+        if isinstance(path, int) or flags & os.O_ACCMODE != os.O_RDONLY:
             return
-        if not realpath(name).startswith(known):
-            descriptor = os.open(orders.loaded_files, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-            os.write(descriptor, os.fsencode(realpath(name)) + b"\0")
-            os.close(descriptor)
+        with contextlib.suppress(FileNotFoundError):  # there is no working directory, as the call itself will say
+            name = normpath(file_calls.absolute(path))
+            if name.endswith((".py", ".pyc")) or _is_installed(name) or name.startswith(not_data):
+                return
+            if name.startswith(f"{orders.root}/"):
+                add(name)
+            elif name.startswith(nearby) or any(name.startswith(f"{entry}/") for entry in sys.path if entry):
+                add(join(orders.root, relpath(name, root)))  # the host may know the project by a link
 
     file_calls.on_event("exec", note_code)
+    file_calls.on_event("open", note_data)
+
+
+def _is_installed(file: str) -> bool:
+    return any(part in file for part in _INSTALLED)
