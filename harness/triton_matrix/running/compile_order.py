@@ -20,11 +20,13 @@ class Place:
     kernel: str
     values: frozenset[_Value]  # its constexprs, its options and the types of its arguments
     step: int
+    is_spot_check: bool = False
 
 
 class CompileOrder:
     def __init__(self) -> None:
         self._asked_for: dict[tuple[str, str, str], set[_Value]] = {}  # by compiler, architecture and kernel
+        self._steps: dict[tuple[str, frozenset[_Value]], int] = {}  # of each config, for its spot checks
         # By kernel alone, since trouble with one Triton or GPU is a good place to look with the next.
         self._troubled: defaultdict[str, set[_Value]] = defaultdict(set)
         self._untroubled: defaultdict[str, set[_Value]] = defaultdict(set)
@@ -32,6 +34,8 @@ class CompileOrder:
     def place(self, request: messages.Compile, target: Gpu) -> Place:
         types = (("", argument) for argument in request.signature.split(", "))
         values = frozenset([*request.config.items(), *types])
+        if request.job.spot_check:
+            return Place(request.kernel, values, self._steps.get((request.kernel, values), steps.THE_REST), True)
         seen = self._asked_for.setdefault((request.job.toolchain, target.arch, request.kernel), set())
         if not seen:
             step = steps.FIRST_OF_EACH
@@ -40,9 +44,12 @@ class CompileOrder:
         else:
             step = steps.THE_REST
         seen |= values
+        self._steps.setdefault((request.kernel, values), step)
         return Place(request.kernel, values, step)
 
     def note(self, place: Place, outcome: Outcome, target: Gpu) -> None:
+        if place.is_spot_check:
+            return
         is_fine = isinstance(outcome, Built) and not is_close_to_a_limit(
             outcome.metadata.get("shared"), outcome.spills, target
         )
@@ -51,7 +58,8 @@ class CompileOrder:
     def priority(self, place: Place) -> Priority:
         """Within a step, by how many of its values have met nothing but trouble, and then by how many have met any."""
         troubled = place.values & self._troubled[place.kernel]
-        return Priority(place.step, rank=(-len(troubled - self._untroubled[place.kernel]), -len(troubled)))
+        rank = -len(troubled - self._untroubled[place.kernel]), -len(troubled)
+        return Priority(place.step, after_compiles=place.is_spot_check, rank=rank)
 
 
 def is_close_to_a_limit(shared_bytes: int | None, spills: int | None, target: Gpu) -> bool:

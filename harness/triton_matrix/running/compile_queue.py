@@ -59,8 +59,10 @@ class CompileQueue:
         return messages.Compiled(key, outcome, binary_path)
 
     async def _measure(self, request: messages.Compile, asker: Asker, place: Place) -> Outcome:
-        asker.on_miss()
-        self.asked += 1
+        is_compile = request.job.spot_check is None
+        if is_compile:
+            asker.on_miss()
+        self.asked += is_compile
         try:
             outcome = await self._workers.compile(asker.zygote, request, partial(self._order.priority, place))
             if not is_failure(outcome, "host") and not is_failure(outcome, "timeout"):
@@ -68,9 +70,9 @@ class CompileQueue:
         except OSError as error:
             outcome = Failure("host", f"{error.strerror}: {error.filename or 'the cache'}")
         except asyncio.CancelledError:
-            self.asked -= 1
+            self.asked -= is_compile
             raise
-        self.done += 1
+        self.done += is_compile
         if isinstance(outcome, Built):
             self._built += 1
             self._cpu_seconds += outcome.seconds

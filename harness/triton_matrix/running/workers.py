@@ -92,8 +92,9 @@ class Workers:
                 self._idle.append(_IdleWorker(worker, zygote, job.toolchain, job.target))
         if isinstance(done.outcome, Built):
             self._cache.put_binary(base64.b64decode(done.binary))
-            return _Try(done.outcome)
-        return _weighed(done.outcome, worker.directory.parent)
+        if isinstance(done.outcome, Failure):
+            return _weighed(done.outcome, worker.directory.parent)
+        return _Try(done.outcome)
 
     def _take_idle_worker(self, zygote: Zygote, job: Job) -> Child | None:
         self._idle = [idle for idle in self._idle if not idle.process.ended.done()]

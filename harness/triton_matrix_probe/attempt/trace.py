@@ -70,6 +70,7 @@ class Trace:
     steps: dict[tuple[Any, ...], Step] = field(default_factory=dict)
     launches: int = 0
     launched_provisionally: set[PendingKernel] = field(default_factory=set)
+    spots: dict[PendingKernel, Any] = field(default_factory=dict)  # as `tiers/spot_launches.py` notes them
     # By thread, since one may launch while another tunes.
     _tuning: dict[int, Step | None] = field(default_factory=dict)
     _trying: dict[int, Any] = field(default_factory=dict)

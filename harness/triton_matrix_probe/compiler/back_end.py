@@ -37,7 +37,7 @@ def compile_job(job: Job) -> tuple[Built, bytes]:
     language = backends.Language[job.language] if job.language else None
     stages = pipeline.stages_from(job.first_stage, backend, options, language)
     context = pipeline.new_context(backend)
-    module, stages_done = _parse(job, context)
+    module, stages_done = parse(job, context)
     initial = pipeline.first_metadata(target, options)
     metadata = dict(initial)
 
@@ -61,7 +61,7 @@ def compile_job(job: Job) -> tuple[Built, bytes]:
     return Built(_written(metadata, initial), digest_of_bytes(stored), registers, spills, seconds), stored
 
 
-def _parse(job: Job, context: Any) -> tuple[Any, int]:
+def parse(job: Job, context: Any) -> tuple[Any, int]:
     """The earliest of the job's sources that parses, and how many stages it has been through."""
     for stages_done, text in enumerate(job.sources):
         with tempfile.NamedTemporaryFile("w", suffix=".mlir", encoding="utf-8") as file:

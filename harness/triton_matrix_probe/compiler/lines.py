@@ -36,12 +36,14 @@ class Numbering:
         return _IN_IR.sub(self._number, ir)
 
     def restore_failure(self, failure: Failure, root: str) -> Failure:
+        return replace(failure, log=self.restore(failure.log, root))
 
+    def restore(self, text: str, root: str) -> str:
         def restore(found: re.Match[str]) -> str:
             path, line = self._place(int(found[2]))
             return f"{places.short(path, root)}{found[1]}:{line}"
 
-        return replace(failure, log=_IN_A_LOG.sub(restore, failure.log))
+        return _IN_A_LOG.sub(restore, text)
 
     def restore_ptx(self, ptx: str, root: str) -> str:
         """Its `.file` and `.loc` directives then name the real source."""

@@ -96,7 +96,8 @@ class PendingKernel:
         self.key, self.writes, self._numbering = key, lowered.writes, lowered.numbering
         self.uses_descriptors = bool(_DESCRIPTOR.search(job.sources[0]))
         config = sources.config(self.src, self.options, _default_options(self.target))
-        self._host.start_compile(Compile(key, job, self.src.name, config, sources.signature(self.src)))
+        self.request = Compile(key, job, self.src.name, config, sources.signature(self.src))
+        self._host.start_compile(self.request)
 
     def compile_failure(self) -> Failure | None:
         """This and all that follow wait for the worker."""
@@ -157,6 +158,10 @@ class PendingKernel:
         if self._started and not self.key:
             return str(self.real().asm[self._stage_names()[-2]])
         return self._numbering.restore_ptx(binaries.assembly_in(self._stored()), self._host.orders.root)
+
+    def with_real_lines(self, text: str) -> str:
+        """Of what a worker said about its IR or PTX."""
+        return self._numbering.restore(text, self._host.orders.root)
 
     def record(self, outcome: str, message: str, autotuned: bool) -> Kernel:
         """Its `id` is left to the caller."""

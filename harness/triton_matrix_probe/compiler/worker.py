@@ -9,6 +9,7 @@ import resource
 import sys
 import tempfile
 import traceback
+from collections.abc import Callable
 from dataclasses import replace
 
 from triton_matrix_probe.compiler import back_end
@@ -24,12 +25,13 @@ from triton_matrix_probe.contract.failures import (
     shorten,
     telling_line,
 )
+from triton_matrix_probe.contract.spot_checks import Checked
 
 _MOST_GROWTH_KIB = 600 << 10
 _ERROR = re.compile(r"^(?:\S.*?: )?error: .*", re.MULTILINE)
 
 
-def main(channel: Channel, output: str) -> None:
+def main(check: Callable[[messages.Job], Checked], channel: Channel, output: str) -> None:
     tempfile.tempdir = os.path.dirname(output)  # what a crash leaves behind goes with the run's scratch directory
     os.nice(5)  # runners feed the workers, and one may be holding a GPU
     at_birth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -37,10 +39,17 @@ def main(channel: Channel, output: str) -> None:
         job = channel.receive()
         assert isinstance(job, messages.Job)
         os.truncate(output, 0)
-        done = _compile(job, output)
+        done = _check(check, job) if job.spot_check else _compile(job, output)
         # The allocator keeps what a heavy compile took, and the machine may need it for another.
         grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - at_birth
         channel.send(replace(done, retiring=grown > _MOST_GROWTH_KIB))
+
+
+def _check(check: Callable[[messages.Job], Checked], job: messages.Job) -> messages.JobDone:
+    try:
+        return messages.JobDone(check(job))
+    except Exception as error:  # It says nothing of the kernel, and is not kept.
+        return messages.JobDone(Failure("host", one_line(repr(error)), shorten(traceback.format_exc())))
 
 
 def _compile(job: messages.Job, output: str) -> messages.JobDone:

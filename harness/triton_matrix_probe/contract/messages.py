@@ -10,6 +10,7 @@ from typing import Any, Literal, Union, get_args
 
 from triton_matrix_probe.contract.failures import Failure
 from triton_matrix_probe.contract.records import Gpu, Kernel, Result
+from triton_matrix_probe.contract.spot_checks import Checked, SpotCheck, WrongElement
 from triton_matrix_probe.contract.steps import THE_REST
 from triton_matrix_probe.contract.tiers import Tier
 
@@ -68,6 +69,7 @@ class Job:
     variables: dict[str, str]
     toolchain: str  # a digest of the compiler, its tools and its variables
     reassembly: Reassembly | None = None  # If there is one, the only source is the path of a finished binary.
+    spot_check: SpotCheck | None = None  # With one, the compile has ended, and the job is to check its code.
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ class Built:
     seconds: float
 
 
-Outcome = Union[Built, Failure]
+Outcome = Union[Built, Checked, Failure]
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,7 @@ class Orders:
     careful: bool = False  # wait for each launch's compile, so that its error is raised where the suite can catch it
     sample: int = THE_REST  # the step of the run whose configs the autotuners try
     lead_up: Sequence[str] = ()  # the tests that get the first step's, since they run only for the sake of later ones
+    spot_checks: bool = False  # in a tier that only compiles
     builds_launchers: bool = False  # for a run on this machine's real GPU that is to follow
     card: Gpu | None = None  # the real GPU that executes the target's PTX, in a tier that borrows one
     reassembly: Reassembly | None = None
@@ -275,7 +278,7 @@ FromRunner = Union[
 FromHost = Union[Fork, Job, Orders, NextTests, Compiled]
 Message = Union[FromZygote, JobDone, FromRunner, FromHost]
 
-_PARTS = (Built, Failure, Gpu, Kernel, Reassembly, Result, Tier)
+_PARTS = (Built, Failure, Gpu, Kernel, Checked, Reassembly, Result, SpotCheck, Tier, WrongElement)
 _TYPES = {kind.__name__: kind for kind in (*get_args(Message), *_PARTS)}
 # No test's id, variable or constexpr has this name, so it tells a record from a plain dict.
 _TYPE_KEY = "\0"

@@ -161,7 +161,12 @@ def _storage_address(self: Any, caller: FrameType | None = None) -> int:
     if scaled:
         addressed.add(self.virtual_mark)
         offsets.note_address(self.virtual_mark, caller or sys._getframe(1))
-    return int(_real_address(self) * (8 if scaled else 1))
+    return address_shown(self) if scaled else int(_real_address(self))
+
+
+def address_shown(storage: Any) -> int:
+    """What the host is told for a storage on a virtual GPU."""
+    return int(_real_address(storage) * 8)
 
 
 def _clone_storage(self: Any) -> Any:

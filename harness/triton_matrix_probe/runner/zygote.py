@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import gc
 import os
 import resource
@@ -70,13 +71,14 @@ def _preload() -> Mapping[str, Main]:
     """Nothing here may start a thread or touch a GPU: neither survives a fork."""
     gc.disable()
     library_warnings.listen()
+    from triton_matrix_probe import spot_checks
     from triton_matrix_probe.compiler import worker
     from triton_matrix_probe.runner import main
 
     main.preload()
     gc.freeze()  # or the children's collections would copy every page
     gc.enable()
-    return {"runner": main.main, "worker": worker.main}
+    return {"runner": main.main, "worker": functools.partial(worker.main, spot_checks.do)}
 
 
 def _reap(children: dict[int, int], host: socket.socket) -> None:

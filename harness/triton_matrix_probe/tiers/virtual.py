@@ -20,7 +20,7 @@ from triton_matrix_probe.compiler.pending_kernel import PendingKernel
 from triton_matrix_probe.compiler.writes import Writes
 from triton_matrix_probe.contract.records import Result
 from triton_matrix_probe.fake_cuda import driver, limits
-from triton_matrix_probe.tiers import autotune, compiling, launching
+from triton_matrix_probe.tiers import autotune, compiling, launching, spot_launches
 from triton_matrix_probe.tiers.executor import LauncherCall
 from triton_matrix_probe.tiers.on_cpu import CpuExecutor
 
@@ -61,16 +61,22 @@ class Executor(CpuExecutor):
         tensors = sources.tensors_among(call.arguments)
         step = trace.note(Use(call.kernel, launched=True)) if call.kernel else None
         if step is not None and step.tuner is not None and trace.trying is not None:
-            driver.run_launcher(call.make, tensors)
+            self._run_launcher(call, tensors)
             return
         trace.launches += 1
         has_waited = step is not None and step.tuner is None and call.kernel not in trace.launched_provisionally
         if step is not None and (trace.careful or has_waited):
             trace.raise_if_failed(step)
-        driver.run_launcher(call.make, tensors)
+        self._run_launcher(call, tensors)
         # A real autotuner could have picked any of the step's configs.
         writes = [use.kernel.writes for use in step.uses if use.launched] if step else [Writes(anywhere=True)]
         _forget_what_it_writes(writes, tensors)
+
+    def _run_launcher(self, call: LauncherCall, tensors: Sequence[Any]) -> None:
+        accepted: list[limits.Launch] = []
+        driver.run_launcher(call.make, tensors, accepted.append)
+        if accepted and call.kernel and self.orders.spot_checks and not attempt.current().in_child:
+            spot_launches.note(call.kernel, call.arguments, accepted[0])
 
     def settle(self, attempts: Sequence[FinishedAttempt]) -> list[Result] | None:
         provisional = (kernel for each in attempts for kernel in each.trace.launched_provisionally)
