@@ -73,6 +73,27 @@ def test_registered_kernel_is_given_a_number_for_a_tensor(name):
     assert given == [0.5] and type(given[0]) is float
 
 
+BUILT_FROM = {
+    "clone": ("copy_", lambda x: x.clone()),
+    "contiguous": ("copy_", lambda x: x.T.contiguous()),
+    "cast": ("copy_", lambda x: x.half()),
+    "padding": ("fill_.Scalar", lambda x: torch.nn.functional.pad(x, (1, 1), value=2)),
+    "ones": ("fill_.Scalar", lambda x: torch.ones(3, device="cuda")),
+    "new zeros": ("fill_.Scalar", lambda x: x.new_zeros(3)),
+}
+
+
+@pytest.mark.parametrize(("part", "whole"), BUILT_FROM.values(), ids=BUILT_FROM)
+def test_registered_kernel_inside_an_operator_of_torchs(part, whole):
+    x, devices = torch.rand(2, 3, device="cuda"), []
+    expected = whole(x)
+    with replaced(part, lambda target, *_: devices.append(target.device.type) or target):
+        result = whole(x)
+        torch.ones(3).clone()
+    assert devices == ["cuda"]
+    assert (result.device, result.shape, result.dtype) == (expected.device, expected.shape, expected.dtype)
+
+
 @pytest.mark.parametrize("name", ["zero_", "fill_.Scalar"])
 def test_autotuner_clears_the_cache_with_a_registered_kernel(name):
     launch = autotuned_fill()

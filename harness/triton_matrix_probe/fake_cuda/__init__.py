@@ -6,7 +6,7 @@ seeds                                      where each test's random numbers star
 dispatch, operators, calls, evaluation     what happens to each operator
 indices, memory                            what a GPU would refuse of one that is not computed
 offsets                                    the storages that a kernel can reach from another
-registered                                 the suite's own kernels for operators
+registered, composites                     the suite's own kernels for operators
 marks, shapes, recipes, arithmetic         what is known of a storage, and how its values are laid out or computed
 tracing, dynamo, inductor, imports         what `torch.compile` needs
 reading                                    values on their way to Python

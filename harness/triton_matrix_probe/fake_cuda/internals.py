@@ -44,6 +44,13 @@ class _Mode(TorchDispatchMode):
         return True
 
 
+class _Interceptor(_Mode):
+    run: Callable[..., Any]
+
+
+_Interceptor.__torch_dispatch__ = lambda self, func, types, args=(), kwargs=None: self.run(func, args, kwargs or {})
+
+
 def dispatch_mode(handler: Callable[..., Any]) -> Any:
     # Set after the class is made, or torch would wrap the handler in dynamo, which takes seconds to import.
     _Mode.__torch_dispatch__ = handler
@@ -94,6 +101,13 @@ def reentered(mode: Any) -> Iterator[None]:
         yield
     finally:
         _C._pop_torch_dispatch_stack(None)
+
+
+def intercepted(run: Callable[[Any, Any, dict[str, Any]], Any]) -> AbstractContextManager[None]:
+    """While it lasts, `run` is given each operator and its arguments, ahead of any other mode."""
+    mode = _Interceptor()
+    mode.run = run
+    return reentered(mode)
 
 
 def reentered_if_absent(mode: Any) -> AbstractContextManager[None]:
@@ -189,6 +203,10 @@ def call_backend(func: Any, key: str, args: Any, kwargs: Any) -> Any:
     if _C._should_allow_numbers_as_tensors(func.overloadpacket.__name__):  # `redispatch` would refuse `x + 1`
         return func._op_dk(getattr(_Key, key), *args, **kwargs)
     return func.redispatch(_C.DispatchKeySet(getattr(_Key, key)), *args, **kwargs)
+
+
+def call_explicit_composite(func: Any, args: Any, kwargs: Any) -> Any:
+    return func._op_dk(_Key.CompositeExplicitAutograd, *args, **kwargs)
 
 
 def decompose(func: Any, args: Any, kwargs: Any) -> Any:

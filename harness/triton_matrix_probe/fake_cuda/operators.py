@@ -43,6 +43,7 @@ class Operator:
     name: str
     route: Route
     cuda_registration: str = ""  # of a kernel that would replace torch's own
+    is_built_from_others: bool = False  # by C++ code that serves every device
     written: tuple[tuple[int, str], ...] = ()  # position and name of each argument that it changes
     overwrites: bool = False  # without reading what was there
     reads_values: bool = True
@@ -77,11 +78,15 @@ def _describe(func: Any) -> Operator:
     written = [(at, each) for at, each in enumerate(schema.arguments) if each.alias_info and each.alias_info.is_write]
     if name == "native_batch_norm":  # whose schema does not own up to changing the running statistics
         written += [(at, each) for at, each in enumerate(schema.arguments) if each.name.startswith("running_")]
+    route = _route(func, name)
+    serves_every_device = internals.has_kernel(func, "CompositeExplicitAutograd")
+    serves_every_device &= not internals.has_kernel(func, "CPU", "CUDA")
     return Operator(
         func=func,
         call=_implementation(func, name, schema.overload_name),
         name=name,
-        route=_route(func, name),
+        route=route,
+        is_built_from_others=route == "compute" and serves_every_device and name != "copy_",
         cuda_registration=internals.cuda_registration(func),
         written=tuple((at, each.name) for at, each in written),
         overwrites=name in _OVERWRITE or all(each.kwarg_only for _, each in written),

@@ -9,16 +9,29 @@ from typing import Any
 import torch
 
 from triton_matrix_probe import attempt
-from triton_matrix_probe.fake_cuda import internals
+from triton_matrix_probe.fake_cuda import composites, internals
 from triton_matrix_probe.fake_cuda.marks import GPU, HOST, mark_of, names_gpu, state
 from triton_matrix_probe.fake_cuda.operators import Operator, tensors_in
 
 _COMPOSITE = "CompositeImplicitAutograd"
 
+# The CUDA kernels that have been registered for torch's own operators. Some may have gone with their libraries.
+_of_torchs: set[str] = set()
+
 
 def replaces(op: Operator, args: Any, kwargs: dict[str, Any]) -> bool:
     """Whether such a kernel takes this call from torch's own."""
-    return (internals.is_registered(op.cuda_registration) or _zeroes_by_filling(op)) and _is_for_gpu(args, kwargs)
+    if _is_replaced(op):
+        return _is_for_gpu(args, kwargs)
+    if not (op.is_built_from_others and _of_torchs and _is_for_gpu(args, kwargs)):
+        return False
+    return any(map(internals.is_registered, _of_torchs)) and any(
+        map(_is_replaced, composites.parts_of(op, args, kwargs))
+    )
+
+
+def _is_replaced(op: Operator) -> bool:
+    return internals.is_registered(op.cuda_registration) or _zeroes_by_filling(op)
 
 
 def _zeroes_by_filling(op: Operator) -> bool:
@@ -31,6 +44,8 @@ def _zeroes_by_filling(op: Operator) -> bool:
 def run(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     if _zeroes_by_filling(op):
         return internals.call_backend(torch.ops.aten.fill_.Scalar, "CUDA", (args[0], 0), {})
+    if not _is_replaced(op):
+        return composites.run_in_parts(op, args, kwargs)
     if kwargs.get("device") == HOST and _copies_options(kwargs):
         kwargs = {**kwargs, "device": GPU}
     return internals.call_backend(op.func, "CUDA", args, kwargs)
@@ -88,6 +103,8 @@ def install() -> None:
         register(self, op_name, fn, dispatch_key, **options)
         key = dispatch_key or self.dispatch_key
         func = internals.find_operator(self.ns, op_name) if key in ("CUDA", "AutogradCUDA", _COMPOSITE, "") else None
+        if func is not None and key == "CUDA" and self.ns == "aten":
+            _of_torchs.add(internals.cuda_registration(func))
         if func is not None and (key == "AutogradCUDA" or _is_composite_but_for_cuda(func)):
             internals.add_cpu_autograd_kernel(self, func, _autograd_kernel(func))
 

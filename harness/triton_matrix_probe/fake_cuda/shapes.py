@@ -91,7 +91,7 @@ def _signature(values: Any) -> tuple[Any, ...]:
 
 def _predict(op: Operator, args: Any, kwargs: dict[str, Any]) -> Prediction:
     internals.prefer_native_meta_kernels()
-    args, kwargs = replaced((args, kwargs), internals.Plain, _on_meta)
+    args, kwargs = replaced((args, kwargs), internals.Plain, on_meta)
     inputs = tensors_in([args, list(kwargs.values())])
     if "device" in kwargs:
         kwargs["device"] = _META
@@ -142,7 +142,7 @@ def is_floating(tensor: Any) -> bool:
     return bool(tensor.is_floating_point() or tensor.is_complex())
 
 
-def _on_meta(tensor: Any) -> Any:
+def on_meta(tensor: Any) -> Any:
     return _empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=_META)
 
 
