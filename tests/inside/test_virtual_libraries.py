@@ -28,9 +28,9 @@ def fill(target, BLOCK: tl.constexpr):
     tl.store(target + tl.arange(0, BLOCK), 1)
 
 
-def autotuned_fill():
+def autotuned_fill(**options):
     configs = [triton.Config({"BLOCK": block}) for block in (16, 32)]
-    tuner, target = triton.autotune(configs, key=[])(fill), torch.ones(32, device="cuda")
+    tuner, target = triton.autotune(configs, key=[], **options)(fill), torch.ones(32, device="cuda")
     return lambda: tuner[(1,)](target)
 
 
@@ -99,6 +99,31 @@ def test_autotuner_clears_the_cache_with_a_registered_kernel(name):
     launch = autotuned_fill()
     with replaced(name, refuse), pytest.raises(NotImplementedError, match="no zeros"):
         launch()
+
+
+def test_autotuner_calls_its_own_benchmark():
+    asked = []
+
+    def benchmark(launch, quantiles):
+        asked.append(quantiles)
+        return triton.testing.do_bench(launch, quantiles=quantiles)
+
+    launch = autotuned_fill(do_bench=benchmark)
+    launch()
+    launch()
+    assert asked == [(0.5, 0.2, 0.8)] * 2
+
+
+def test_autotuner_raises_what_its_own_benchmark_does():
+    with pytest.raises(TypeError, match="quantiles"):
+        autotuned_fill(do_bench=lambda launch: 1.0)()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_autotuner_captures_its_launches_in_a_graph():
+    autotuned_fill(use_cuda_graph=True)()
+    with pytest.raises(RuntimeError, match="capturing"):
+        autotuned_fill(use_cuda_graph=True, pre_hook=lambda *_, **__: torch.cuda.synchronize())()
 
 
 def test_autotuner_that_has_chosen_clears_nothing():

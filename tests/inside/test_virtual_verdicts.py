@@ -39,6 +39,11 @@ def set_far_off(base, distance):
     tl.store(base + distance, 7)
 
 
+@triton.jit
+def set_at(base, address):
+    tl.store(base + (address - base.to(tl.int64)) // 4, 7)
+
+
 def through_kernel(x, n=17, block=32):
     out = torch.empty_like(x)
     copy[(1,)](x, out, n, block)
@@ -727,6 +732,11 @@ class TestPasses:
     def test_store_through_an_offset_from_another_tensor(self):
         base, far = (torch.zeros(1, dtype=torch.int32, device="cuda") for _ in range(2))
         set_far_off[(1,)](base, (far.data_ptr() - base.data_ptr()) // 4)
+        assert far.item() == 7
+
+    def test_store_through_an_offset_that_the_kernel_computes(self):
+        base, far = (torch.zeros(1, dtype=torch.int32, device="cuda") for _ in range(2))
+        set_at[(1,)](base, far.data_ptr())
         assert far.item() == 7
 
     def test_checking_alignment_leaves_values_known(self, x):

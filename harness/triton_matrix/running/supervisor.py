@@ -26,6 +26,7 @@ from triton_matrix_probe.contract.records import WHOLE_SUITE, Result
 # Importing a large library can take longer than a short test timeout allows.
 _LEAST_LOADING_SECONDS = 120
 _STACK_DUMP_SECONDS = 2
+_PYTEST_FINISHED = (0, 1)
 _PYTEST_INTERNAL_ERROR = 3
 _PYTEST_USAGE_ERROR = 4
 
@@ -75,6 +76,7 @@ class Supervisor:
         self._after_other_guesses: set[str] = set()  # the tests that began with what those had left
         self._steered_files: set[str] = set()  # those in which other guesses have led a test another way
         self._after_other_ways: set[str] = set()  # their later tests, which made no such guesses themselves
+        self._has_retired = False  # it ended between two files, and has reported all that it ran
         self._progressed = False
 
     async def run(self, orders: messages.Orders) -> bool:
@@ -201,6 +203,7 @@ class Supervisor:
                 self._ran_past_an_error = True
                 self._make_void(message.test)
             case messages.PytestEnded():
+                self._has_retired = message.exit_code in _PYTEST_FINISHED and self._busy_with is None
                 if message.exit_code == _PYTEST_USAGE_ERROR:  # the arguments are to blame, and no file
                     self._busy_with = None
                 elif message.exit_code == _PYTEST_INTERNAL_ERROR and self._unanswered:
@@ -326,7 +329,8 @@ class Supervisor:
 
     def _account_for_exit(self, runner: Child, code: int | None, orders: messages.Orders) -> None:
         printed = runner.printed()
-        self._void_what_was_hasty(orders)
+        if not self._has_retired:
+            self._void_what_was_hasty(orders)
         if code and code < 0 and not was_stopped(code):
             self._repeat_what_crashed()
         if self._busy_with is not None:

@@ -39,6 +39,8 @@ def find_writes(module: Operation) -> Writes:
     anywhere = any(map(_takes_data_for_an_address, operations))
     entry = ttir.entry(module)
     stored = _stored_through(list(entry.walk()))
+    # A pointer's own number in an address may be subtracted from another tensor's.
+    anywhere |= any(each.name == "tt.ptr_to_int" and not stored.isdisjoint(each.results) for each in operations)
     arguments = zip(entry.regions[0][0].arguments, ttir.parameter_types(entry))
     return Writes(tuple(name in stored for name, type in arguments if type.element == "ptr"), anywhere)
 

@@ -21,6 +21,7 @@ from triton_matrix_probe.fake_cuda import device, forks
 from triton_matrix_probe.runner import cases, verdicts
 from triton_matrix_probe.runner.collection import name_of
 from triton_matrix_probe.runner.journal import Note
+from triton_matrix_probe.runner.leftovers import Leftovers
 from triton_matrix_probe.runner.processes.children import Children, judge, kernels_in
 from triton_matrix_probe.runner.reporter import Reporter
 from triton_matrix_probe.tiers.executor import BaseExecutor
@@ -52,13 +53,18 @@ class Session:
         self._host.tell(messages.Listed(files, device.facts_read(), cases.of(items) if is_sample else {}))
         queue = self._host.next_tests()
         cuda_started_by_imports, file = forks.started, None
+        leftovers = Leftovers()
         while queue:
             item = items[queue.pop(0)]
             if item.path != file:  # which files share a runner is chance
+                if leftovers.exist:
+                    break  # the host gives the other tests to a new process
                 forks.started, file = cuda_started_by_imports, item.path
             if not queue:  # hooks and fixtures go by the test that really comes next
                 queue = self._host.next_tests()
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=items[queue[0]] if queue else None)
+            if self._took_other_ways:
+                leftovers.note_other_ways()
             self._reporter.report_until(unfinished_compiles=self._host.orders.backlog)
         self._reporter.report_until(unfinished_compiles=0)
         return True

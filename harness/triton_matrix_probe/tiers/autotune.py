@@ -21,7 +21,7 @@ from triton_matrix_probe.compiler import errors
 from triton_matrix_probe.contract import steps
 from triton_matrix_probe.contract.failures import Failure
 from triton_matrix_probe.fake_cuda import internals
-from triton_matrix_probe.tiers import compiling
+from triton_matrix_probe.tiers import compiling, own_benchmarks
 
 _BEST, _WORSE, _NOT_TRIED = [0.0] * 3, [1.0] * 3, [math.inf] * 3
 
@@ -43,9 +43,16 @@ class Tuning(enum.Enum):
 def install(tuning: Tuning) -> None:
     def measure(launch: Callable[[], None], quantiles: Any = None, **_: Any) -> Any:
         trace = attempt.current().trace
+        suites = vars(trace.tuning.tuner).get("_suites_benchmark") if trace.tuning else None
         if tuning is Tuning.TIME_ALL and not trace.choice_is_forced:
+            if suites:
+                timing = suites(launch, quantiles=quantiles)
+                return list(timing) if isinstance(timing, (list, tuple)) else [timing] * len(_BEST)
             return triton.testing.do_bench(launch, warmup=_WARM_UP, rep=_REPEAT, quantiles=quantiles)
-        if tuning is Tuning.COMPILE_ALL and _benchmark_may_launch_kernels(trace):
+        benchmarks = tuning is Tuning.COMPILE_ALL and _is_first_choice(trace)
+        if benchmarks and suites:
+            suites(launch, quantiles=quantiles)
+        elif benchmarks and internals.any_of_torchs_is_replaced():  # it clears the GPU's cache with torch's operators
             _tritons_own_do_bench(launch)
         else:
             launch()
@@ -91,11 +98,9 @@ def _outside_the_sample(tuner: Any, configs: Sequence[Any]) -> set[int]:
     return set(map(id, configs)) - {id(configs[position]) for position in steps.sample(values, trace.sample)}
 
 
-def _benchmark_may_launch_kernels(trace: Trace) -> bool:
-    """It clears the GPU's cache with torch's operators, for which a library may have registered kernels."""
-    # A tuner that has chosen before is made to choose again, where a real one may not benchmark at all.
-    has_chosen = trace.tuning is not None and vars(trace.tuning.tuner).get("_our_choices")
-    return not has_chosen and internals.any_of_torchs_is_replaced()
+def _is_first_choice(trace: Trace) -> bool:
+    """A tuner that has chosen before is made to choose again, where a real one may not benchmark at all."""
+    return trace.tuning is None or not vars(trace.tuning.tuner).get("_our_choices")
 
 
 def shows_errors_to_the_suite(tuner: Any) -> bool:
@@ -109,6 +114,8 @@ def _steered_run(own_run: Callable[..., Any], tuning: Tuning, measure: Callable[
     @functools.wraps(own_run)
     def run(self: Any, *args: Any, **kwargs: Any) -> Any:
         trace = attempt.current().trace
+        if vars(self).get("do_bench") is not measure:
+            self._suites_benchmark = own_benchmarks.benchmark_of(self)
         self.do_bench, self.use_cuda_graph, self.cache_results = measure, False, False
         if len(self.configs) == 1 or trace.tuning:
             return own_run(self, *args, **kwargs)
