@@ -229,7 +229,7 @@ class Supervisor:
         )
         compiled = await reassembly.answer(self._compiles, asker, request, self._orders, results.ptxas_versions)
         process.send(compiled)
-        failure = compiled.outcome
+        failure = None if request.job.spot_check else compiled.outcome
         if isinstance(failure, Failure) and failure.kind in ("crash", "timeout") and test in results.owed:
             results.suspect(test, failure.message)
             watch.on_fatal_compile(test, request, failure)
