@@ -94,3 +94,20 @@ def test_gpus_share_the_tests_and_each_runs_one_at_a_time(fake):
 def test_running_out_of_memory_is_no_verdict_if_others_hold_it(fake, free, status):
     results, _ = fake.run_logged("def test_big(): raise RuntimeError('CUDA out of memory')", FREE_GIB=free)
     assert results["test_big"].status == status
+
+
+def test_a_sample_on_hardware_does_not_say_that_it_works_without_saying_how_much(fake):
+    tests = """
+import triton
+configs = [triton.Config({"N": n}, num_warps=warps) for n in (16, 32) for warps in (1, 2)]
+tuned = triton.autotune(configs, key=[])(increment)
+
+@pytest.mark.parametrize("rows", [1, 2])
+@pytest.mark.parametrize("columns", [64, 128])
+def test_it(rows, columns):
+    tuned[(1,)](ones(rows, columns), ones(rows, columns))
+"""
+    results, executions = fake.run_logged(tests, "--quick")
+    assert all(result.sampled for result in results.values())
+    assert len(executions) == 2 and fake.code == 0
+    assert "works (2), sampled: 2 of 4 tests, 3 of 5 configs" in fake.printed

@@ -141,8 +141,10 @@ def test_cases_with_one_id_both_run_and_can_be_asked_for_by_name(project):
 def test_a_front_end_that_never_ends_fails_its_test(new_project):
     project = new_project().copy()
     project.write("test_it.py", ENDLESS)
-    (result,) = project.run("--compile-timeout", "3").values()
-    assert (result.kind, result.message) == ("timeout", "the compile of unrolled did not end within 3 s")
+    for is_known in (False, True):
+        (result,) = project.run("--compile-timeout", "3").values()
+        assert (result.kind, result.message) == ("timeout", "the compile of unrolled did not end within 3 s")
+        assert ("known from an earlier run: the compile of unrolled" in project.printed) == is_known
 
 
 def test_warnings_of_triton_and_torch_are_stored_whatever_the_filters(new_project):

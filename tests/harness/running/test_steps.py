@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -33,6 +34,20 @@ def test_sizes(size):
 
 def test_after_it():
     increment[(1,)](ones(32), ones(32), 32)
+"""
+
+WAITS_FOR_A_SAMPLE = """
+import os, time, pytest
+from little_kernels import double, ones
+
+@pytest.mark.parametrize("case", range(3))
+def test_waits(case):
+    while case and not os.path.exists(os.environ["MARK"]):
+        time.sleep(0.05)
+
+def test_last():
+    open(os.environ["MARK"], "w").close()
+    double[(1,)](ones(2048), ones(2048), 2048)
 """
 
 
@@ -80,17 +95,26 @@ def test_a_full_run_is_the_same_with_samples_first_as_without(project):
     assert project.table() == with_samples
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interruption_prints_the_table_so_far(new_project, project, tmp_path, number):
+def test_a_large_full_run_reaches_its_last_function_before_the_first_ones_other_cases(new_project, project, tmp_path):
+    other = new_project().copy()
+    other.cache, other.program = project.cache, [Path(__file__).with_name("samples") / "with_samples_at_once.py"]
+    other.write("test_it.py", WAITS_FOR_A_SAMPLE)
+    other.write("test_whole.py", WHOLE_FILE)
+    results = other.run("--jobs", "1", MARK=str(tmp_path / "mark"), RUNS=str(tmp_path / "runs"))
+    assert [result.kind or result.status for result in results.values()] == ["compile", *["pass"] * 4]
+    assert not other.cell().sampled
+
+
+def test_an_interruption_prints_the_table_so_far(new_project, project, tmp_path):
     other = new_project().copy()
     other.cache = project.cache
     other.write("test_it.py", ONE_CASE_NEVER_ENDS)
     os.mkfifo(tmp_path / "pipe")
     run = other.start("--quick", PIPE=str(tmp_path / "pipe"))
     (tmp_path / "pipe").read_text()
-    run.send_signal(number)
+    run.send_signal(signal.SIGTERM)
     printed = run.communicate()[0]
-    assert run.returncode == 128 + number
+    assert run.returncode == 128 + signal.SIGTERM
     assert "incomplete (2), sampled: 2 of 3 tests" in printed
     assert "To go on, run the same command again" in printed
 

@@ -1,0 +1,9 @@
+"""triton-matrix, for which even the smallest suite is large enough to take samples of."""
+
+import sys
+
+from triton_matrix.cli.main import main
+from triton_matrix.running.workload import Workload
+
+Workload.is_large = lambda *_: True
+sys.exit(main())
