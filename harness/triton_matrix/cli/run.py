@@ -15,12 +15,13 @@ def main(arguments: Namespace) -> Exit:
     settings, plan = settings_and_plan(arguments)
     check_inputs(settings, [cell.gpu_id for cell in plan.cells])
     prepare = partial(building.prepare, cache=plan.cache)
+    on_interruption = partial(break_off, settings=settings, plan=plan)
     if settings.executor == "slurm":
         from triton_matrix.running import slurm
 
-        files = slurm.run(plan, settings, prepare)
+        files = slurm.run(plan, settings, prepare, on_interruption)
     else:
-        files = matrix.run(plan, prepare, sighting_text.lines, partial(break_off, settings=settings, plan=plan))
+        files = matrix.run(plan, prepare, sighting_text.lines, on_interruption)
     if plan.compile_only and not files:
         print(f"compiled into {plan.cache / 'store'}; nothing was run")
         return Exit.AS_EXPECTED

@@ -1,7 +1,7 @@
 """Runs one cell in an environment that is ready."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -51,7 +51,7 @@ class CellRunner:
         torch_compile = await self._torch_compile.outcome(cell, workplace, partial(self._run_folder, workplace))
         about = self._describe(cell, replace(environment, torch_compile=torch_compile), workplace.libraries)
         measurements = self._begin(cell, about, workplace, tools)
-        for step in steps.SAMPLED if self._plan.may_stop_early else ():
+        for step in self._steps_to_stop_at():
             for measurement in measurements:
                 await measurement.look(step)
         for measurement in measurements:
@@ -88,6 +88,12 @@ class CellRunner:
             measurements.append(Measurement(each, named, orders, workplace, self._gpus_of(each), file, self._shared))
         self.measurements += measurements
         return measurements
+
+    def _steps_to_stop_at(self) -> Sequence[int]:
+        """Those whose samples may be all that the run gets to."""
+        if self._plan.budget is not None:
+            return steps.SAMPLED
+        return [steps.EACH_VALUE] if self._plan.quick else []
 
     def _stores(self, cell: PlannedCell) -> bool:
         return not (cell.tier.needs_device and self._plan.compile_only)

@@ -106,7 +106,7 @@ class _Run:
         groups: defaultdict[tuple[EnvironmentSpec, str], list[PlannedCell]] = defaultdict(list)
         for cell in self._plan.cells:
             groups[cell.environment, repr(sorted(cell.variables.items()))].append(cell)
-        if self._plan.may_stop_early:
+        if self._plan.budget is not None:
             self._shared.scouting.set()
         ticker = asyncio.create_task(self._tick())
         has_ended = False

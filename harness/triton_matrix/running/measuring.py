@@ -5,7 +5,7 @@ import contextlib
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -98,21 +98,22 @@ class Measurement:
         if workplace.sources and not self._plan.may_stop_early:
             self._make_resumable(workplace.sources)
         self.results = CellResults(file, shared.selector.choose, self._unfinished, self._note_result)
-        self.scout = Scout(self.results, shared.selector.choose, self._run, self._announce, cell.tier, cell.target)
+        self.scout = self._new_scout(self.results)
         if kept := self.results.chosen - len(self.results.owed):
             self._say(f"resuming an interrupted run, with {kept} result{'' if kept == 1 else 's'}")
 
     async def look(self, step: int) -> None:
         """Runs a step's sample for a run that may stop early, so that its results may be all that there is."""
-        # Only a budget can end a run between the two samples, so only then is the first worth confirming, or a GPU.
-        may_be_last = step == steps.EACH_VALUE or self._plan.budget is not None
-        if self.obstacle or self.results.complete or (self.cell.tier.needs_device and not may_be_last):
+        if self.obstacle or self.results.complete:
             return
+        # Without a budget the second step is sure to end, so the first can only tell of causes sooner.
+        herald = self._new_scout(CellResults(None, self._shared.selector.choose, None))
         try:
-            await self.scout.look(step)
+            async with self._scouting_beside(herald, [steps.FIRST_OF_EACH]):
+                await self.scout.look(step)
             if self.scout.found_it_unsupported:  # which holds for all its tests, and takes no time
                 await self._run(self.results, WHOLE)
-            elif self.file and may_be_last:
+            elif self.file:
                 await self.scout.confirm()
         except NotRunError as error:
             self._give_up(str(error))
@@ -120,18 +121,13 @@ class Measurement:
     async def run_the_rest(self) -> None:
         if self.obstacle:
             return
-        scouting = asyncio.create_task(self._scout_once_it_pays())
         try:
-            await self._run(self.results, WHOLE)
+            async with self._scouting_beside(self.scout, steps.SAMPLED):
+                await self._run(self.results, WHOLE)
             if self.cell.tier.needs_device and self._plan.trace_timeout:
                 self.results.traces = await self._tracer().trace_all()
         except NotRunError as error:
             self._give_up(str(error))
-        finally:
-            scouting.cancel()
-            with contextlib.suppress(asyncio.CancelledError):
-                if scouting.done():
-                    scouting.result()
 
     def finish(self) -> None:
         """Its tests have all been run, or the rest are left out."""
@@ -155,15 +151,30 @@ class Measurement:
         if self._unfinished:
             self._unfinished.close(run_has_ended)
 
-    async def _scout_once_it_pays(self) -> None:
-        """Beside the last step, whose work then waits. Where kernels are executed, a sample would double the cost."""
-        if self._plan.may_stop_early or self.cell.tier.computes_values:
+    def _new_scout(self, results: CellResults) -> Scout:
+        return Scout(results, self._shared.selector.choose, self._run, self._announce, self.cell.target)
+
+    @contextlib.asynccontextmanager
+    async def _scouting_beside(self, scout: Scout, earlier_steps: Sequence[int]) -> AsyncIterator[None]:
+        """Runs the earlier steps' samples meanwhile, once that pays. The later step's work then waits for them."""
+
+        async def look_once_it_pays() -> None:
+            await self._shared.scouting.wait()
+            with contextlib.suppress(NotRunError):  # the later step will meet that too
+                for step in earlier_steps:
+                    if self.workload.has_tests_left and not scout.found_it_unsupported:
+                        await scout.look(step)
+
+        # Under a budget the steps have come in order. Where kernels are executed, a sample would double the cost.
+        if self._plan.budget is not None or self.cell.tier.computes_values:
+            yield
             return
-        await self._shared.scouting.wait()
-        with contextlib.suppress(NotRunError):  # the last step will meet that too
-            for step in steps.SAMPLED:
-                if self.workload.has_tests_left and not self.scout.found_it_unsupported:
-                    await self.scout.look(step)
+        looking = asyncio.create_task(look_once_it_pays())
+        try:
+            yield
+        finally:
+            if not looking.cancel() and not looking.cancelled():
+                looking.result()
 
     async def _run(self, results: CellResults, this: Round) -> None:
         """GPUs of one architecture take turns, since the first one's results may hold for the next."""
@@ -188,9 +199,10 @@ class Measurement:
 
     def _setup(self, this: Round) -> lanes.RunnerSetup:
         sources = self._workplace.sources
+        last_step = steps.EACH_VALUE if self._plan.quick else steps.THE_REST
         watch = Watch(
             step=this.step,
-            workload=self.workload if this is WHOLE else Workload(),
+            workload=self.workload if this.step == last_step else Workload(),
             on_fatal_compile=partial(self._shared.sightings.of_compile, self._about),
             project=digest(self._conditions, sources.digest if sources else self._shared.scratch),
         )

@@ -14,7 +14,6 @@ from triton_matrix.running.compile_order import is_close_to_a_limit
 from triton_matrix.selection import sampling
 from triton_matrix_probe.contract import steps
 from triton_matrix_probe.contract.records import Gpu, Kernel, Result
-from triton_matrix_probe.contract.tiers import Tier
 
 LEFT_OUT = "left out of the sample"
 OUT_OF_TIME = "the budget ran out before its tests were listed"
@@ -44,9 +43,7 @@ class _Suspect:
 
 
 class Scout:
-    def __init__(
-        self, results: CellResults, choose: Choose, run: Run, announce: Announce, tier: Tier, target: Gpu
-    ) -> None:
+    def __init__(self, results: CellResults, choose: Choose, run: Run, announce: Announce, target: Gpu) -> None:
         """`results` are the cell's own, which get what is final."""
         self.at_work: CellResults | None = None  # the results of the round that is being run
         self.samples: dict[int, CellResults] = {}  # by step
@@ -56,7 +53,6 @@ class Scout:
         self._choose = choose
         self._run = run
         self._announce = announce
-        self._tier = tier
         self._target = target
         self._files: Mapping[str, str] | None = None
         self._tests: Sequence[str] = ()  # all that the cell is to run, but for the deadly
@@ -110,9 +106,7 @@ class Scout:
 
     async def _repeat(self, wanted: Set[str], configs: int) -> None:
         tests = sampling.leading_up_to(wanted, self._tests, self._files or {})
-        # Where kernels are executed, a test may get the config that was picked for an earlier one.
-        needs_all = configs == steps.THE_REST and self._tier.computes_values
-        lead_up = () if needs_all else tuple(test for test in tests if test not in wanted)
+        lead_up = () if configs == steps.THE_REST else tuple(test for test in tests if test not in wanted)
         this = Round(self.step, configs, tuple(sorted(wanted)), lead_up)
         await self._run_round(this, lambda _: sampling.leading_up_to(wanted, self._tests, self._files or {}))
 
@@ -121,6 +115,7 @@ class Scout:
     ) -> CellResults:
         after_a_gap: set[str] = set()
         sampled_kernels: set[str] = set()
+        files_lacking_configs: set[str] = set()  # so far, since a later test may rest on those too
         wanted = set(this.confirms)
 
         def choose(files: Mapping[str, str]) -> Sequence[str]:
@@ -132,11 +127,15 @@ class Scout:
 
         def note(measured: Measured) -> None:
             result, kernels = measured.result, sample.kernels_of(measured.result)
+            file = (self._files or {}).get(result.test, "")
             # An autotuner that remembers its choice leaves nothing out again, so kernels are known by name.
             sampled_kernels.update(kernel.name for kernel in kernels if kernel.left_out)
-            if not wanted or result.test in wanted:
-                lacked_configs = any(kernel.autotuned and kernel.name in sampled_kernels for kernel in kernels)
-                self._note(measured, sample, result.test in after_a_gap, lacked_configs)
+            if any(kernel.autotuned and kernel.name in sampled_kernels for kernel in kernels):
+                files_lacking_configs.add(file)
+            # Of a test that only leads up to the wanted ones, all that is kept is a kernel which did not compile.
+            is_news = sample.refused_a_kernel(result) and result.test not in self.failed
+            if not wanted or result.test in wanted or is_news:
+                self._note(measured, sample, result.test in after_a_gap, file in files_lacking_configs)
 
         sample = self.at_work = CellResults(None, choose, None, on_result=note)
         self.samples.setdefault(this.step, sample)

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -50,7 +50,7 @@ class _Task:
         return bool(self.job.needed_gpu) and not self.executes_on_gpu
 
 
-def run(plan: Plan, settings: Settings, prepare: Prepare) -> list[Path]:
+def run(plan: Plan, settings: Settings, prepare: Prepare, on_interruption: Callable[[list[Path]], None]) -> list[Path]:
     """Submits the plan, waits for it, and returns its result files. Whatever ends this cancels what is left."""
     if not which("sbatch"):
         raise UsageError("--executor slurm needs sbatch on the PATH; run it on the cluster's login node")
@@ -70,6 +70,10 @@ def run(plan: Plan, settings: Settings, prepare: Prepare) -> list[Path]:
                     linker(plan.cache, job.plan.cells[0].environment.indexes)
             cluster.submit(_Task(job=job, environment=environment))
         cluster.wait()
+    except (KeyboardInterrupt, SystemExit):
+        cluster.cancel()
+        on_interruption(cluster.files)
+        raise
     finally:
         cluster.cancel()
     return cluster.files
@@ -126,6 +130,9 @@ class _Cluster:
             with _signals_held():
                 subprocess.run(["scancel", *self.active], check=False)
             _say(f"cancelled {len(self.active)} jobs; the same command resumes")
+            for task, _ in self.active.values():
+                self._keep_what_it_has(task, "the run was interrupted")
+            self.active.clear()
 
     def _settle(self, task: _Task, submitted: Any, state: str) -> None:
         gpu_stage_follows = task.compiles_ahead and not task.job.plan.compile_only
@@ -145,6 +152,9 @@ class _Cluster:
 
     def _give_up(self, task: _Task, reason: str) -> None:
         _say(reason)
+        self._keep_what_it_has(task, reason)
+
+    def _keep_what_it_has(self, task: _Task, reason: str) -> None:
         kept = [file for file in jobs.results_of(task.job) if file.stat().st_mtime >= self.started]
         self.files += [*kept, *jobs.account_for(task.job, kept, reason)]
 

@@ -124,7 +124,7 @@ class Result:
     flaky: bool = False  # it failed, and then passed in a fresh process
     warnings: Sequence[str] = ()  # those that Triton or torch issued, each as "Category: first line"
     choices: Sequence[str] = ()  # for a failure on a real GPU, digests of the configs that its autotuners picked
-    sampled: bool = False  # some of its configs were left out, or earlier tests of its file, or the test itself
+    sampled: bool = False  # a sample left it out, or some of the tests or configs of its file up to it
 
     @property
     def left_out(self) -> bool:

@@ -13,12 +13,13 @@ from triton_matrix.running.compile_order import CompileOrder
 from triton_matrix.running.scouting import WHOLE, Scout
 from triton_matrix.running.workload import Workload
 from triton_matrix.selection import sampling
-from triton_matrix_probe.contract import messages, steps, tiers
+from triton_matrix_probe.contract import messages, steps
 from triton_matrix_probe.contract.failures import Failure
 from triton_matrix_probe.contract.records import Kernel, Result
 
 H100 = gpus.find("h100")
 CONFIGS = [{("warps", warps), ("block", block)} for warps in (2, 4, 8) for block in (32, 64)]
+QUIRKS = ("needs", "spoilt by", "needs config", "needs earlier config", "aborts")
 
 
 def random_cases(generator):
@@ -40,7 +41,7 @@ def test_the_second_step_has_each_value_once_and_no_case_without_a_new_one(seed)
 
 
 class Suite:
-    """A test may need an earlier one of its file, be spoilt by one, need a config, or abort with one."""
+    """A test may rest on an earlier one of its file or on its configs, or on a config of its own."""
 
     def __init__(self, generator):
         self.files, self.cases, self.quirks, numbers = {}, {}, {}, {}
@@ -50,16 +51,16 @@ class Suite:
                 test = f"{file}::test_{function}[{number}]"
                 self.files[test] = file
                 self.cases[test] = [numbers.setdefault(value, len(numbers)) for value in sorted(case)]
-                quirk = generator.choice(["plain"] * 3 + ["tuned", "needs", "spoilt by", "needs config", "aborts"])
+                quirk = generator.choice(["plain", "tuned", *QUIRKS])
                 self.quirks[test] = quirk, generator.choice(earlier), generator.randrange(len(CONFIGS))
 
     async def run(self, results, this):
         results.note_tests(self.files, [], self.cases)
-        ran = {None}
+        ran = {None: range(len(CONFIGS))}
         for test in list(results.owed):
             tried = steps.sample(CONFIGS, steps.FIRST_OF_EACH if test in this.lead_up else this.configs)
             result, kernels = self._outcome(test, ran, tried)
-            ran.add(test)
+            ran[test] = tried if kernels else range(len(CONFIGS))
             results.add_kernels(kernels)
             results.add(Measured(result))
 
@@ -75,6 +76,7 @@ class Suite:
             "needs": "error" if other not in ran else None,
             "spoilt by": "error" if other in ran else None,
             "needs config": "error" if config not in tried else None,
+            "needs earlier config": "error" if config not in ran.get(other, ()) else None,
             "aborts": "crash" if config in tried else None,
         }.get(quirk)
         return Result(test, "fail" if kind else "pass", kind, kernels=[each.id for each in kernels]), kernels
@@ -87,7 +89,7 @@ def stored_after(suite, *actions):
     def announce(result, kernels, is_certain):
         announced.update([result.test] * is_certain)
 
-    scout = Scout(results, list, suite.run, announce, tiers.VIRTUAL, H100)
+    scout = Scout(results, list, suite.run, announce, H100)
     for action in actions:
         if action == "confirm":
             asyncio.run(scout.confirm())

@@ -58,7 +58,7 @@ def project(new_project):
     project.runs = project.root.parent / "runs"
     project.quick = project.run("--quick", RUNS=str(project.runs))
     project.quick_cell, project.quick_printed = project.cell(), project.printed
-    project.quick_runs, project.quick_binaries = project.runs.read_text(), project.binaries()
+    project.quick_binaries = project.binaries()
     return project
 
 
@@ -81,13 +81,14 @@ def test_a_cause_is_printed_before_the_table_under_its_id(project):
     assert re.findall(r"(?m)^found (\w+) crash: .*chained_dots", project.quick_printed) == [cause.id]
 
 
-def test_a_file_of_which_nothing_is_left_out_runs_once(project):
-    assert project.quick_runs == "."
+def test_a_file_of_which_nothing_is_left_out_is_no_sample(project):
     assert not project.quick["test_small"].sampled
 
 
 def test_a_full_run_is_the_same_with_samples_first_as_without(project):
+    project.runs.write_text("")
     project.run("--budget", "1h", RUNS=str(project.runs))
+    assert project.runs.read_text() == "."
     with_samples = project.table()
     assert not project.cell().sampled
     assert project.quick_binaries < project.binaries()
@@ -110,7 +111,7 @@ def test_an_interruption_prints_the_table_so_far(new_project, project, tmp_path)
     other.cache = project.cache
     other.write("test_it.py", ONE_CASE_NEVER_ENDS)
     os.mkfifo(tmp_path / "pipe")
-    run = other.start("--quick", PIPE=str(tmp_path / "pipe"))
+    run = other.start("--budget", "1h", PIPE=str(tmp_path / "pipe"))
     (tmp_path / "pipe").read_text()
     run.send_signal(signal.SIGTERM)
     printed = run.communicate()[0]
