@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from triton_matrix_probe.compiler.ttir import Block, Operation
-from triton_matrix_probe.interpreter import assembly, effects, elementwise, reductions, tensors, windows
+from triton_matrix_probe.interpreter import assembly, effects, elementwise, hints, reductions, tensors, windows
 from triton_matrix_probe.interpreter.errors import CannotInterpret
 from triton_matrix_probe.interpreter.values import Array, expand, select, unsigned
 
@@ -49,6 +49,7 @@ class _Step:
     kind: str  # "pure", "effect" or "control": which arguments the function takes before the operands.
     function: Callable[..., Any]
     expired: list[str]  # Values that nothing uses afterwards. Dropping them keeps big kernels in the CPU's cache.
+    has_hints: bool
 
 
 def polls(operation: Operation) -> bool:
@@ -102,7 +103,7 @@ def _steps(block: Block, region: list[Block]) -> list[_Step]:
     for operation in reversed(body):
         expired = local & _uses(operation)
         local -= expired
-        steps.append(_Step(operation, *_build(operation), list(expired)))
+        steps.append(_Step(operation, *_build(operation), list(expired), hints.are_on(operation)))
     return steps[::-1]
 
 
@@ -148,6 +149,8 @@ def _run_steps(steps: list[_Step], frame: Frame, active: Array) -> Generator[boo
         except Exception as error:
             raise OperationFailed(operation) from error
         values.update(zip(operation.results, results))
+        if step.has_hints:
+            hints.check(operation, values, active)
         for name in step.expired:
             del values[name]
 

@@ -18,6 +18,7 @@ from triton_matrix_probe.compiler.pending_kernel import PendingKernel
 from triton_matrix_probe.contract.failures import DeviceFault, NeedsRealGpu, one_line
 from triton_matrix_probe.contract.messages import StandIns
 from triton_matrix_probe.fake_cuda import driver, limits, tensor_maps
+from triton_matrix_probe.interpreter import hints
 from triton_matrix_probe.interpreter.memory import live_tensors, region_of
 from triton_matrix_probe.tiers import autotune, each_config, miscompiles
 from triton_matrix_probe.tiers.executor import LauncherCall, RunOnce, precedence
@@ -162,8 +163,9 @@ class Executor(CpuExecutor):
             faulted = True
         emulated = {region.address: left for region, left in memory.roll_back().items()}
         before = miscompiles.contents(call.arguments)
-        interpret(call, grid)
-        search.note(kernel, call.arguments, grid, before, None if faulted else {**before, **emulated})
+        with hints.collecting_false() as false_hints:
+            interpret(call, grid)
+        search.note(kernel, call.arguments, grid, before, None if faulted else {**before, **emulated}, false_hints)
 
 
 @functools.lru_cache(64)

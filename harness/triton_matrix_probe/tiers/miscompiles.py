@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -34,6 +34,7 @@ class _Difference:
     launch: int  # counted from 1 within the test
     beyond_rounding: bool
     reproducer: str
+    false_hints: Collection[str]
 
 
 def contents(arguments: Sequence[Any]) -> Contents:
@@ -65,6 +66,7 @@ class Search:
         grid: Sequence[int],
         before: Contents,
         emulated: Contents | None,
+        false_hints: Collection[str],
     ) -> None:
         """Memory now holds what the interpreter left. `emulated` is None if the compiled code faulted."""
         interpreted = contents(arguments)
@@ -86,7 +88,7 @@ class Search:
             script = standalone.gpu_script(
                 kernel.src, kernel.target, vars(kernel.options), grid, arguments, before, expected
             )
-            self._found = _Difference(kernel, attempt.current().trace.launches, beyond, script)
+            self._found = _Difference(kernel, attempt.current().trace.launches, beyond, script, false_hints)
 
     def blame(self, failed: FinishedAttempt) -> FinishedAttempt:
         """For a test that passes on the interpreter."""
@@ -96,6 +98,9 @@ class Search:
         if self._tf32_matters and not found.beyond_rounding:
             note = "It passes on the interpreter, whose dots do not round their operands to tf32."
             return replace(failed, result=replace(result, log=shorten(f"{note}\n{result.log}")))
+        if found.false_hints:
+            message = f"{found.kernel.src.name} gives the compiler a false {min(found.false_hints)}. {result.message}"
+            return replace(failed, result=replace(result, message=one_line(message)))
         message = (
             f"Triton {triton.__version__} compiles this kernel wrongly for sm_{found.kernel.target.arch}: "
             f"launch {found.launch}, of {found.kernel.src.name}, is the first to differ "

@@ -23,6 +23,8 @@ def test_verdicts(project):
         "test_wrong_in_the_source": ("fail", "mismatch"),
         "test_past_the_end": ("fail", "device-fault"),
         "test_miscompiled": ("fail", "mismatch"),
+        "test_false_hint": ("fail", "device-fault"),
+        "test_needs_the_last_bit": ("inconclusive", None),
         "test_exact_product": ("pass", None),
         "test_too_tight_for_tf32": ("fail", "mismatch"),
         "test_load_that_gets_too_few_buffers[left]": ("fail", "race"),
@@ -45,6 +47,7 @@ def test_only_what_the_interpreter_gets_right_is_blamed_on_triton(project):
     outcomes = {kernel.name: kernel.outcome for kernel in project.kernels("test_miscompiled")}
     assert outcomes == {"double": "ok", "quotients": "mismatch"}
     assert "tf32" in results["test_too_tight_for_tf32"].log
+    assert results["test_false_hint"].message.startswith("from_offset gives the compiler a false tl.multiple_of")
 
 
 def test_a_race_that_gpus_let_pass_is_a_warning(project):
@@ -55,6 +58,7 @@ def test_a_race_that_gpus_let_pass_is_a_warning(project):
 def test_what_has_no_verdict_says_why(project):
     results = project.results()
     assert "prmt.b32.f4e" in results["test_instruction_that_is_lacking_though_the_suite_carries_on"].message
+    assert "last bits" in results["test_needs_the_last_bit"].message
     assert "too large" in results["test_too_large"].message and results["test_too_large"].seconds < 60
 
 

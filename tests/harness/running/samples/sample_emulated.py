@@ -51,6 +51,31 @@ def test_miscompiled(numbers):
 
 
 @triton.jit
+def from_offset(source, target, offset):
+    at = tl.arange(0, 512)
+    tl.store(target + at, tl.load(source + tl.multiple_of(offset + at, 4)))
+
+
+def test_false_hint():
+    source, target = torch.randn(2, 1024, device="cuda")
+    from_offset[(1,)](source, target, 3)
+    assert torch.equal(target[:512], source[3:515])
+
+
+@triton.jit
+def add_up(values):
+    at = tl.arange(0, 128)
+    tl.store(values + at, tl.cumsum(tl.load(values + at) * 0.1, 0))
+
+
+def test_needs_the_last_bit():
+    values = torch.randn(128, generator=torch.Generator().manual_seed(0)).cuda()
+    expected = (values * 0.1).double().cumsum(0).float()
+    add_up[(1,)](values)
+    assert torch.equal(values, expected)
+
+
+@triton.jit
 def product(a, b, c):
     at = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
     tl.store(c + at, tl.dot(tl.load(a + at), tl.load(b + at)))
