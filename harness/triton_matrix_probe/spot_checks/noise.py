@@ -104,7 +104,8 @@ class Noise:
         moved = numbers * (1 + share * self._draw(operation, place, numbers))
         if self._leans and element != "f16":  # Approximate instructions flush what is this small.
             moved = np.where(np.abs(moved) < smallest, 0 * moved, moved)
-        return encode(moved, element)
+        # The sign of a NaN shows in a kernel that takes floats as bits, as `atomic_max` does.
+        return encode(np.where(np.isnan(moved), np.copysign(moved, self._sign), moved), element)
 
     def _summed_otherwise(self, dot: Operation, operands: list[Array], result: Array) -> Array:
         left, right, addend = (
@@ -199,6 +200,11 @@ def _outside_fp8(cast: Operation, value: Array) -> Array | None:
     return ~(np.abs(decode(value, source)) <= decode(encode(np.array([np.inf]), result), result))
 
 
+def _not_clamped(clamp: Operation, *operands: Array) -> Array:
+    value, low, high = (decode(each, clamp.operand_types[0].element) for each in operands)
+    return np.isnan(value) | ~(low <= high)
+
+
 def _outside_the_source(gather: Operation, source: Array, indices: Array) -> Array:
     return unsigned(indices).astype(np.uint64) >= gather.operand_types[0].shape[gather.number("axis")]
 
@@ -215,6 +221,7 @@ _UNDEFINED: dict[str, Callable[..., Array]] = {
     **dict.fromkeys(("arith.shli", "arith.shrsi", "arith.shrui"), _too_far),
     **dict.fromkeys(("arith.fptosi", "arith.fptoui"), _outside_the_integers),
     "tt.fp_to_fp": _outside_fp8,
+    "tt.clampf": _not_clamped,
     "tt.gather": _outside_the_source,
     "tt.histogram": _outside_the_bins,
 }

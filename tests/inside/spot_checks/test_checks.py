@@ -104,6 +104,11 @@ def rewritten(x, y, out, HOW: tl.constexpr, OTHERWISE: tl.constexpr):
         result = a + tl.argmax((lanes % 8).to(tl.float32), 0, tie_break_left=OTHERWISE) * (lanes < 9)
     elif HOW == "overflows":
         result = tl.where(lanes < 9, b if OTHERWISE else (b * 1e30) * 1e30 * 1e-30 * 1e-30, a)
+    elif HOW == "takes the sign of a NaN":
+        root = tl.sqrt(tl.where(lanes < 9, -1.0, 1.0) * tl.abs(a))
+        result = tl.where(root.to(tl.int32, bitcast=True) < 0, b, a)
+    elif HOW == "clamps a NaN":
+        result = tl.clamp(tl.sqrt(tl.where(lanes < 9, -1.0, 1.0) * tl.abs(a)), -0.5, 0.5)
     tl.store(out + lanes, result)
 
 
@@ -117,6 +122,8 @@ def rewritten(x, y, out, HOW: tl.constexpr, OTHERWISE: tl.constexpr):
         "divides by zero",
         "breaks a tie",
         "overflows",
+        "takes the sign of a NaN",
+        "clamps a NaN",
     ],
 )
 def test_what_the_source_leaves_open_raises_no_alarm(how):
