@@ -20,7 +20,9 @@ from triton_matrix_probe.contract.tiers import BY_EVIDENCE, Tier
 FORMAT = 1
 
 Status = Literal["pass", "fail", "unsupported", "skip", "inconclusive", "not-run"]
-Kind = Literal["crash", "compile", "resources", "timeout", "mismatch", "device-fault", "race", "import", "error"]
+Kind = Literal[
+    "crash", "compile", "resources", "timeout", "mismatch", "miscompile", "device-fault", "race", "import", "error"
+]
 
 # The `test` of a result that speaks for a whole cell whose tests could not be listed.
 WHOLE_SUITE = "(suite)"
@@ -108,6 +110,7 @@ class Kernel:
     reproducer: str = ""  # a standalone script, on the first kernel of a file to fail in its way
     helpers: Sequence[str] = ()  # the project's `triton.jit` functions that it calls, each as "file::name"
     left_out: int = 0  # on the first config that an autotuner tried for a launch: how many a sample kept it from trying
+    spot_check: str = ""  # as `spot_checks.py` says; empty if there was none to make
 
 
 @dataclass(frozen=True)
