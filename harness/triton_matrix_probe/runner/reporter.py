@@ -6,16 +6,17 @@ Tests are reported in the order in which they ran, since a void one casts doubt 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
 from triton_matrix_probe.attempt import FinishedAttempt
+from triton_matrix_probe.compiler.pending_kernel import PendingKernel
 from triton_matrix_probe.contract import messages
 from triton_matrix_probe.contract.records import Kernel
 from triton_matrix_probe.fake_cuda import device
-from triton_matrix_probe.runner import library_warnings
-from triton_matrix_probe.runner.kernel_records import KernelRecords
+from triton_matrix_probe.runner import library_warnings, spot_verdicts
+from triton_matrix_probe.runner.kernel_records import Finding, KernelRecords
 from triton_matrix_probe.tiers.executor import BaseExecutor, precedence
 
 # If the process dies, these are all run again.
@@ -25,7 +26,8 @@ _MOST_UNREPORTED = 200
 @dataclass(frozen=True, eq=False)
 class _Unreported:
     attempts: Sequence[FinishedAttempt]
-    compile_keys: set[str]
+    compile_keys: set[str]  # and those of its spot checks, once they are started
+    checks: Sequence[spot_verdicts.Check]
     kernels_of_children: Sequence[Kernel]
     warnings: Sequence[str]
 
@@ -36,23 +38,33 @@ class Reporter:
         self._host = executor.host
         self._unreported: deque[_Unreported] = deque()
         self._records = KernelRecords()
+        self._spots = spot_verdicts.SpotVerdicts(self._host)
         self._sent_kernels: set[str] = set()
 
     def add(self, attempts: Sequence[FinishedAttempt], kernels_of_children: Sequence[Kernel]) -> None:
         keys = {key for each in attempts for key in each.trace.compile_keys()}
-        self._unreported.append(_Unreported(attempts, keys, kernels_of_children, library_warnings.take()))
+        checks = self._spots.plan(attempts)
+        self._unreported.append(_Unreported(attempts, keys, checks, kernels_of_children, library_warnings.take()))
 
     def report_until(self, unfinished_compiles: int) -> None:
         """Reports what is ready, and waits until at most that many compiles are unfinished."""
         compiling = self._host.compiling
         while True:
             self._host.take_what_has_arrived()
-            while self._unreported and self._unreported[0].compile_keys.isdisjoint(compiling):
+            while self._unreported and self._is_ready(self._unreported[0]):
                 self._report(self._unreported.popleft())
+            for later in self._unreported:
+                self._is_ready(later)
             has_room = len(compiling) <= unfinished_compiles and len(self._unreported) < _MOST_UNREPORTED
             if not self._unreported or has_room:
                 return
             self._host.wait_for_any_compile()
+
+    def _is_ready(self, test: _Unreported) -> bool:
+        """It starts the test's spot checks, once its compiles have ended."""
+        if test.compile_keys.isdisjoint(self._host.compiling):
+            test.compile_keys.update(self._spots.start(test.checks))
+        return test.compile_keys.isdisjoint(self._host.compiling)
 
     def _report(self, test: _Unreported) -> None:
         attempts = test.attempts
@@ -61,10 +73,11 @@ class Reporter:
             self._host.tell(messages.Void(attempts[0].result.test))
             return
         kernels: dict[str, Kernel] = {}
-        for kernel in chain(*map(self._kernels_of, attempts), test.kernels_of_children):
+        findings = self._spots.findings(test.checks)
+        for kernel in chain(*(self._kernels_of(each, findings) for each in attempts), test.kernels_of_children):
             kernels.setdefault(kernel.id, kernel)
         result = replace(
-            min(results, key=precedence),
+            spot_verdicts.judged(min(results, key=precedence), list(findings.values()), self._host.orders.root),
             kernels=list(kernels),
             launches=max(each.launches for each in results),
             seconds=round(sum(each.seconds for each in results), 3),
@@ -74,11 +87,18 @@ class Reporter:
         self._sent_kernels.update(kernels)
         self._host.tell(messages.Reported(result, unsent, device.facts_read()))
 
-    def _kernels_of(self, finished: FinishedAttempt) -> Iterator[Kernel]:
+    def _kernels_of(self, finished: FinishedAttempt, findings: Mapping[PendingKernel, Finding]) -> Iterator[Kernel]:
         """A kernel that was compiled and then launched is listed once, with the outcome of its launch."""
         steps = finished.trace.steps.values()
         launched = {use.kernel for step in steps for use in step.uses if use.launched}
         for step in steps:
             for use in step.uses:
-                if use.launched or use.kernel not in launched:
-                    yield self._records.of(use, step, finished if use in finished.wrong_configs else None)
+                if use in finished.wrong_configs:
+                    yield self._records.of(use, step, _traced(finished))
+                elif use.launched or use.kernel not in launched:
+                    yield self._records.of(use, step, findings.get(use.kernel, Finding()))
+
+
+def _traced(failed: FinishedAttempt) -> Finding:
+    """For a config that the attempt's failure was traced to."""
+    return Finding("", failed.result.kind or "error", failed.result.message, write_script=lambda: failed.reproducer)

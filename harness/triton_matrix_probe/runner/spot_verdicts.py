@@ -1,0 +1,145 @@
+"""Has the host's workers make a test's spot checks once its compiles have ended, and applies what they find.
+
+A config's first few launches in a file of tests are checked, so the cost goes by the compiles and not by the tests.
+Once it has been found wrong, every later test checks its own launch of it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from triton_matrix_probe import spot_checks
+from triton_matrix_probe.attempt import FinishedAttempt
+from triton_matrix_probe.compiler import places
+from triton_matrix_probe.compiler.pending_kernel import PendingKernel
+from triton_matrix_probe.contract.digests import digest
+from triton_matrix_probe.contract.failures import one_line, shorten
+from triton_matrix_probe.contract.host_link import HostLink
+from triton_matrix_probe.contract.messages import Built
+from triton_matrix_probe.contract.records import Result
+from triton_matrix_probe.contract.spot_checks import AGREES, WRONG, Checked, SpotCheck
+from triton_matrix_probe.runner.kernel_records import Finding
+from triton_matrix_probe.spot_checks import launches
+from triton_matrix_probe.tiers.spot_launches import Spot
+
+# An autotuned kernel has configs by the hundred, so each gets fewer.
+_LAUNCHES, _LAUNCHES_IF_TUNED = 4, 1
+
+
+@dataclass
+class _History:
+    """Of one config in one file of tests."""
+
+    launches: set[str] = field(default_factory=set)
+    was_wrong: bool = False
+    remark: str = ""  # that it agrees, or the latest reason why that is not known
+
+
+@dataclass
+class Check:
+    kernel: PendingKernel
+    spot: Spot | str  # or the reason why there is none
+    history: _History
+    location: tuple[str, int]
+    is_due: bool = False
+    key: str = ""  # once it is started
+
+
+class SpotVerdicts:
+    def __init__(self, host: HostLink) -> None:
+        self._host = host
+        self._histories: defaultdict[tuple[str, str], _History] = defaultdict(_History)
+
+    def plan(self, attempts: Sequence[FinishedAttempt]) -> list[Check]:
+        checks = []
+        for finished in attempts:
+            steps = {use.kernel: step for step in finished.trace.steps.values() for use in step.uses if use.launched}
+            for kernel, spot in finished.trace.spots.items():
+                if kernel not in steps:
+                    continue
+                history = self._histories[finished.result.test.partition("::")[0], kernel.key]
+                if finished.result.status != "pass":
+                    spot = "its test has no verdict, or fails for another reason"
+                check = Check(kernel, spot, history, steps[kernel].called_at)
+                if isinstance(spot, Spot):
+                    launch = digest(launches.describe(spot.launch))
+                    if len(history.launches) < (_LAUNCHES_IF_TUNED if steps[kernel].tuner else _LAUNCHES):
+                        history.launches.add(launch)
+                    check.is_due = launch in history.launches
+                checks.append(check)
+        return checks
+
+    def start(self, checks: Sequence[Check]) -> set[str]:
+        """Returns the keys of those that it starts now. Their compiles must have ended."""
+        started = set()
+        for check in checks:
+            is_wanted = not check.key and (check.is_due or check.history.was_wrong)
+            if not is_wanted or not isinstance(check.spot, Spot) or check.kernel.load_failure():
+                continue
+            built = check.kernel.built()
+            assert built is not None
+            if any(size for name, size in built.metadata.items() if name.endswith("scratch_size")):
+                check.spot = "it needs scratch memory"
+            else:
+                check.key = self._start(check.kernel, built, check.spot.launch)
+                started.add(check.key)
+        return started
+
+    def findings(self, checks: Sequence[Check]) -> dict[PendingKernel, Finding]:
+        found: dict[PendingKernel, Finding] = {}
+        for check in checks:
+            finding = self._finding(check)
+            if finding.kind or check.kernel not in found:
+                found[check.kernel] = finding
+        return found
+
+    def _start(self, kernel: PendingKernel, built: Built, launch: launches.Launch) -> str:
+        contents = Path(self._host.orders.scratch, "contents")
+        launches.save_contents(launch, contents)
+        asked = SpotCheck(
+            binary_path=self._host.wait_for_compile(kernel.key).binary_path,
+            warps=built.metadata.get("num_warps", kernel.options.num_warps),
+            shared_bytes=built.metadata["shared"],
+            launch=launches.describe(launch),
+            contents=str(contents),
+        )
+        job = kernel.request.job
+        key = digest(spot_checks.own_code(), kernel.key, built.binary, job.sources[0], asked.launch)
+        self._host.start_compile(replace(kernel.request, key=key, job=replace(job, spot_check=asked)))
+        return key
+
+    def _finding(self, check: Check) -> Finding:
+        history, kernel, spot = check.history, check.kernel, check.spot
+        if isinstance(spot, str) or not check.key:
+            history.remark = history.remark or (spot if isinstance(spot, str) else "")
+            return Finding(history.remark)
+        checked = self._host.wait_for_compile(check.key).outcome
+        if not isinstance(checked, Checked):
+            checked = Checked("unchecked", "the check did not come to its end")
+        if checked.verdict == "agrees" or checked.verdict == "unchecked":
+            history.remark = AGREES if checked.verdict == "agrees" or history.remark == AGREES else checked.message
+            return Finding(history.remark)
+        history.was_wrong = True
+        message = one_line(f"{kernel.src.name}: {kernel.with_real_lines(checked.message)}")
+        if checked.verdict == "device-fault":
+            return Finding(WRONG, checked.verdict, message, check.location)
+        return Finding(WRONG, checked.verdict, message, check.location, lambda: _script(kernel, spot, checked))
+
+
+def _script(kernel: PendingKernel, spot: Spot, checked: Checked) -> str:
+    from triton_matrix_probe.tiers import spot_scripts  # It needs numpy, as did the check that led here.
+
+    return spot_scripts.script(kernel, spot.launch, spot.views, checked)
+
+
+def judged(result: Result, findings: Sequence[Finding], root: str) -> Result:
+    """A test that has nothing else against it fails with the first finding."""
+    wrong = [each for each in findings if each.kind]
+    if result.status != "pass" or not wrong:
+        return result
+    first, log = wrong[0], "\n".join(dict.fromkeys(each.message for each in wrong))
+    location = places.location(*first.called_at, root)
+    return replace(result, status="fail", kind=first.kind, message=first.message, log=shorten(log), location=location)
