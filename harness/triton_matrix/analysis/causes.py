@@ -21,9 +21,9 @@ from triton_matrix_probe.contract.records import Kernel, Kind, Result
 _Value = TypeVar("_Value", str, int)
 
 COMPILER_KINDS = ("crash", "compile", "resources", "timeout")
-RUN_KINDS = ("mismatch", "device-fault", "race")
+RUN_KINDS = ("mismatch", "miscompile", "device-fault", "race")
 # The text of these is the suite's or the driver's, and says little of the root.
-UNTELLING_KINDS = ("mismatch", "timeout", "device-fault", "race")
+UNTELLING_KINDS = ("mismatch", "miscompile", "timeout", "device-fault", "race")
 
 # These say that something broke and nothing of why, so two kernels that share one need not share a root.
 _UNTELLING = re.compile(
@@ -230,7 +230,7 @@ def _broken_kernels(kind: str, launched: Sequence[Kernel]) -> Iterator[Kernel]:
 def _cause_id(kind: str, message: str, suspects: str) -> str:
     # One assertion aborts one build of the compiler and is an exception in another.
     family = "compiler" if kind in ("crash", "compile", "resources", "dropped") else kind
-    if kind == "mismatch":
+    if kind in ("mismatch", "miscompile"):
         root = suspects
     elif kind in UNTELLING_KINDS:
         root = f"{shape(message)}\n{suspects}"

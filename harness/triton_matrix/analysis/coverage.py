@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from triton_matrix.analysis.causes import RUN_KINDS
 from triton_matrix.results.merging import MergedCell
 
 
@@ -82,7 +83,9 @@ def _by_tail(functions: Iterable[Function]) -> dict[Function, Function]:
 
 def _seen(cell: MergedCell) -> Iterator[tuple[Function, bool]]:
     """Each function that was handed to the compiler, and whether it compiled and fitted."""
-    distinct = {(each.file, each.name, tuple(each.helpers), each.outcome == "ok") for each in cell.kernels()}
+    distinct = {
+        (each.file, each.name, tuple(each.helpers), each.outcome in ("ok", *RUN_KINDS)) for each in cell.kernels()
+    }
     for file, name, helpers, compiled in distinct:
         yield Function(file, name), compiled
         yield from ((Function(*helper.rsplit("::", 1)), compiled) for helper in helpers if "::" in helper)

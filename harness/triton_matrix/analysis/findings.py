@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from triton_matrix.analysis import coverage, expectations, leaving_out, signatures, table_entries
+from triton_matrix.analysis import coverage, expectations, leaving_out, signatures, spot_counts, table_entries
 from triton_matrix.analysis.causes import Causes
 from triton_matrix.analysis.coverage import Coverage
 from triton_matrix.analysis.expectations import Expectation, Judgement
@@ -41,6 +41,10 @@ class Findings:
     @cached_property
     def coverage(self) -> Coverage | None:
         return coverage.of(self.matrix.cells)
+
+    @cached_property
+    def spot_counts(self) -> spot_counts.SpotCounts | None:
+        return spot_counts.of(self.matrix.cells)
 
     @cached_property
     def idle_tests(self) -> set[str]:

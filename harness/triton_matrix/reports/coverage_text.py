@@ -6,7 +6,7 @@ from typing import Any
 
 from triton_matrix.analysis.coverage import Coverage, Function
 from triton_matrix.analysis.findings import Findings
-from triton_matrix.reports import cause_text, names
+from triton_matrix.reports import cause_text, names, spot_text
 from triton_matrix.reports.document import Code, Line
 from triton_matrix.reports.english import counted
 
@@ -27,6 +27,8 @@ def under_table(findings: Findings) -> str:
             sentences.append(f"{share(coverage)} in at least one cell, and as few as {len(fewest[1]):,} with {where}.")
         else:
             sentences.append(f"{share(coverage)}.")
+    if findings.spot_counts:
+        sentences.append(spot_text.share(findings.spot_counts))
     if findings.idle_tests:
         sentences.append(f"{counted(len(findings.idle_tests), 'test')} passed without launching a kernel.")
     return " ".join(sentences)

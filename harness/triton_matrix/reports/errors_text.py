@@ -29,6 +29,7 @@ _WHAT_HAPPENS = {
     "resources": "The GPU's limits are exceeded",
     "timeout": "It hangs, or takes very long",
     "mismatch": "The values are wrong",
+    "miscompile": "Triton emits wrong code",
     "device-fault": "The GPU faults",
     "race": "Warps race for shared memory",
     "import": "Importing fails",
@@ -61,6 +62,8 @@ def headline(cause: Cause) -> Line:
     """What all its messages share, up to the end of the first sentence."""
     if cause.kind == "mismatch":  # the message is a test's, which no user sees
         return [*_subject(cause), ": wrong values"]
+    if cause.kind == "miscompile":
+        return [*_subject(cause), ": compiled wrongly"]
     variants = [_NUMBER.split(text) for text in {failure.headline for failure in cause.failures}]
     pieces = _NUMBER.split(cause.headline)
     alike = [variant for variant in variants if variant[::2] == pieces[::2]]
@@ -71,7 +74,7 @@ def headline(cause: Cause) -> Line:
 
 def brief(cause: Cause) -> Line:
     """What breaks, where and how."""
-    how = ["wrong values"] if cause.kind == "mismatch" else headline(cause)
+    how = ["wrong values"] if cause.kind in ("mismatch", "miscompile") else headline(cause)
     return [*_subject(cause), f" on {_gpus_of(cause)}: ", *how]
 
 

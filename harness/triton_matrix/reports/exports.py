@@ -13,7 +13,7 @@ from triton_matrix.analysis import samples, table_entries
 from triton_matrix.analysis.causes import Cause, KernelFault
 from triton_matrix.analysis.findings import Findings
 from triton_matrix.analysis.table_entries import TableEntry
-from triton_matrix.reports import cause_text, coverage_text, entry_text
+from triton_matrix.reports import cause_text, coverage_text, entry_text, spot_text
 from triton_matrix.reports.document import one_line, printable
 from triton_matrix.results.merging import MergedCell
 from triton_matrix_probe.contract.records import FORMAT, Result
@@ -38,6 +38,7 @@ def write_json(findings: Findings, out: TextIO) -> None:
         "exit": int(findings.exit),
         "notes": findings.matrix.notes,
         "coverage": coverage_text.fields(findings.coverage),
+        "spot_checks": spot_text.fields(findings.spot_counts),
         "tests_without_a_launch": sorted(findings.idle_tests),
         "table": [_entry_fields(entry, findings) for entry in findings.table.values()],
         "cells": [_cell_fields(cell) for cell in findings.matrix.cells],

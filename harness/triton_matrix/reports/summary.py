@@ -9,7 +9,7 @@ from triton_matrix.analysis.findings import Findings
 from triton_matrix.analysis.message_shapes import shape
 from triton_matrix.analysis.table_entries import TableEntry
 from triton_matrix.config.errors import Exit
-from triton_matrix.reports import cause_text, coverage_text, entry_text, tier_text
+from triton_matrix.reports import cause_text, coverage_text, entry_text, spot_text, tier_text
 from triton_matrix.reports.document import Block, Bullets, Code, Heading, Line, Paragraph, Table, Toned, Verbatim
 from triton_matrix.reports.english import clipped, counted, listed
 from triton_matrix.results.merging import Matrix, MergedCell
@@ -66,7 +66,9 @@ def legend(findings: Findings) -> list[str]:
     unexplained = {tier for entry in entries for tier in entry.tiers} - shown
     if any(not tier.computes_values for tier in unexplained):
         places = listed(_places_that_check_values(cells), "or")
-        lines.append(f"Unless a square says {places}, its GPU was virtual, and no value was checked there.")
+        lines.append(
+            f"Unless a square says {places}, its GPU was virtual, and the tests' own checks of values did not run."
+        )
     if any(cell.sampled for cell in cells):
         lines.append(
             "sampled: the rest was not checked. Configs are counted in the tests that ran."
@@ -104,6 +106,7 @@ def remarks(findings: Findings) -> Iterator[Block]:
         "Not run": [*_reasons(matrix, "not-run", matrix.cells)],
         "Inconclusive": list(_inconclusive(matrix)),
         "Without a verdict": [*_without_verdict(findings)],
+        "Not spot-checked": list(spot_text.reasons(findings.spot_counts)),
         "Kernels that no test reached": list(coverage_text.by_file(seen.defined - seen.reached)) if seen else [],
         "Notes": [[note] for note in matrix.notes],
     }

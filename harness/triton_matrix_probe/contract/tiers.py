@@ -61,7 +61,7 @@ VIRTUAL = Tier(
     strength=1,
     place="a virtual GPU",
     pass_word="compiles",
-    pass_meaning="every launch compiles and fits that GPU; no value was checked there.",
+    pass_meaning="every launch compiles and fits that GPU; the tests' own checks of values did not run.",
 )
 EMULATOR = Tier(
     name="emulator",
