@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 WITH_FAKE_GPUS = Path(__file__).with_name("fake_gpu") / "with_fake_gpus.py"
+SAMPLE = "test_on_a_card.py"
 
 
 def with_a_card(new_project, sample):
@@ -24,7 +25,7 @@ def project(new_project):
 
 
 def test_what_only_a_smaller_card_refuses_has_no_verdict(project):
-    results = project.run(gpu="a100", on="auto", FAKE_CARD="rtx4070", TARGET="a100")
+    results = project.run(SAMPLE, gpu="a100", on="auto", FAKE_CARD="rtx4070", TARGET="a100")
     assert verdicts(results) == {
         "test_sees_the_target": "pass",
         "test_torch_builds_extensions_for_the_card": "pass",
@@ -53,7 +54,7 @@ def test_what_only_a_smaller_card_refuses_has_no_verdict(project):
 
 
 def test_what_only_the_target_refuses_fails(project):
-    flags = ("--", "-k", "sees or bf16 or cooperative and 4")
+    flags = (SAMPLE, "--", "-k", "sees or bf16 or cooperative and 4")
     results = project.run(*flags, gpu="t4", on="other-gpu", FAKE_CARD="rtx4070", TARGET="t4")
     assert verdicts(results) == {
         "test_sees_the_target": "pass",
@@ -72,6 +73,30 @@ def test_auto_goes_virtual_where_this_triton_cannot_assemble_for_the_card(new_pr
     assert verdicts(project.run(gpu="a100", on="auto", FAKE_CARD="rtx5090")) == {"test_it": "pass"}
     assert [file.name.split("-")[-2] for file in project.out.glob("*.jsonl")] == ["virtual"]
     assert "could not be assembled for the card" in project.printed
+
+
+CATCHES = """
+import os, pytest
+from little_kernels import increment, ones
+
+def test_it():
+    with open(os.environ["LOG"], "a") as log:
+        print(os.environ["TRITON_MATRIX_EVIDENCE"], file=log)
+    increment[(1,)](ones(8), ones(8), 8)
+    with pytest.raises(Exception, match="out of resource|threads"):
+        increment[(1,)](ones(8), ones(8), 8, num_warps=64)
+"""
+
+
+def test_another_machine_can_assemble_for_the_card_and_runs_each_test_once(project, tmp_path):
+    project.write("ahead/test_it.py", CATCHES)
+    variables = {"LOG": str(tmp_path / "log"), "PYTHONPATH": str(project.root), "gpu": "rtx3090", "on": "other-gpu"}
+    compiling = project.start("ahead", "--compile-only", "--card", "h100", FAKE_GPUS="0", **variables)
+    assert "nothing was run" in compiling.communicate()[0]
+    assert (tmp_path / "log").read_text().split() == ["compiled"]
+    compiled_ahead = project.binaries()
+    assert verdicts(project.run("ahead", **variables)) == {"test_it": "pass"}
+    assert project.binaries() == compiled_ahead
 
 
 def test_wrong_values_are_traced_to_their_stage(new_project, tmp_path):
