@@ -90,7 +90,7 @@ class Measurement:
         self._gpus = gpus
         self._shared = shared
         self._plan = shared.plan
-        self._conditions = _conditions(cell, orders, workplace, shared.plan)
+        self._conditions = _conditions(cell, orders, workplace, shared.plan, is_ahead=file is None)
         self._orders = replace(orders, loaded_files=str(shared.scratch / f"loaded-{self._conditions}"))
         self._began: float | None = None
         self._unfinished: resuming.UnfinishedCell | None = None
@@ -166,7 +166,8 @@ class Measurement:
                         await scout.look(step)
 
         # Under a budget the steps have come in order. Where kernels are executed, a sample would double the cost.
-        if self._plan.budget is not None or self.cell.tier.computes_values:
+        # A pass that only compiles ahead reports no cause, early or late.
+        if self._plan.budget is not None or self.cell.tier.computes_values or not self.file:
             yield
             return
         looking = asyncio.create_task(look_once_it_pays())
@@ -194,8 +195,10 @@ class Measurement:
         if self.cell.tier.needs_device:
             self._gpus.count = len(self.cell.executors)
             await passes.on_gpus(results, self._setup(this), self._gpus)
-        else:
+        elif self.file:
             await passes.on_cpu(results, self._setup(this), self._cores(this.step))
+        else:
+            await passes.ahead(results, self._setup(this), self._cores(this.step))
 
     def _setup(self, this: Round) -> lanes.RunnerSetup:
         sources = self._workplace.sources
@@ -256,7 +259,7 @@ def _import_path(workplace: Workplace) -> list[str]:
     return [*workplace.variables.get("PYTHONPATH", "").split(os.pathsep), *workplace.environment.import_path]
 
 
-def _conditions(cell: PlannedCell, orders: Orders, workplace: Workplace, plan: Plan) -> str:
+def _conditions(cell: PlannedCell, orders: Orders, workplace: Workplace, plan: Plan, is_ahead: bool) -> str:
     """A digest of what a result rests on, other than the project's files and the facts that it asks of the GPU."""
     executors = cell.executors if cell.tier.needs_device else ()
     return digest(
@@ -266,5 +269,5 @@ def _conditions(cell: PlannedCell, orders: Orders, workplace: Workplace, plan: P
         (orders.tier, orders.root, orders.pytest_args, orders.variables, orders.each_config, orders.reassembly),
         (cell.target.vendor, cell.target.arch, cell.target.warp_size),
         [(device.gpu, device.driver) for device in executors[:1]],
-        (plan.compile_timeout, plan.test_timeout),
+        (plan.compile_timeout, plan.test_timeout, is_ahead),
     )

@@ -13,6 +13,8 @@ from triton_matrix.selection import sampling
 from triton_matrix_probe.contract.records import Result
 
 _TESTS_PER_GPU_BATCH = 8
+_BATCHES_PER_CORE = 4
+_MOST_SECONDS_AHEAD = 60  # for a test's own code on a CPU, where a GPU may need far less
 # Each costs the GPU a start-up. Any more failures than this are repeated together.
 _MOST_REPEATED_ALONE = 16
 
@@ -62,6 +64,17 @@ def _again(before: Work, tests: Set[str], deliver: Callable[[Measured], None], a
         not_loaded=before.not_loaded,
         deadly=before.deadly,
     )
+
+
+async def ahead(results: CellResults, setup: RunnerSetup, cores: lanes.Cores) -> None:
+    """Only its compiles are wanted. So files are cut up among the cores, nothing is repeated, and no test is long."""
+
+    def make_batches() -> list[list[str]]:
+        return _cut_up(results, size=max(1, len(results.owed) // (_BATCHES_PER_CORE * cores.count)))
+
+    timeouts = replace(setup.timeouts, test=min(setup.timeouts.test, _MOST_SECONDS_AHEAD))
+    work = Work(results=results, deliver=results.add, make_batches=make_batches)
+    await lanes.run(work, replace(setup, timeouts=timeouts), cores)
 
 
 async def on_gpus(results: CellResults, setup: RunnerSetup, gpus: lanes.Gpus) -> None:
@@ -126,10 +139,11 @@ def _by_file(tests: Iterable[str], results: CellResults) -> list[list[str]]:
 
 def _for_gpus(results: CellResults, gpu_count: int) -> list[list[str]]:
     """With several GPUs a file is cut up, or one long file would leave the others idle."""
+    return _by_file(results.owed, results) if gpu_count == 1 else _cut_up(results, _TESTS_PER_GPU_BATCH)
+
+
+def _cut_up(results: CellResults, size: int) -> list[list[str]]:
     files = _by_file(results.owed, results)
-    if gpu_count == 1:
-        return files
-    size = _TESTS_PER_GPU_BATCH
     return [tests[start : start + size] for tests in files for start in range(0, len(tests), size)]
 
 

@@ -13,6 +13,7 @@ from triton_matrix.config.errors import NotRunError
 from triton_matrix.running import lanes, passes, reassembly, variables
 from triton_matrix.running.cell_results import CellResults, Measured
 from triton_matrix.running.threads import in_thread
+from triton_matrix.running.workload import Workload
 from triton_matrix_probe.contract import tiers
 from triton_matrix_probe.contract.messages import Orders, Reassembly
 from triton_matrix_probe.contract.records import Result
@@ -176,7 +177,9 @@ class Tracer:
             builds_launchers=False,
             bounds="",
         )
-        setup = replace(self.setup, orders=orders, timeouts=replace(self.setup.timeouts, test=self.seconds))
+        timeouts = replace(self.setup.timeouts, test=self.seconds)
+        watch = replace(self.setup.watch, workload=Workload())  # the cell's own tests have all been counted
+        setup = replace(self.setup, orders=orders, timeouts=timeouts, watch=watch)
         rerun = Rerun(failure.test)
         try:
             if orders.tier.needs_device:
