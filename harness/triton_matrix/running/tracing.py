@@ -21,6 +21,7 @@ from triton_matrix_probe.contract.records import Result
 _TRACED_KINDS = ("mismatch", "device-fault")
 _MOST_CAUSES = 32  # in a cell
 _MOST_OTHER_ASSEMBLERS = 2
+_LONGEST_QUOTE = 120
 # Some faults show in only half of all processes, so one pass on a GPU says little.
 _PASSES_TO_BELIEVE = 5
 
@@ -55,7 +56,7 @@ class Rerun(CellResults):
         if self.passed:
             return f"it passes {where}"
         if self.went_wrong:
-            return f"it fails {where} ({self.result.kind})"
+            return f"it fails {where} ({self.result.message[:_LONGEST_QUOTE]})"
         return f"it has no verdict {where} ({self.result.message or 'no kernel was launched'})"
 
 

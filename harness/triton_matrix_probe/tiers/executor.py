@@ -93,7 +93,7 @@ class BaseExecutor(ABC):
 
 
 def executor_for(host: HostLink) -> BaseExecutor:
-    if host.orders.choices:
+    if host.orders.choices and not host.orders.each_config:  # which tries them all, and must find the one at fault
         choices.repeat(host.orders.choices)
     executor: BaseExecutor = importlib.import_module(host.orders.tier.module).Executor(host)
     return executor
