@@ -54,6 +54,8 @@ def install(tuning: Tuning) -> None:
             suites(launch, quantiles=quantiles)
         elif benchmarks and internals.any_of_torchs_is_replaced():  # it clears the GPU's cache with torch's operators
             _tritons_own_do_bench(launch)
+        elif tuning is Tuning.TRY_ALL and _is_first_choice(trace) and internals.any_of_torchs_is_replaced():
+            _tritons_own_do_bench(launch, warmup=0, rep=0)  # briefly, since here it really clears that memory
         else:
             launch()
         if tuning is Tuning.COMPILE_ALL:

@@ -34,6 +34,7 @@ def test_verdicts(project):
         "test_warps_disagree[2]": ("fail", "mismatch"),
         "test_instruction_that_is_lacking_though_the_suite_carries_on": ("inconclusive", None),
         "test_too_large": ("inconclusive", None),
+        "test_benchmark_reaches_a_registered_operator": ("pass", None),
         "test_second_config_is_wrong": ("pass", None),
         "test_descriptor_of_the_host_and_a_table_of_pointers": ("pass", None),
     }

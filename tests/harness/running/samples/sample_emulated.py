@@ -160,6 +160,22 @@ def test_second_config_is_wrong(numbers):
     assert torch.equal(target, numbers)
 
 
+@triton.autotune([triton.Config({}, num_warps=1), triton.Config({}, num_warps=2)], key=[])
+@triton.jit
+def tuned_flag(flag):
+    tl.store(flag, 1)
+
+
+def test_benchmark_reaches_a_registered_operator(numbers):
+    filled, library = [], torch.library.Library("aten", "IMPL")
+    library.impl("fill_.Scalar", lambda tensor, value: filled.append(value) or tensor, "CUDA")
+    try:
+        tuned_flag[(1,)](numbers)
+    finally:
+        library._destroy()
+    assert filled
+
+
 @triton.jit
 def through_descriptor_and_table(descriptor, table):
     target = tl.load(table).to(tl.pointer_type(tl.float32))
