@@ -17,6 +17,7 @@ from triton_matrix.results.loading import Run
 from triton_matrix.results.merging import MergedCell
 from triton_matrix_probe.contract.digests import digest_of_bytes
 from triton_matrix_probe.contract.records import Kernel, Kind, Result
+from triton_matrix_probe.contract.spot_checks import WRONG
 
 _Value = TypeVar("_Value", str, int)
 
@@ -47,6 +48,10 @@ class TestFailure:
     def before_running(self) -> bool:
         """Whether a kernel failed to compile or to load."""
         return self.kind in ("compile", "resources") or (bool(self.kernels) and self.kind in COMPILER_KINDS)
+
+    @property
+    def by_spot_check(self) -> bool:
+        return any(kernel.spot_check == WRONG for kernel in self.kernels)
 
     @property
     def python(self) -> str:

@@ -65,7 +65,11 @@ def _listing_sampled_tests(findings: Findings) -> set[Expectation]:
 
 def _entries(cause: Cause, findings: Findings, reason: str) -> Iterator[NewEntry]:
     """The fewest entries that list these failures and no passing test. They name only what was run."""
-    unexecuted = {failure.result.test for failure in cause.failures if not failure.cell.tier.computes_values}
+    unexecuted = {
+        failure.result.test
+        for failure in cause.failures
+        if not failure.cell.tier.computes_values and not failure.by_spot_check
+    }
     cells = defaultdict(list)
     for failure in cause.failures:
         earlier = findings.judgement.known.get(failure)
@@ -83,7 +87,7 @@ def _entries(cause: Cause, findings: Findings, reason: str) -> Iterator[NewEntry
 
 
 def _stage(failure: TestFailure, fails_unexecuted: bool) -> str:
-    if failure.cell.tier.compiles and (failure.before_running or fails_unexecuted):
+    if failure.cell.tier.compiles and not failure.by_spot_check and (failure.before_running or fails_unexecuted):
         return "compile"
     return "run"
 

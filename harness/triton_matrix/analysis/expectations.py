@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from triton_matrix.analysis.causes import Causes, TestFailure
+from triton_matrix.analysis.causes import RUN_KINDS, Causes, TestFailure
 from triton_matrix.analysis.message_shapes import shape
 from triton_matrix.analysis.node_patterns import ByTest
 from triton_matrix.config import selectors, suggest
@@ -46,6 +46,11 @@ class Expectation:
         """A tier that compiles for no GPU still runs the front end, so a known compile failure may show there."""
         may_show = goes_through(cell.tier, self.stage) or not cell.tier.compiles
         return may_show and self.where.includes(cell)
+
+    def lists_what_a_spot_check_found(self, failure: TestFailure) -> bool:
+        """That is a failure of running, in other words than a test's. A spot check may also miss it."""
+        is_of_running = self.stage == "run" and any(kind in RUN_KINDS for kind in self.kind)
+        return failure.by_spot_check and is_of_running and self.where.includes(failure.cell.about)
 
     def describes(self, failure: TestFailure) -> bool:
         return failure.kind in self.kind and (
@@ -111,15 +116,22 @@ def judge(cells: Iterable[MergedCell], causes: Causes, entries: Sequence[Expecta
                 judgement.surprises.extend(Surprise(cell, result.test, entry, passed=True) for entry in listing)
             elif result.status == "fail":
                 failures = causes.failures(cell, result.test)
-                _judge_each(failures, [entry for entry in by_test[result.test] if entry in excuses], judgement)
+                _judge_each(failures, by_test[result.test], excuses, judgement)
                 if not any(failure in judgement.known for failure in failures):
                     judgement.surprises.extend(Surprise(cell, result.test, entry, passed=False) for entry in listing)
     return judgement
 
 
-def _judge_each(failures: Sequence[TestFailure], listing: Sequence[Expectation], judgement: Judgement) -> None:
+def _judge_each(
+    failures: Sequence[TestFailure], listing: Sequence[Expectation], excuses: set[Expectation], judgement: Judgement
+) -> None:
     for failure in failures:
-        if entry := next((entry for entry in listing if entry.describes(failure)), None):
+        fitting = (
+            entry
+            for entry in listing
+            if (entry in excuses and entry.describes(failure)) or entry.lists_what_a_spot_check_found(failure)
+        )
+        if entry := next(fitting, None):
             judgement.known[failure] = entry
         else:
             judgement.unexpected.append(failure)
