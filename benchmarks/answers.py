@@ -1,6 +1,6 @@
 """Times `report`, `audit` and `advise` on a generated matrix of 200,000 results, and the opening of its page.
 
-usage: python benchmarks/answers.py [--tests N] [--kernels N] [--keep DIR]
+usage: python benchmarks/answers.py [--tests N] [--kernels N] [--only COMMAND] [--keep DIR]
 
 The matrix is 4 Tritons by 5 GPUs. Its kernels are autotuned over 12 configs, and each test names 12 kernel records.
 One result in 20 fails, with a log of 2 KB.
@@ -111,6 +111,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tests", type=int, default=10_000, help="in each of the 20 cells")
     parser.add_argument("--kernels", type=int, default=10_000, help="kernel records in each cell")
+    parser.add_argument("--only", choices=COMMANDS, action="append", metavar="COMMAND", help="time just this one")
     parser.add_argument("--keep", type=Path, help="leave the results and the reports here")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -122,10 +123,9 @@ def main() -> None:
         size = sum(file.stat().st_size for file in results.glob("*.jsonl"))
         print(f"{arguments.tests * len(PAIRS) * len(GPUS):,} results in {size / 1e6:.0f} MB\n")
         print("| Command | Seconds | CPU seconds | Peak MB |\n|---|---|---|---|")
-        for command in COMMANDS:
+        for command in arguments.only or COMMANDS:
             print(f"| `{command}` | {measure(command, results, results / f'out.{command.split()[-1]}')} |", flush=True)
-        if shutil.which("chromedriver"):
-            page = results / "out.html"
+        if (page := results / "out.html").exists() and shutil.which("chromedriver"):
             print(f"\nThe page is {page.stat().st_size / 1e6:.0f} MB and opens in {opening_seconds(page):.1f} s.")
 
 
