@@ -61,7 +61,7 @@ class Reassembly:
 class Job:
     """What a worker needs to finish a compile."""
 
-    sources: list[str]  # IR without locations: from the front end, then after the first stage
+    sources: list[str]  # IR with its lines numbered: from the front end, then after the first stage
     first_stage: str
     language: str | None
     target: list[Any]
