@@ -1,4 +1,4 @@
-"""One small, correct kernel for each known kind of wrong code. Only a tier that executes the GPU's code shows them."""
+"""One small, correct kernel for each known kind of wrong code. They show only where the GPU's code is executed."""
 
 import pytest
 import torch

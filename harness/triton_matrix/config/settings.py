@@ -62,6 +62,7 @@ class Settings:
     test_timeout: float = 900
     trace_timeout: float = 60
     each_config: bool = False
+    spot_checks: bool = True
     quick: bool = False
     budget: float | None = None
     changed_since: str | None = None
@@ -232,6 +233,7 @@ RUN_READERS: dict[str, values.Reader] = {
     "test-timeout": values.amount,
     "trace-timeout": values.amount_or_zero,
     "each-config": values.switch,
+    "spot-checks": values.switch,
     "quick": values.switch,
     "budget": values.duration,
     "changed-since": values.text,

@@ -68,6 +68,7 @@ def plan(settings: Settings, present: Sequence[Device], prepare: Prepare, *, add
         test_timeout=settings.test_timeout,
         trace_timeout=settings.trace_timeout,
         each_config=settings.each_config,
+        spot_checks=settings.spot_checks,
         quick=settings.quick,
         budget=settings.budget,
         changed_since=settings.changed_since,

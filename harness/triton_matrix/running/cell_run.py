@@ -133,6 +133,8 @@ class CellRunner:
             backlog=_BACKLOG_PER_CORE * self._plan.jobs,
             each_config=self._plan.each_config and cell.tier.compiles and cell.tier.computes_values,
             test_timeout=self._plan.test_timeout,
+            # A GPU's virtual twin only compiles ahead.
+            spot_checks=self._plan.spot_checks and cell.target.vendor == "nvidia" and not cell.executors,
             builds_launchers=bool(cell.executors),
             card=cell.card,
             reassembly=reassembly.for_card(cell.card) if cell.card and cell.card.arch != cell.target.arch else None,

@@ -14,6 +14,7 @@ from triton_matrix_probe.fake_cuda import limits, recipes, tensors
 from triton_matrix_probe.fake_cuda.marks import Mark, mark_of
 from triton_matrix_probe.spot_checks.launches import Argument, Launch, Pointer, Storage
 from triton_matrix_probe.spot_checks.reasons import UNKNOWN_INDICES, Unchecked
+from triton_matrix_probe.unknowns import flow
 
 # Integers may be indices, which cannot be made up. Floats can, so only those that cost nothing are taken.
 _MOST_INTEGER_BYTES, _MOST_FLOAT_BYTES = 1 << 20, 1 << 16
@@ -44,13 +45,14 @@ def note(kernel: PendingKernel, arguments: Sequence[Any], accepted: limits.Launc
 
 
 def _spot(kernel: PendingKernel, grid: Sequence[int], arguments: Sequence[Any], kept: dict[Storage, Storage]) -> Spot:
-    guesses = attempt.current().guess_log
-    steering = [guess for guess in guesses.guesses.values() if guess.steers]
+    log = attempt.current().guess_log
+    # A guess in an `assert` may size a tensor too, and one of an earlier test may live on in a fixture.
+    guesses = {*flow.of_running_statement(), *(each for each in log.guesses.values() if each.steers or each.plain)}
     if not kernel.key or kernel.request.job.first_stage != "ttir":
         raise Unchecked("it is written in Gluon, or the suite changes the compiler")
     if kernel.options.num_ctas > 1 or kernel.uses_descriptors:
         raise Unchecked("it uses clusters or tensor descriptors")
-    if any(guess.kind is int for guess in steering):
+    if any(guess.kind is int for guess in guesses):
         raise Unchecked(UNKNOWN_INDICES)
 
     places: dict[Mark, int] = {}
@@ -68,7 +70,8 @@ def _spot(kernel: PendingKernel, grid: Sequence[int], arguments: Sequence[Any], 
 
     # A number that the host computed from an address may lead from one tensor to another.
     has_addresses = any(mark in tensors.addressed for mark in places)
-    certain = not (steering or guesses.readings or guesses.inherited or guesses.unfollowed or has_addresses)
+    has_guessed_numbers = any(guess.kind is not bool for guess in log.guesses.values())
+    certain = not (guesses or has_guessed_numbers or log.readings or log.inherited or log.unfollowed or has_addresses)
     views = standalone.with_views(list(map(_unwrapped, arguments)), lambda tensor: places[mark_of(tensor)])
     return Spot(Launch(tuple(grid), tuple(described), tuple(storages), certain), views)
 

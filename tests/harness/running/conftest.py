@@ -19,6 +19,7 @@ class Project:
         self.root, self.python = root / "my project", python
         self.cache, self.out = root / "cache", root / "out"
         self.program = ["-m", "triton_matrix"]
+        self.spot_checks = ["--no-spot-checks"]  # Most samples launch kernels only to have them compiled.
         self.root.mkdir()
 
     def copy(self, *samples):
@@ -36,7 +37,7 @@ class Project:
         self.write(name, text.replace(old, new))
 
     def start(self, *flags, gpu="h100", on="virtual", **variables):
-        own = ["--python", self.python, "--gpu", gpu, "--on", on, "--out", self.out]
+        own = ["--python", self.python, "--gpu", gpu, "--on", on, "--out", self.out, *self.spot_checks]
         return subprocess.Popen(
             [sys.executable, *self.program, "run", *own, *flags],
             cwd=self.root,
