@@ -127,6 +127,7 @@ def run_ours(options: argparse.Namespace) -> None:
         out=Path(options.scratch, "out"),
         cache=Path(options.scratch, "cache"),
         jobs=options.jobs,
+        spot_checks=False,  # which the hand-made setup does not make
     )
     conclude(matrix.run(plan, lambda spec: building.prepare(spec, cache.directory())), settings.load(Path.cwd()))
 
