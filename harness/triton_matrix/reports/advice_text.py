@@ -278,5 +278,5 @@ def _meaning(tier: Tier, cells: Sequence[MergedCell]) -> str:
         return f'"{tier_text.pass_word(tier, cells)}" means that {tier.pass_meaning}'
     return (
         f'"{tier.pass_word}" means that every kernel which the tests launch compiles and fits that GPU,'
-        " not that its values are right. On a virtual GPU the real compiler runs, and the kernels do not."
+        " not that its values are right. On a virtual GPU the real compiler runs, and its code is at most spot-checked."
     )
