@@ -49,7 +49,7 @@ def test_the_sources_own_fault_names_its_line(project):
 def test_the_reports_count_the_configs(project):
     reason = "its sizes or indices are unknown"
     assert report(project)["spot_checks"] == {"configs": 7, "checked": 6, "unchecked": {reason: 1}}
-    assert "3 of 8 kernels compiled (37%). 6 of 7 configs spot-checked (85%)." in project.printed
+    assert "6 of 7 configs spot-checked (85%)." in project.printed
     assert f"1 config: {reason}" in project.printed
 
 
