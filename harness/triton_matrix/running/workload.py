@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from triton_matrix.selection.sampling import function_of
 
-# Two samples cost two more runners, and the sampled tests run again. So that stays a few percent of the run.
+# Two samples cost two more runners, and the sampled tests run again. So the runners add at most a fifteenth.
 _LEAST_START_UPS = 30
 _LEAST_START_UP_SECONDS = 1
 
