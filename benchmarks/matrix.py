@@ -48,11 +48,12 @@ def main() -> None:
     parser.add_argument("pytest_args", nargs="*")
     options = parser.parse_args()
 
-    pythons = [building.prepare(spec, cache.directory()).python for spec in environments(options)]
-    print(f"{len(pythons)} Tritons on {options.gpu} with {options.jobs} cores: {' '.join(options.pytest_args)}")
+    print(f"On {options.gpu} with {options.jobs} cores: {' '.join(options.pytest_args)}")
     with tempfile.TemporaryDirectory() as directory:
         scratch = Path(directory)
-        with contextlib.chdir(copy_of_the_suite(scratch, pythons)):
+        copy = shutil.copytree(Path.cwd(), scratch / "suite", symlinks=True, ignore=shutil.ignore_patterns(".*"))
+        with contextlib.chdir(copy):
+            pythons = set_up(options)
             compare("cold", options, pythons, scratch)
             if options.edit:
                 edit(*options.edit.split("::"))
@@ -84,12 +85,12 @@ def environments(options: argparse.Namespace) -> list[EnvironmentSpec]:
     return [replace(spec, requirements=requirements, project=Project(root=Path.cwd(), install=False)) for spec in specs]
 
 
-def copy_of_the_suite(scratch: Path, pythons: list[Path]) -> Path:
-    """With its bytecode, so that neither side makes it for the other."""
-    copy = shutil.copytree(Path.cwd(), scratch / "suite", symlinks=True, ignore=shutil.ignore_patterns(".*"))
+def set_up(options: argparse.Namespace) -> list[Path]:
+    """What neither side is timed for: the environments, and the suite's bytecode. Returns their Pythons."""
+    pythons = [building.prepare(spec, cache.directory()).python for spec in environments(options)]
     for python in pythons:
-        subprocess.run([python, "-m", "compileall", "-qq", "-j0", copy])
-    return copy
+        subprocess.run([python, "-m", "compileall", "-qq", "-j0", "."])
+    return pythons
 
 
 def edit(file: str, kernel: str) -> None:
