@@ -25,14 +25,19 @@ def of(cell: MergedCell) -> Sample | None:
     if not cell.sampled:
         return None
     tests = [result for result in cell.results.values() if result.test != WHOLE_SUITE]
-    sampled = _kernels(cell, (result for result in tests if result.sampled))
-    in_full = set(map(_specialisation, _kernels(cell, (result for result in tests if not result.sampled))))
+    sampled = _kernels_by_test(cell, (result for result in tests if result.sampled))
+    whole = _kernels_by_test(cell, (result for result in tests if not result.sampled))
+    in_full = {_specialisation(kernel) for kernels in whole for kernel in kernels}
     left_out: dict[_Specialisation, int] = {}
-    for kernel in sampled:
-        # Of the tests that make one launch, the one that left out least has tried all that the others did.
-        if kernel.left_out and (launch := _specialisation(kernel)) not in in_full:
-            left_out[launch] = min(kernel.left_out, left_out.get(launch, kernel.left_out))
-    configs = len(in_full.union(map(_specialisation, sampled)))
+    for kernels in sampled:
+        # A test that ran in full, and met this one's whole sample of a kernel, has made the same launch.
+        not_in_full = {kernel.name for kernel in kernels if _specialisation(kernel) not in in_full}
+        for kernel in kernels:
+            if kernel.left_out and kernel.name in not_in_full:
+                # Of the tests that make one launch, the one that left out least has tried all that the others did.
+                launch = _specialisation(kernel)
+                left_out[launch] = min(kernel.left_out, left_out.get(launch, kernel.left_out))
+    configs = len(in_full | {_specialisation(kernel) for kernels in sampled for kernel in kernels})
     run = sum(result.status != "not-run" for result in tests)
     return Sample(run, len(tests), configs, configs + sum(left_out.values()))
 
@@ -60,10 +65,10 @@ def could_have_met(failure: TestFailure, cell: MergedCell, passed: Result) -> bo
     return failure.result.sampled  # so it showed itself in a sample too
 
 
-def _kernels(cell: MergedCell, results: Iterable[Result]) -> list[Kernel]:
+def _kernels_by_test(cell: MergedCell, results: Iterable[Result]) -> list[list[Kernel]]:
     # Many tests launch the same kernels.
     distinct = {(cell.origins[result.test], tuple(result.kernels)): result for result in results}
-    return [kernel for result in distinct.values() for kernel in cell.kernels_of(result)]
+    return [cell.kernels_of(result) for result in distinct.values()]
 
 
 def _specialisation(kernel: Kernel) -> _Specialisation:

@@ -37,6 +37,14 @@ def test_a_report_says_how_much_was_sampled(say, sample, style):
     assert f"compiles (1), {SIZE}" in text
 
 
+@pytest.mark.parametrize(("warps_in_full", "size"), [((1, 2, 4), "sampled"), ((1, 2), "sampled: 3 of 4 configs")])
+def test_configs_that_another_test_tried_are_not_counted_as_left_out(say, tmp_path, warps_in_full, size):
+    sampled = passed(A, kernel(config={"num_warps": 1}, left_out=1), kernel(config={"num_warps": 4}), sampled=True)
+    write(tmp_path / "both", cell(), sampled, passed(B, *(kernel(config={"num_warps": n}) for n in warps_in_full)))
+    (entry,) = json.loads(say("report", tmp_path / "both", "--format", "json")[1])["table"]
+    assert entry["text"] == f"compiles (2), {size}"
+
+
 def test_rows_are_marked_and_junit_has_no_pass(say, sample):
     assert all(row.endswith(",true") for row in say("report", sample, "--format", "csv")[1].splitlines()[1:])
     assert 'tests="2" failures="0" errors="0" skipped="2"' in say("report", sample, "--format", "junit")[1]

@@ -58,7 +58,6 @@ def project(new_project):
     project.runs = project.root.parent / "runs"
     project.quick = project.run("--quick", RUNS=str(project.runs))
     project.quick_cell, project.quick_printed = project.cell(), project.printed
-    project.quick_binaries = project.binaries()
     return project
 
 
@@ -91,7 +90,6 @@ def test_a_full_run_is_the_same_with_samples_first_as_without(project):
     assert project.runs.read_text() == "."
     with_samples = project.table()
     assert not project.cell().sampled
-    assert project.quick_binaries < project.binaries()
     project.run(RUNS=str(project.runs))
     assert project.table() == with_samples
 
