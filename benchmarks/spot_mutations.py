@@ -17,7 +17,7 @@ import re
 import subprocess
 import sys
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -70,21 +70,28 @@ def mutated(ptx, kind, place):
     return ptx[: found.start()] + change(found) + ptx[found.end() :]
 
 
-def check(folder):
-    """One mutant of each kind, for each case whose own code agrees."""
+def checked_mutants(file):
+    """One of each kind, if the case's own code agrees."""
+    ir, compiled, launch = pickle.loads(file.read_bytes())
+    if (
+        sum(each.size for each in launch.storages) > MOST_BYTES
+        or checking.check(ir, compiled, launch).verdict != "agrees"
+    ):
+        return []
     mutants = []
-    for file in sorted(folder.glob("*.case")):
-        ir, compiled, launch = pickle.loads(file.read_bytes())
-        if sum(each.size for each in launch.storages) > MOST_BYTES:
-            continue
-        if checking.check(ir, compiled, launch).verdict != "agrees":
-            continue
-        for kind, (pattern, _) in MUTATIONS.items():
-            if places := len(re.findall(pattern, compiled.ptx)):
-                place = random.Random(file.name + kind).randrange(places)
-                checked = checking.check(ir, replace(compiled, ptx=mutated(compiled.ptx, kind, place)), launch)
-                found = {"verdict": checked.verdict, "message": checked.message}
-                mutants.append({"case": file.name, "kind": kind, "place": place, **found})
+    for kind, (pattern, _) in MUTATIONS.items():
+        if places := len(re.findall(pattern, compiled.ptx)):
+            place = random.Random(file.name + kind).randrange(places)
+            checked = checking.check(ir, replace(compiled, ptx=mutated(compiled.ptx, kind, place)), launch)
+            found = {"verdict": checked.verdict, "message": checked.message}
+            mutants.append({"case": file.name, "kind": kind, "place": place, **found})
+            print(*mutants[-1].values(), flush=True)
+    return mutants
+
+
+def check(folder):
+    with ProcessPoolExecutor() as pool:
+        mutants = [each for found in pool.map(checked_mutants, sorted(folder.glob("*.case"))) for each in found]
     (folder / "mutants.json").write_text(json.dumps(mutants, indent=1))
     for kind in MUTATIONS:
         print(kind, dict(Counter(each["verdict"] for each in mutants if each["kind"] == kind)))
