@@ -8,6 +8,7 @@ from functools import partial
 from triton_matrix.running import lanes
 from triton_matrix.running.cell_results import CellResults, Measured
 from triton_matrix.running.lanes import RunnerSetup
+from triton_matrix.running.supervisor import NOT_COLLECTED_AGAIN
 from triton_matrix.running.work import Work
 from triton_matrix.selection import sampling
 from triton_matrix_probe.contract.records import Result
@@ -24,9 +25,11 @@ async def on_cpu(results: CellResults, setup: RunnerSetup, cores: lanes.Cores) -
     suspects: set[str] = set()
 
     def hold_back_collisions(measured: Measured) -> None:
-        if measured.result.kind in ("error", "mismatch") and measured.reusable and setup.company.may_collide():
-            suspects.add(measured.result.test)
-            results.suspect(measured.result.test, measured.result.message)
+        result = measured.result
+        is_doubtful = result.kind in ("error", "mismatch") or result.message == NOT_COLLECTED_AGAIN
+        if is_doubtful and measured.reusable and setup.company.may_collide():
+            suspects.add(result.test)
+            results.suspect(result.test, result.message)
         else:
             results.add(measured)
 
@@ -34,6 +37,9 @@ async def on_cpu(results: CellResults, setup: RunnerSetup, cores: lanes.Cores) -
     await _until_nothing_is_void(first, setup, cores)
     if suspects := suspects & results.owed.keys():
         repeat = _again(first, suspects, deliver=results.add, alone=True)
+        # What has loaded once, and so has no result of its own, gets another try.
+        listed = results.files or {}
+        repeat.not_loaded = {path: each for path, each in first.not_loaded.items() if each.result.test in listed}
         await _until_nothing_is_void(repeat, setup, cores)
 
 

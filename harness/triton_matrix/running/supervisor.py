@@ -23,6 +23,8 @@ from triton_matrix_probe.contract.digests import digest
 from triton_matrix_probe.contract.failures import Failure, ending, one_line, result_of, shorten, was_stopped
 from triton_matrix_probe.contract.records import WHOLE_SUITE, Result
 
+NOT_COLLECTED_AGAIN = "a second process did not collect it; its id may differ from run to run"
+
 # Importing a large library can take longer than a short test timeout allows.
 _LEAST_LOADING_SECONDS = 120
 _STACK_DUMP_SECONDS = 2
@@ -320,8 +322,7 @@ class Supervisor:
                     batch.append(test)
                 else:
                     self._progressed = True
-                    reason = "a second process did not collect it; its id may differ from run to run"
-                    work.deliver(Measured(Result(test, "not-run", message=reason)))
+                    work.deliver(Measured(Result(test, "not-run", message=NOT_COLLECTED_AGAIN)))
             if batch:
                 self._unanswered += batch
                 return batch

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import socket
 
 import pytest
 
@@ -9,7 +10,7 @@ from triton_matrix.running.company import Company
 
 # Whoever gets the thing first keeps it until another runner has failed to get it.
 CLAIMS = """
-import contextlib, os, pathlib, socket, time
+import contextlib, ctypes, os, pathlib, socket, time
 
 @contextlib.contextmanager
 def folder():
@@ -23,6 +24,12 @@ def address():
         listener.bind(f"\\0claims-{os.stat('.').st_ino}")
         yield
 
+@contextlib.contextmanager
+def store():
+    import torch
+    kept = torch.distributed.TCPStore("127.0.0.1", int(os.environ["FREE_PORT"]), 1, True)
+    yield
+
 def claim(thing):
     collided = pathlib.Path("collided")
     try:
@@ -30,13 +37,14 @@ def claim(thing):
             deadline = time.monotonic() + 100
             while not collided.exists() and time.monotonic() < deadline:
                 time.sleep(0.05)
-    except OSError:
-        collided.touch()
+    except (OSError, RuntimeError):
+        ctypes.CDLL(None).mkdir(bytes(collided), 0o777)  # unseen, as a write would give the suite away
         raise
 """
 WRONG = "\ndef test_wrong():\n    assert len([]) == 1\n"
 SUITES = {
     "in a test": "import claims\ndef test_claims():\n    claims.claim(claims.folder)\n",
+    "in torch": "import claims\ndef test_claims():\n    claims.claim(claims.store)\n",
     "at import": "import claims\nclaims.claim(claims.address)\ndef test_claims():\n    assert claims\n",
 }
 
@@ -46,11 +54,45 @@ def test_a_collision_fails_no_test_and_hides_no_failure(new_project, where):
     project = new_project()
     project.write("claims.py", CLAIMS)
     project.write("test_it.py", SUITES[where] + WRONG)
-    project.run("--jobs", "2", gpu="a100,h100")
+    with socket.socket() as reserved:  # it does not listen, so the suite may, and nobody else is given the port
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        project.run("--jobs", "2", gpu="a100,h100", FREE_PORT=str(reserved.getsockname()[1]))
     assert (project.root / "collided").exists()
     for gpu in ("a100", "h100"):
         statuses = {test: result.status for test, result in project.results(gpu).items()}
         assert statuses == {"test_claims": "pass", "test_wrong": "fail"}
+
+
+# The first runner keeps an address that the second needs, and its test lasts until the second has failed to get it.
+SERVES = """
+import os, pathlib, socket
+
+listener = socket.socket(socket.AF_UNIX)
+try:
+    listener.bind(f"\\0serves-{os.stat('.').st_ino}")
+except OSError:
+    pathlib.Path("collided").touch()
+    raise
+"""
+WAITS = """
+import os, time
+
+def test_{name}():
+    deadline = time.monotonic() + 100
+    while not os.path.exists("collided") and time.monotonic() < deadline:
+        time.sleep(0.05)
+"""
+
+
+def test_a_second_runner_that_cannot_load_the_suite_costs_no_result(new_project):
+    project = new_project()
+    project.write("conftest.py", SERVES)
+    for name in "abc":
+        project.write(f"test_{name}.py", WAITS.format(name=name))
+    results = project.run("--jobs", "2")
+    assert (project.root / "collided").exists()
+    assert [result.status for result in results.values()] == ["pass"] * 3
 
 
 @pytest.mark.parametrize("seed", range(5))
