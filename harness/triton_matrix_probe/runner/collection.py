@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Generator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -120,7 +121,9 @@ class Collection:
         for argument, _ in not_found:
             file, separator, inner = argument.partition("::")
             name = os.path.relpath(file, self._session.config.rootpath) + separator + inner
-            if not any(name == node or name.startswith((f"{node}::", f"{node}/")) for node in self._not_loaded):
+            has_result = any(name == node or name.startswith((f"{node}::", f"{node}/")) for node in self._not_loaded)
+            was_looked_for = all(self._wanted(str(place)) for place in (file, *Path(file).parents))
+            if was_looked_for and not has_result:
                 self._report(Result(name, "not-run", message="pytest finds no test with this id"), path=argument)
         not_found.clear()
 

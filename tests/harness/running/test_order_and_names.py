@@ -184,3 +184,12 @@ def test_pytest_7_repeats_a_failure_in_a_package(new_project, tmp_path):
     project.write("outer/inner/test_it.py", "import pytest\ndef test_it():\n    raise ValueError(pytest.__version__)")
     (result,) = project.run(on="hardware", PYTHONPATH=str(tmp_path / "old")).values()
     assert (result.status, result.message) == ("fail", "ValueError: 7.4.4")
+
+
+def test_a_repeat_on_a_gpu_takes_no_named_file_of_another_folder_for_missing(new_project):
+    project = new_project()
+    project.program = [Path(__file__).with_name("fake_gpu") / "with_fake_gpus.py"]
+    for name in "ab":
+        project.write(f"{name}/test_{name}.py", f"def test_{name}():\n    raise ValueError")
+    results = project.run("a/test_a.py", "b/test_b.py", on="hardware")
+    assert {test: result.status for test, result in results.items()} == {"test_a": "fail", "test_b": "fail"}
