@@ -185,3 +185,39 @@ def test_after_a_pretend_timing_nothing_is_saved_anywhere(timed_project, tmp_pat
     else:
         assert statuses == ["fail", "inconclusive", "inconclusive", "pass"]
         assert left == {"best": "real", "log": "real", "choice.py": "SIZE = 1", "before": "early"}
+
+
+LOGS = """
+import logging, pathlib, triton
+
+def test_times():
+    triton.testing.do_bench(lambda: None)
+    logging.warning("after the timing")
+    pathlib.Path("out").write_text("pretend")
+
+def test_fails():
+    raise ValueError("without a reason")
+"""
+REPORTS = """
+import sqlite3
+
+def pytest_sessionfinish():
+    sqlite3.connect("{name}.db").execute("create table lines (number)")
+"""
+
+
+def test_the_reports_that_the_user_asked_for_are_kept(new_project):
+    project = new_project()
+    project.write("test_it.py", LOGS)
+    site = project.root.parent / "site-packages"
+    for name in ("pytest_cov", "pytest_tuner"):
+        (site / name).mkdir(parents=True)
+        (site / name / "__init__.py").write_text(REPORTS.format(name=name))
+    results = project.run("--", "--log-file=run.log", "-ppytest_cov", "-ppytest_tuner", PYTHONPATH=str(site))
+    assert "after the timing" in (project.root / "run.log").read_text()
+    assert {file.name for file in project.root.iterdir() if file.is_file()} == {
+        "test_it.py",
+        "run.log",
+        "pytest_cov.db",
+    }
+    assert results["test_fails"].status == "fail"  # "without" does not name the file "out"

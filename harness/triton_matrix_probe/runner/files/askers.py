@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from os.path import dirname, realpath
 
 import _pytest
@@ -21,11 +22,24 @@ def prefixes(*folders: str) -> tuple[str, ...]:
 STANDARD_LIBRARY = dirname(os.__file__)
 _MACHINERY = prefixes(*triton_matrix_probe.__path__, *triton.__path__)
 _GO_BETWEENS = prefixes(*torch.__path__, *_pytest.__path__, *pluggy.__path__, f"{dirname(torch.__path__[0])}/numpy")
+_STARTS_PYTEST = [f"{folder}runner/main.py" for folder in prefixes(*triton_matrix_probe.__path__)]
+# Any other plugin may be a tuner's or a benchmark's.
+_REPORTERS = re.compile(r"-packages/(coverage|pytest_(cov|html|jsonreport|reportlog)|allure_\w+)/")
 
 
 def suite_asks() -> bool:
-    asker = next((file for file in file_calls.callers() if not only_passes_on(file)), None)
-    return asker is not None and not asker.startswith(_MACHINERY)
+    asker = _asker()
+    return bool(asker) and not asker.startswith(_MACHINERY)
+
+
+def reporter_asks() -> bool:
+    """Whether it is pytest itself, outside any test, or a plugin that only writes reports."""
+    asker = _asker()
+    return asker in _STARTS_PYTEST or bool(_REPORTERS.search(asker))
+
+
+def _asker() -> str:
+    return next((file for file in file_calls.callers() if not only_passes_on(file)), "")
 
 
 def only_passes_on(file: str) -> bool:

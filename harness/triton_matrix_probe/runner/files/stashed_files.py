@@ -18,7 +18,7 @@ from triton.runtime.autotuner import Autotuner
 
 from triton_matrix_probe.attempt import timings
 from triton_matrix_probe.compiler import places
-from triton_matrix_probe.runner.files import file_calls
+from triton_matrix_probe.runner.files import askers, file_calls
 from triton_matrix_probe.runner.files.file_calls import Use
 from triton_matrix_probe.runner.journal import MAY_MISS_A_FILE, Journal, Note
 
@@ -66,7 +66,8 @@ class Stash:
     def _can_take(self, path: str) -> bool:
         if "/__pycache__/" in path or any(spell(path).startswith(self._left_alone) for spell in (normpath, realpath)):
             return False
-        return isfile(path) or (isdir(dirname(path)) and not exists(path))
+        is_file = isfile(path) or (isdir(dirname(path)) and not exists(path))
+        return is_file and not askers.reporter_asks()
 
     def _may_hold_timings(self, path: str) -> bool:
         return exists(self._timed) or self._names_gpu(basename(path))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -83,7 +84,8 @@ def judge(result: Result, notes: Sequence[Note], tier: Tier, about_a_kernel: boo
 def _doubt_about_failure(result: Result, notes: Sequence[Note], tier: Tier) -> str:
     if not tier.computes_values and any(note.launches for note in notes):
         return "it may have failed on a child process's values, which no kernel computed"
-    if any(note.stashed and note.stashed in result.message + result.log for note in notes):
+    said = f"{result.message}\n{result.log}"
+    if any(note.stashed and re.search(rf"(?<!\w){re.escape(note.stashed)}(?!\w)", said) for note in notes):
         return MAY_MISS_A_FILE
     return next((note.unreliable for note in notes if note.unreliable), "")
 
