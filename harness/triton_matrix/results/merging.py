@@ -13,7 +13,7 @@ from triton_matrix.config.versions import public
 from triton_matrix.results import loading
 from triton_matrix.results.loading import Run
 from triton_matrix.results.toolchains import Toolchain
-from triton_matrix_probe.contract.records import WHOLE_SUITE, Cell, Kernel, Result, to_line
+from triton_matrix_probe.contract.records import WHOLE_SUITE, WRITTEN, Cell, Kernel, Result, to_line
 from triton_matrix_probe.contract.tiers import Tier
 
 # Of two results for one test and cell, the later in this list wins.
@@ -189,7 +189,7 @@ def _check_libraries(runs: Sequence[Run], any_suite: bool) -> list[str]:
     for run in runs:
         for name, state in {**run.cell.libraries, **(run.end.libraries if run.end else {})}.items():
             states[name][state] = run.path
-    changed = sorted(name for name in states if len(states[name]) > 1)
+    changed = sorted(name for name in states if len(states[name]) > 1 and WRITTEN not in states[name])
     if changed and not any_suite:
         one, other = sorted(states[changed[0]].values())[:2]
         raise UsageError(

@@ -1,7 +1,7 @@
 """Says which state a suite's data is in, whether or not git tracks it.
 
 Suites and builds write files too, and those are no state of the suite. So a file counts only if it has not changed
-since this command began.
+since this command began. One that the suite wrote is marked, since a later run may find it there and only read it.
 """
 
 import contextlib
@@ -13,6 +13,7 @@ from pathlib import Path
 from triton_matrix.plan.cells import Plan
 from triton_matrix.selection import imports, suite_version
 from triton_matrix_probe.contract.digests import digest_of_file
+from triton_matrix_probe.contract.records import WRITTEN
 
 # No runner sees native code or a compiler read these.
 _READ_UNSEEN = (".safetensors", ".parquet", ".arrow", ".h5", ".hdf5", ".gguf", *suite_version.OTHER_CODE)
@@ -27,11 +28,17 @@ class DataFiles:
     def digests(self, listing: Path) -> dict[str, str]:
         """As `End.libraries` has them, given the files that a cell's runners have listed. Names start with a dot."""
         listed = {os.fsdecode(name) for name in imports.read(listing).split(b"\0") if name}
+        written = {name.removeprefix(WRITTEN) for name in listed if name.startswith(WRITTEN)}
+        read = {name for name in listed if not name.startswith(WRITTEN)}
         found = {}
-        for file in sorted(map(Path, listed | self._untracked)):
+        for file in sorted(map(Path, read | written | self._untracked)):
             with contextlib.suppress(OSError):
-                if self._is_data(file) and file.stat().st_ctime < self._began:
+                if not self._is_data(file):
+                    continue
+                if file.stat().st_ctime < self._began:
                     found[self._name_of(file)] = self._digest(file)[:12]
+                elif str(file) in written:
+                    found[self._name_of(file)] = WRITTEN
         return found
 
     @cached_property

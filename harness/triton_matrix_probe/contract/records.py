@@ -26,6 +26,7 @@ Kind = Literal[
 
 # The `test` of a result that speaks for a whole cell whose tests could not be listed.
 WHOLE_SUITE = "(suite)"
+WRITTEN = "written"  # in `End.libraries`, in place of the digest of a file that the suite writes
 
 # A test that skips itself with a reason that starts so is `unsupported`: a stated rule rejects the case.
 UNSUPPORTED_PREFIX = "unsupported: "

@@ -55,8 +55,33 @@ def test_an_edit_to_data_refuses_the_merge_whatever_git_knows_of_it(new_project)
         project.write(name, "16")
     project.run()
     before = shutil.copytree(project.out, project.root.parent / "before")
-    assert list(project.cell().runs[0].end.libraries) == ["../beside.csv", "./ignored/sizes.bin", "./new.safetensors"]
+    states = project.cell().runs[0].end.libraries
+    assert list(states) == ["../beside.csv", "./ignored/sizes.bin", "./log.txt", "./new.safetensors"]
     project.write("ignored/sizes.bin", "24")
     project.run()
     with pytest.raises(UsageError, match=r"versions of the file ignored/sizes\.bin;"):
         merging.load([before, project.out])
+
+
+KEEPS = """
+import os, pathlib
+
+def test_it():
+    kept = pathlib.Path("reference.bin")
+    if kept.exists():
+        assert kept.read_bytes()
+    else:
+        kept.write_bytes(os.urandom(16))
+"""
+
+
+def test_what_a_suite_made_on_each_machine_refuses_no_merge(new_project):
+    here, there = new_project(), new_project()
+    for project in (here, there):
+        project.write("test_it.py", KEEPS)
+    here.run()
+    first = shutil.copytree(here.out, here.root.parent / "first")
+    there.write("reference.bin", "what the suite drew there")
+    for project in (here, there):
+        project.run()
+    assert len(merging.load([first, here.out, there.out]).cells[0].runs) == 3

@@ -1,4 +1,4 @@
-"""Lists the source files that a suite runs from outside its project, and the data that it reads in or near it."""
+"""Lists the source files that a suite runs from outside its project, and the data that it uses in or near it."""
 
 from __future__ import annotations
 
@@ -10,13 +10,18 @@ from typing import Any
 
 import triton_matrix_probe
 from triton_matrix_probe.contract.messages import Orders
+from triton_matrix_probe.contract.records import WRITTEN
 from triton_matrix_probe.runner.files import file_calls
+from triton_matrix_probe.runner.files.file_calls import Use
 
 _INSTALLED = ("/site-packages/", "/dist-packages/")
 
 
 def note(orders: Orders) -> None:
-    """In the file `orders.loaded_files`, which all the processes of a cell append to."""
+    """In the file `orders.loaded_files`, which all the processes of a cell append to.
+
+    A file that the suite writes is listed behind `WRITTEN`.
+    """
     root = realpath(orders.root)
     known = tuple(f"{realpath(folder)}/" for folder in (root, orders.scratch, dirname(os.__file__)))
     nearby = tuple(f"{folder}/" for folder in (root, dirname(root)))
@@ -37,18 +42,30 @@ def note(orders: Orders) -> None:
         if name.endswith(".py") and not _is_installed(name) and isfile(name) and not realpath(name).startswith(known):
             add(realpath(name))
 
+    def as_data(path: str) -> str:
+        """Its name for the host, or "" if it is no data of the suite."""
+        name = normpath(path)
+        if name.endswith((".py", ".pyc")) or _is_installed(name) or name.startswith(not_data):
+            return ""
+        if name.startswith(f"{orders.root}/"):
+            return name
+        if name.startswith(nearby) or any(name.startswith(f"{entry}/") for entry in sys.path if entry):
+            return join(orders.root, relpath(name, root))  # the host may know the project by a link
+        return ""
+
     def note_data(path: Any, _: Any, flags: int) -> None:
         if isinstance(path, int) or flags & os.O_ACCMODE != os.O_RDONLY:
             return
         with contextlib.suppress(FileNotFoundError):  # there is no working directory, as the call itself will say
-            name = normpath(file_calls.absolute(path))
-            if name.endswith((".py", ".pyc")) or _is_installed(name) or name.startswith(not_data):
-                return
-            if name.startswith(f"{orders.root}/"):
+            if name := as_data(file_calls.absolute(path)):
                 add(name)
-            elif name.startswith(nearby) or any(name.startswith(f"{entry}/") for entry in sys.path if entry):
-                add(join(orders.root, relpath(name, root)))  # the host may know the project by a link
 
+    def note_writing(path: str, use: Use) -> str:
+        if use in (Use.WRITE, Use.REPLACE) and (name := as_data(path)):
+            add(WRITTEN + name)
+        return path
+
+    file_calls.listen(note_writing)
     file_calls.on_event("exec", note_code)
     file_calls.on_event("open", note_data)
 
