@@ -51,19 +51,22 @@ def run_faults(request, new_project, tmp_path):
 
     def run(*flags):
         results = project.run(*flags, gpu=gpu, on="hardware", MARK=str(tmp_path / "mark"))
-        return results, project.kernels("test_one_config_is_wrong", gpu)
+        return results, [kernel for test in results for kernel in project.kernels(test, gpu)]
 
     return run
 
 
 def test_a_fault_or_a_hang_fails_its_test_alone(run_faults):
-    results, _ = run_faults("--test-timeout", "10")
+    # On a busy machine, tuning that test's configs could outlast so short a limit.
+    results, _ = run_faults("--test-timeout", "10", "--", "-k", "not one_config")
     failed = {test: result.kind for test, result in results.items() if result.status != "pass"}
     assert failed == {"test_out_of_bounds": "device-fault", "test_never_ends": "timeout"}
     assert [test for test, result in results.items() if result.flaky] == ["test_fails_once"]
 
 
 def test_each_config_names_the_one_that_is_wrong(run_faults):
+    results, _ = run_faults("--", "-k", "one_config")
+    assert results["test_one_config_is_wrong"].status == "pass"
     results, kernels = run_faults("--each-config", "--", "-k", "one_config")
     assert results["test_one_config_is_wrong"].kind == "mismatch"
     wrong = [(kernel.name, kernel.config["BLOCK"]) for kernel in kernels if kernel.outcome == "mismatch"]
