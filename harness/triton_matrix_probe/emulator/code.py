@@ -53,6 +53,7 @@ class Kernel:
     local_bytes: int
     cluster: tuple[int, int, int] | None  # the shape that it demands of one
     opcodes: frozenset[str]  # the keys of the table that it uses
+    version: tuple[int, ...]  # of the PTX ISA
 
     def pack(self, values: Iterable[bytes]) -> bytes:
         """The parameters of a launch. What is missing of them is zero."""

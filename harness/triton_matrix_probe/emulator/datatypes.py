@@ -19,6 +19,7 @@ DTYPES: dict[str, Any] = {
     **{f"s{bits}": np.dtype(f"int{bits}") for bits in _WIDTHS},
     "f32": np.dtype(np.float32),
     "f64": np.dtype(np.float64),
+    "f32x2": np.dtype(np.uint64),
     **dict.fromkeys(("e4m3", "e5m2", "e3m2", "e2m3", "e2m1", "e2m1x2", "ue8m0", "ue4m3"), np.dtype(np.uint8)),
     **dict.fromkeys(("f16", "bf16", "e4m3x2", "e5m2x2", "e3m2x2", "e2m3x2", "ue8m0x2"), np.dtype(np.uint16)),
     **dict.fromkeys(("tf32", "f16x2", "bf16x2", "s16x2", "u16x2"), np.dtype(np.uint32)),

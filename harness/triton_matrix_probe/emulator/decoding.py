@@ -18,6 +18,7 @@ from triton_matrix_probe.emulator.names import Names, Storage
 from triton_matrix_probe.emulator.syntax import Function, Label, Module, Scope, Statement, Variable
 
 _DEEPEST_CALL = 32
+_OF_UNEXPECTED_FORMS = (LookupError, TypeError, ValueError)
 # By what marks them in PTX.
 _UNCHECKED = {"tcgen05.": "tcgen05", ".block_scale": "block-scaled mma"}
 
@@ -34,6 +35,8 @@ def decode(ptx: str) -> Kernel:
     gc.disable()  # Nearly all that is made here stays, so searching it for garbage would waste a quarter of the time.
     try:
         return _kernel_of(syntax.parse(ptx))
+    except _OF_UNEXPECTED_FORMS as error:
+        raise CannotEmulate(f"the emulator cannot parse this PTX: {error!r}") from error
     finally:
         if collects:
             gc.enable()
@@ -72,6 +75,7 @@ def _kernel_of(module: Module) -> Kernel:
         local_bytes=storage.used["local"],
         cluster=entry.cluster,
         opcodes=frozenset(item.instruction.key for item in decoded),
+        version=module.version,
     )
 
 
@@ -129,12 +133,7 @@ def _decode(statement: Statement, names: Names) -> _Decoded:
     guard = instruction.source(statement.guard, "pred") if statement.guard else None
     try:
         act = instructions.build(instruction)
-    except (
-        CannotEmulate,
-        LookupError,
-        TypeError,
-        ValueError,
-    ):  # The last three come of a form that no builder expects.
+    except (CannotEmulate, *_OF_UNEXPECTED_FORMS):
 
         def act(batch: Batch) -> None:
             raise instruction.unknown()

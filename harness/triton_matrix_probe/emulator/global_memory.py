@@ -39,6 +39,10 @@ class Region:
         interface = {"data": (address, False), "shape": (size,), "typestr": "|u1", "version": 3}
         return cls(address, np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)), name)
 
+    @property
+    def end(self) -> int:
+        return self.address + len(self.bytes)
+
     def elements(self, size: int) -> tuple[int, Array]:
         """Those that are aligned, after the address of the first."""
         skipped = -self.address % size
@@ -46,7 +50,7 @@ class Region:
         return self.address + skipped, self.bytes[skipped : skipped + count * size].view(UNITS[size])
 
     def distance(self, address: int) -> int:
-        return max(self.address - address, address + 1 - self.address - len(self.bytes), 0)
+        return max(self.address - address, address + 1 - self.end, 0)
 
 
 class Regions:
@@ -74,13 +78,13 @@ class Regions:
         self.admit(regions)
 
     def admit(self, regions: Iterable[Region]) -> None:
-        """Of those that start at one address, the longest counts, or else the first."""
-        by_address = {region.address: region for region in self._regions}
-        for region in regions:
-            if len(region.bytes) > (len(by_address[region.address].bytes) if region.address in by_address else 0):
-                by_address[region.address] = region
-        self._starts = sorted(by_address)
-        self._regions = [by_address[start] for start in self._starts]
+        """One that lies inside another is left out, and so is the later of two that are equal."""
+        given = sorted([*self._regions, *regions], key=lambda region: (region.address, -region.end))
+        self._regions = []
+        for region in given:
+            if len(region.bytes) and (not self._regions or region.end > self._regions[-1].end):
+                self._regions.append(region)
+        self._starts = [region.address for region in self._regions]
 
     def load(self, addresses: Array, size: int, on: Array, stray_value: Array | None = None) -> Array:
         if found := self._within_one(addresses, size, on):
@@ -117,7 +121,7 @@ class Regions:
     def roll_back(self) -> dict[Region, Array]:
         """Undoes every store, and returns what they had left in each region that they touched."""
         written = {region: region.bytes.copy() for region in self._before}
-        for region, before in self._before.items():
+        for region, before in reversed(self._before.items()):  # since they may overlap
             region.bytes[:] = before
         return written
 
@@ -165,7 +169,7 @@ class Regions:
 
     def _places(self, addresses: Array, size: int) -> Array:
         """The index of the region that holds each access, or -1."""
-        ends = np.array([*(region.address + len(region.bytes) for region in self._regions), 0], np.uint64)
+        ends = np.array([*(region.end for region in self._regions), 0], np.uint64)
         places = np.searchsorted(np.array(self._starts, np.uint64), addresses, "right") - 1
         return np.where((addresses < ends[places]) & (addresses + np.uint64(size) <= ends[places]), places, -1)
 

@@ -72,8 +72,10 @@ class Instruction:
         """What follows the prefix in the first modifier that has it, or ""."""
         return self.take(*(each for each in self.modifiers if each.startswith(prefix)))[len(prefix) :]
 
-    def ignore(self, *prefixes: str) -> None:
-        self.modifiers = [modifier for modifier in self.modifiers if not modifier.startswith(prefixes)]
+    def ignore(self, *names: str) -> None:
+        """A name that ends in `::` stands for all that begin with it."""
+        families = tuple(name for name in names if name.endswith("::"))
+        self.modifiers = [each for each in self.modifiers if each not in names and not each.startswith(families)]
 
     def take_space(self) -> str:
         return self.take(*_SPACES).removesuffix("::cta").removesuffix("::func").removesuffix("::entry") or "generic"

@@ -62,11 +62,11 @@ class Names:
         self.storage = storage
         self.meanings: dict[str, Meaning] = {}
         self._outer = outer
-        self._numbered: dict[str, str] = {}
+        self._numbered: dict[str, Variable] = {}
 
     def declare(self, variable: Variable) -> None:
         if variable.numbered:
-            self._numbered[variable.name] = variable.type
+            self._numbered[variable.name] = variable
         elif variable.space == "reg":
             self.meanings[variable.name] = self.storage.new_register(variable.type)
         else:
@@ -78,7 +78,8 @@ class Names:
         if name in self.meanings:
             return self.meanings[name]
         stem = name.rstrip("0123456789")
-        if stem != name and stem in self._numbered:
-            self.meanings[name] = self.storage.new_register(self._numbered[stem])
+        declared, number = self._numbered.get(stem), name[len(stem) :]
+        if declared and number and int(number) < declared.numbered:
+            self.meanings[name] = self.storage.new_register(declared.type)
             return self.meanings[name]
         return self._outer.find(name) if self._outer else None

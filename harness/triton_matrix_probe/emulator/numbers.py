@@ -15,6 +15,8 @@ def to_numbers(values: Array, type: str) -> Array:
     """A packed pair gets a last axis of two."""
     if type in ("f32", "f64"):
         return values
+    if type == "f32x2":
+        return split(values, np.float32)
     if type == "e2m1x2":
         values = np.stack([values & 15, values >> 4], axis=-1)
     elif type.endswith("x2"):
@@ -33,6 +35,8 @@ def from_numbers(numbers: Array, type: str, direction: str = "rn", saturate: boo
     if type == "f32":
         numbers = rounding.to_float32(numbers, direction)
         return np.where(np.isnan(numbers), _NAN, numbers) if has_nan(numbers) else numbers
+    if type == "f32x2":
+        return join(from_numbers(numbers, "f32", direction))
     codes = floats.encode(numbers, floats.BY_PTX_NAME[type.removesuffix("x2")], direction, saturate)
     if type == "e2m1x2":
         return codes[..., 0] | (codes[..., 1] << 4)

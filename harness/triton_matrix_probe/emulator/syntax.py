@@ -37,7 +37,7 @@ class Variable(NamedTuple):
     name: str
     elements: int = 1
     alignment: int = 0
-    numbered: bool = False  # `%r<9>` declares %r0 to %r8
+    numbered: int = 0  # `%r<9>` declares %r0 to %r8
     values: tuple[str, ...] = ()
 
 
@@ -60,9 +60,11 @@ class Function:
 class Module:
     variables: list[Variable]
     functions: dict[str, Function]
+    version: tuple[int, ...]  # of the PTX ISA
 
 
 _FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"(.*?)".*', re.MULTILINE)
+_VERSION = re.compile(r"\.version\s+(\d+)\.(\d+)")
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _TOP_LEVEL = re.compile(
     r"\.(?P<kind>entry|func)\s*(?:\((?P<results>[^)]*)\))?\s*(?P<name>[\w$]+)\s*(?:\((?P<parameters>[^)]*)\))?"
@@ -70,7 +72,7 @@ _TOP_LEVEL = re.compile(
 )
 _ITEM = re.compile(
     r"\s*(?:(?P<brace>[{}])|\.loc\s+(?P<file>\d+)\s+(?P<line>\d+)[^\n]*|(?P<label>[\w$%]+)\s*:(?!:)"
-    r"|(?:@(?P<guard>!?[\w$%]+)\s+)?(?P<opcode>[\w.:]*)(?P<rest>[^;]*);)"
+    r"|(?:@\s*(?P<negation>!?)\s*(?P<guard>[\w$%]+)\s+)?(?P<opcode>[\w.:]+)(?P<rest>[^;]*);|;)"
 )
 _OPERAND = re.compile(r"[{(]([^})]*)[})]|\[([^\]]*)\]|([^,]+)")
 _DECLARATION = re.compile(r"\.(\w+)((?:\s*\.\w+(?:\s+\d+)?)+)\s+([^=]+)(?:=(.*))?", re.DOTALL)
@@ -81,7 +83,8 @@ _SPACES = (".reg", ".param", ".local", ".shared")
 def parse(ptx: str) -> Module:
     files = dict(_FILE.findall(ptx))
     text = _COMMENT.sub("", _FILE.sub("", ptx)).partition(".section")[0]
-    module, position = Module([], {}), 0
+    version = _VERSION.search(text)
+    module, position = Module([], {}, tuple(map(int, version.groups())) if version else ()), 0
     while found := _TOP_LEVEL.search(text, position):
         position = found.end()
         if found["variable"]:
@@ -111,11 +114,11 @@ def _body(text: str, position: int, files: dict[str, str]) -> tuple[Scope, int]:
     scopes, source = [Scope([])], ""
     while found := _ITEM.match(text, position):
         position = found.end()
-        brace, file, line, label, guard, opcode, rest = found.groups()
+        brace, file, line, label, negation, guard, opcode, rest = found.groups("")
         if opcode and opcode.startswith(_SPACES):
             scopes[-1].items.extend(_variables(opcode + rest))
         elif opcode and opcode != ".pragma":
-            scopes[-1].items.append(Statement(opcode, _operands(rest), guard or "", source))
+            scopes[-1].items.append(Statement(opcode, _operands(rest), negation + guard, source))
         elif file:
             source = f"{files.get(file, '?')}:{line}"
         elif label:
@@ -163,7 +166,7 @@ def _variables(text: str) -> list[Variable]:
     alignment = int(aligned[1]) if aligned else 0
     initial = tuple(re.findall(r"[^\s,{}]+", values or ""))
     return [
-        Variable(space, type[1], name[1], _elements(name[3], initial), alignment, bool(name[2]), initial)
+        Variable(space, type[1], name[1], _elements(name[3], initial), alignment, int(name[2] or 0), initial)
         for name in _NAME.finditer(names)
     ]
 

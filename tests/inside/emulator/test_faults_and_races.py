@@ -8,6 +8,7 @@ from emulating import launch
 
 from triton_matrix_probe import emulator
 from triton_matrix_probe.emulator.errors import CannotEmulate, OutOfBounds, Race
+from triton_matrix_probe.emulator.lanes import ALL
 
 GARBAGE = 0x7B7B7B7B
 THREADS = np.arange(64, dtype=np.uint32)
@@ -66,6 +67,16 @@ def test_an_unused_load_past_a_tensor_is_judged_by_whether_a_gpu_could_fault():
 def test_a_vector_that_straddles_the_end_gives_the_elements_inside():
     source = np.array([5, 6, 7], np.uint32)
     assert (run("ld.global.v4.b32 {%r0, %r1, %value, %r3}, [%first];", source=source) == 7).all()
+
+
+def test_a_tensor_that_lies_inside_another_hides_none_of_it():
+    whole = np.arange(64, dtype=np.uint8)
+    memory = emulator.Regions(
+        [emulator.Region(1 << 32, whole, "whole"), emulator.Region(8 + (1 << 32), whole[8:16], "")]
+    )
+    addresses = np.arange(1 << 32, 64 + (1 << 32), dtype=np.uint64)[None]
+    memory.store(addresses, np.ones((1, 1), np.uint8), ALL)
+    assert (whole == 1).all()
 
 
 def test_threads_that_are_off_may_hold_any_address():
@@ -209,6 +220,9 @@ def test_only_the_chosen_programs_of_a_grid_run():
         ("vmad.s32.s32.s32 %r0, %r1, %r2, %r3;", "lacks the instruction vmad.s32.s32.s32"),
         ("prmt.b32.f4e %r0, %r1, %r2, %r3;", "lacks the instruction prmt.b32.f4e"),
         ("mov.u32 %r0, %smid;", "lacks %smid"),
+        ("tcgen05.commit.cta_group::2.mbarrier::arrive::one.b64 [%base];", "lacks the instruction tcgen05.commit"),
+        ("ld.shared.b32 %r0, [%own+2*4];", "cannot parse"),
+        ("? add.u32 %value, %value, 1;", "cannot parse"),
         ("AGAIN: ld.volatile.global.b32 %r0, [%first]; bra AGAIN;", "wait for something that no program does"),
         ("@%first_warp bar.sync 1; @!%first_warp bar.sync 2;", "a barrier that the others never reach"),
         ("setp.lt.u32 %p, %thread, 5; @%p shfl.sync.idx.b32 %r0, %value, 9, 31, -1;", "in different places"),
@@ -217,6 +231,22 @@ def test_only_the_chosen_programs_of_a_grid_run():
 def test_what_it_cannot_judge_is_named(body, reason):
     with pytest.raises(CannotEmulate, match=reason):
         run(body)
+
+
+def test_an_atomic_on_a_modules_own_variable_is_no_fault():
+    with pytest.raises(CannotEmulate, match="own variables"):
+        launch(".global .b32 count;" + kernel("red.global.add.u32 [count], 1;"), [THREADS, THREADS.copy()])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "mov.b32 %r3, %thread; { .reg .b32 %r<3>; add.u32 %r2, %r3, 1; mov.b32 %value, %r2; }",
+        "setp.gt.u32 %p, %thread, 99; @ ! %p add.u32 %value, %value, 1;; @ %p trap;",
+    ],
+)
+def test_what_people_write_in_inline_assembly(body):
+    assert (run(body) == THREADS + 1).all()
 
 
 def test_an_unknown_instruction_that_no_thread_reaches_does_no_harm():

@@ -9,7 +9,7 @@ import numpy as np
 from triton_matrix_probe.emulator import spaces
 from triton_matrix_probe.emulator.batch import Batch
 from triton_matrix_probe.emulator.datatypes import DTYPES, is_float
-from triton_matrix_probe.emulator.errors import DeviceFault
+from triton_matrix_probe.emulator.errors import CannotEmulate, DeviceFault
 from triton_matrix_probe.emulator.global_memory import GlobalMemory
 from triton_matrix_probe.emulator.instruction import Act, Instruction
 from triton_matrix_probe.emulator.instructions.moves import ORDERINGS, place
@@ -65,6 +65,8 @@ def _atomic(instruction: Instruction) -> Act:
         memory = spaces.memory_for(batch, space, addresses, on)
         if memory is batch.device.memory:
             keys = addresses[on]
+        elif memory is batch.device.constants:
+            raise CannotEmulate("the emulator lacks atomics on a module's own variables")
         else:
             memory = spaces.Unwatched(batch)
             programs, offsets = memory.locate(addresses, dtype.itemsize, on, "store")

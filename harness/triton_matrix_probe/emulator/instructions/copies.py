@@ -18,7 +18,7 @@ from triton_matrix_probe.emulator.pending import Mbarrier
 
 def _copy(instruction: Instruction) -> Act:
     operands = instruction.operands[:-1] if instruction.take("L2::cache_hint") else instruction.operands
-    instruction.ignore("ca", "cg", "L2::", "shared", "global")
+    instruction.ignore("ca", "cg", "L2::", "shared", "shared::cta", "global")
     target, source = instruction.address(operands[0], "shared"), instruction.address(operands[1], "global")
     size = instruction.constant(operands[2])
     wanted = _bytes_wanted(instruction, str(operands[3]) if len(operands) > 3 else str(size), size)

@@ -25,19 +25,25 @@ Function = Callable[..., Array]
 
 def _on_numbers(function: Function, instruction: Instruction, direction: str = "rn") -> Act:
     """Unpacks the operands, and gives the result its rounding, flushing and clamping."""
-    type, flushes = instruction.type, instruction.take("ftz")
+    type, flushes = instruction.types[0], instruction.take("ftz")
+    types = _types_of_operands(instruction)
     limit = {"": None, "sat": clamped, "relu": rectified}[instruction.take("sat", "relu")]
-    if type in ("f32", "f64") and not flushes and not limit:
+    if instruction.type in ("f32", "f64") and not flushes and not limit:
         return instruction.compute(lambda *operands: from_numbers(function(*operands), type, direction))
 
     def compute(*operands: Array) -> Array:
-        numbers = [to_numbers(operand, type) for operand in operands]
+        numbers = [to_numbers(operand, given) for operand, given in zip(operands, types)]
         result = function(*(flushed(each, type) for each in numbers) if flushes else numbers)
         if limit:
             result = limit(result)
         return from_numbers(flushed_result(result, type, direction) if flushes else result, type, direction)
 
-    return instruction.compute(compute)
+    return instruction.compute(compute, *types)
+
+
+def _types_of_operands(instruction: Instruction) -> list[str]:
+    """In mixed precision, such as `fma.rn.f32.f16`, only the last has the type of the result."""
+    return [instruction.type] * (len(instruction.operands) - 2) + instruction.types[:1]
 
 
 def _widened(function: Function) -> Function:

@@ -79,7 +79,8 @@ def _allocate(instruction: Instruction) -> Act:
 
 def _cells(instruction: Instruction, address: Reader, count: int, half_offset: int) -> Callable[[Batch], list[Array]]:
     """Flat indices, as (programs, threads, registers): of each register, or of its two halves if they are packed."""
-    instruction.ignore("sync", "aligned", "x")
+    instruction.ignore("sync", "aligned")
+    instruction.take_prefixed("x")  # The number of registers says the same.
     place, halves = _SHAPES[instruction.take(*_SHAPES)], 2 if instruction.take("pack::16b", "unpack::16b") else 1
 
     def cells(batch: Batch) -> list[Array]:

@@ -22,6 +22,8 @@ from triton_matrix_probe.emulator.syntax import Address, Operand
 from triton_matrix_probe.emulator.tensor_maps import TensorMap
 
 _NAN_FILL = 0x7FF7_7FF7_7FF7_7FF7
+# For these versions of PTX, `ptxas` takes a stride in units of 16 bytes, whatever the ISA says. Triton counts on it.
+_WITH_COARSE_STRIDES = ((8, 3), (8, 4), (8, 5))
 _WORDS = np.arange(0, tensor_maps.SIZE, 8, dtype=np.uint64)[None]
 
 
@@ -37,7 +39,7 @@ class _Box(NamedTuple):
 
 
 def _boxes(instruction: Instruction, tensor: Operand, shared: Operand) -> Callable[[Batch], Iterator[_Box]]:
-    instruction.ignore("1d", "2d", "3d", "4d", "5d", "L2::cache_hint", "shared::", "global")
+    instruction.ignore("1d", "2d", "3d", "4d", "5d", "L2::cache_hint", "shared::", "global", "cta_group::1")
     instruction.take("tile")
     if not isinstance(tensor, Address):
         raise instruction.unknown()
@@ -125,7 +127,8 @@ def _wait(instruction: Instruction) -> Act:
 
 def _replace_field(instruction: Instruction) -> Act:
     instruction.ignore("tile", "b1024")
-    offset, size = tensor_maps.FIELDS[instruction.take(*tensor_maps.FIELDS)]
+    field = instruction.take(*tensor_maps.FIELDS)
+    offset, size = tensor_maps.FIELDS[field]
     location, *index, given = instruction.operands
     space, address = place(instruction, location)
     offset += size * instruction.constant(index[0]) if index else 0
@@ -133,7 +136,8 @@ def _replace_field(instruction: Instruction) -> Act:
     mark = np.frombuffer(tensor_maps.MARK, np.uint64)[None]
 
     def replace(batch: Batch) -> None:
-        spaces.store(batch, space, address(batch) + offset, value(batch), batch.on)
+        unit = 16 if field == "global_stride" and batch.device.kernel.version in _WITH_COARSE_STRIDES else 1
+        spaces.store(batch, space, address(batch) + offset, value(batch) * unit, batch.on)
         spaces.store(batch, space, address(batch) + tensor_maps.MARK_OFFSET, mark, batch.on)
 
     return replace
