@@ -59,6 +59,8 @@ class TensorMap:
         row = self.box[0] * self.element_size
         if unusual or self.swizzle > 3 or (self.swizzle and row != 16 << self.swizzle and len(self.box) > 1):
             raise CannotEmulate(f"the emulator lacks TMA with {self}")
+        if any(stride % 16 and extent > 1 for stride, extent in zip(self.strides, self.shape[1:])):
+            raise CannotEmulate("a TMA descriptor has a stride that is no multiple of 16 bytes, which is undefined")
 
     def global_addresses(self, corner: Sequence[int]) -> tuple[Array, Array]:
         """For the box at `corner`, as one row: the address of each element, and whether it is in the tensor."""

@@ -15,7 +15,7 @@ from triton_matrix_probe.interpreter import lowering
 from triton_matrix_probe.interpreter.errors import CannotInterpret, DeviceAssertion, DeviceFault, OutOfBounds
 from triton_matrix_probe.interpreter.kernel import Kernel
 
-__all__ = ["CannotInterpret", "DeviceAssertion", "DeviceFault", "OutOfBounds", "execute", "has_dot"]
+__all__ = ["CannotInterpret", "DeviceAssertion", "DeviceFault", "OutOfBounds", "execute", "kernel_for"]
 
 
 def execute(source: Any, target: Any, options: Any, grid: Sequence[int], arguments: Mapping[str, Any]) -> None:
@@ -25,7 +25,7 @@ def execute(source: Any, target: Any, options: Any, grid: Sequence[int], argumen
     """
     try:
         with np.errstate(all="ignore"):
-            _kernel(source, target, options).run(tuple(grid), sources.ir_arguments(source, arguments))
+            kernel_for(source, target, options).run(tuple(grid), sources.ir_arguments(source, arguments))
     except lowering.Rejected as rejection:
         raise rejection.error from rejection.error.__cause__
     except (CannotInterpret, DeviceFault):
@@ -34,12 +34,7 @@ def execute(source: Any, target: Any, options: Any, grid: Sequence[int], argumen
         raise CannotInterpret(f"{source.name} could not be interpreted: {error!r}") from error
 
 
-def has_dot(source: Any, target: Any, options: Any) -> bool:
-    """Of a kernel that has been executed."""
-    return _kernel(source, target, options).has_dot
-
-
-def _kernel(source: Any, target: Any, options: Any) -> Kernel:
+def kernel_for(source: Any, target: Any, options: Any) -> Kernel:
     kernels: dict[Any, Kernel] = vars(source.fn).setdefault("_interpreted_kernels", {})
     key = source.fn.src, _identity((source.signature, source.constants)), repr(options)
     if key not in kernels:

@@ -37,12 +37,15 @@ class Kernel:
         self.waits = any(map(control.polls, operations))
         self.batch_size = 1 if self.waits else max(_BATCH_ELEMENTS // largest, 1)
 
-    def run(self, grid: tuple[int, ...], arguments: Sequence[tuple[str, Any]]) -> None:
+    def bind(self, arguments: Sequence[tuple[str, Any]]) -> tuple[TensorMemory, list[Array]]:
         """Takes the names and values of the arguments that are not constants."""
         memory = TensorMemory(self.real_addresses)
         if len(arguments) != len(self.parameters):
             raise CannotInterpret(f"{len(arguments)} arguments became {len(self.parameters)} in the IR")
-        values = [_argument(memory, *argument, type) for argument, type in zip(arguments, self.parameters)]
+        return memory, [_argument(memory, *argument, type) for argument, type in zip(arguments, self.parameters)]
+
+    def run(self, grid: tuple[int, ...], arguments: Sequence[tuple[str, Any]]) -> None:
+        memory, values = self.bind(arguments)
         try:
             self._run_grid(grid, memory, values)
             if not memory.regions.stray_load:

@@ -9,5 +9,6 @@ disguise, card_binaries           what a real GPU says it is, and what it loads,
 choices                           has a rerun's autotuners pick what they picked on the GPU
 each_config                       runs a test with every autotune config
 miscompiles                       whether the compiler is to blame for what failed on the emulator
+leeway                            what else a correct compiler might have made of such a launch
 canary                            whether this torch and Triton can target the GPU at all
 """

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import time
 from collections.abc import Sequence
@@ -27,6 +28,7 @@ from triton_matrix_probe.tiers.on_cpu import CpuExecutor
 
 # Of the time that a test is given. The rest is for its own code, and for the interpreter if it is run again.
 _SHARE_FOR_EMULATING = 0.7
+_SHARE_FOR_LEEWAY = 0.1
 # The failures that wrong code for a kernel can lead to.
 _OF_RUNNING = ("mismatch", "device-fault", "race", "error")
 # By `CUtensorMapDataType`.
@@ -74,11 +76,16 @@ class Executor(CpuExecutor):
         attempts = each_config.try_all(run_with) if self.orders.each_config else [run_with({})]
         self._notes = self._new_notes()
         failed = [each for each in attempts if each.result.status == "fail"]
-        if failed:
-            # The last is the one whose configs can be picked again. Whichever comes first gives the result.
-            return [self._judge(test, run_once, failed[-1]), *(each for each in attempts if each is not failed[-1])]
+        others = [each for each in attempts if each.result.status != "fail"]
+        # The autotuners' own picks cannot be made again, but the attempts that force a config repeat them.
+        failed = [each for each in failed if each.trace.forced] or failed
+        while failed:
+            judged = self._judge(test, run_once, failed.pop())
+            if judged.result.status == "fail":
+                return [judged, *failed, *others]  # Whichever comes first gives the result.
+            others.insert(0, judged)
         # A config that was not checked keeps the others from being a pass.
-        return [each for each in attempts if each.result.status == "inconclusive"] or attempts
+        return [each for each in others if each.result.status == "inconclusive"] or others
 
     def _new_notes(self, search: miscompiles.Search | None = None) -> _Notes:
         return _Notes(_SHARE_FOR_EMULATING * self.orders.test_timeout, search)
@@ -100,7 +107,7 @@ class Executor(CpuExecutor):
         """Runs the test again on the interpreter, to tell the compiler's fault from the source's."""
         if failed.result.kind not in _OF_RUNNING or not failed.result.launches:
             return failed
-        search = miscompiles.Search()
+        search = miscompiles.Search(_SHARE_FOR_LEEWAY * self.orders.test_timeout)
         notes = self._new_notes(search)
         interpreted = self._attempt(test, run_once, failed.trace.forced, notes).result
         self._notes = self._new_notes()
@@ -156,16 +163,15 @@ class Executor(CpuExecutor):
         if search.is_over:
             interpret(call, grid)
             return
-        memory, faulted = _memory(kernel, call.arguments, launch), False
-        try:
+        memory, emulated = _memory(kernel, call.arguments, launch), None
+        with contextlib.suppress(DeviceFault):
             self._emulate(kernel, launch, memory)
-        except DeviceFault:
-            faulted = True
-        emulated = {region.address: left for region, left in memory.roll_back().items()}
+            emulated = miscompiles.contents(call.arguments)
+        memory.roll_back()
         before = miscompiles.contents(call.arguments)
         with hints.collecting_false() as false_hints:
             interpret(call, grid)
-        search.note(kernel, call.arguments, grid, before, None if faulted else {**before, **emulated}, false_hints)
+        search.note(kernel, call.arguments, grid, before, emulated, false_hints)
 
 
 @functools.lru_cache(64)
@@ -199,9 +205,14 @@ def _memory(kernel: PendingKernel, arguments: Sequence[Any], launch: limits.Laun
         or any(tensor.dtype in (torch.int64, torch.uint64) for _, tensor in given)
         or any(word and all(region.distance(word) > 1 for region in regions) for word in words)
     )
-    if not has_addresses:
-        return emulator.Regions(regions)
-    return emulator.Regions(regions, lambda: [region_of(tensor, "a tensor") for tensor in live_tensors()])
+
+    def others() -> list[emulator.Region]:
+        # The host may have subtracted one `data_ptr()` from another.
+        offsets = [value for value in arguments if isinstance(value, int)]
+        starts = {each.data_ptr() + n * unit for _, each in given for n in offsets for unit in (1, each.element_size())}
+        return [region_of(each, "a tensor") for each in live_tensors() if has_addresses or each.data_ptr() in starts]
+
+    return emulator.Regions(regions, others)
 
 
 def _read_tensor_map(descriptor: bytes) -> emulator.TensorMap:

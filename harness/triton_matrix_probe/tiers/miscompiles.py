@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import re
+import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 import triton
 
@@ -17,6 +20,7 @@ from triton_matrix_probe.compiler import sources, standalone
 from triton_matrix_probe.compiler.pending_kernel import PendingKernel
 from triton_matrix_probe.contract.failures import one_line, shorten
 from triton_matrix_probe.interpreter.memory import region_of
+from triton_matrix_probe.tiers import leeway
 
 # The bytes of each storage, by its address.
 Contents = Mapping[int, Any]
@@ -26,6 +30,8 @@ _ROUNDING = {1: 2.0**-2, 2: 2.0**-6, 4: 2.0**-16, 8: 2.0**-40}
 _TF32_ROUNDING = 2.0**-8
 # The PTX ISA leaves their last bits open. A `mul` with no rounding of its own may be fused with an `add`.
 _INEXACT = re.compile(r"\.approx\.|div\.full\.|mma\S*\.f(16|32|64)\.|\bmul\.(ftz\.)?b?f\d")
+# A compiler may fuse these, and take the sums of a reduction in any order.
+_SUMS = re.compile(r"\b(fma|add|sub|atom|red)\.\S*f(16|32|64)")
 
 
 @dataclass(frozen=True)
@@ -38,14 +44,29 @@ class _Difference:
 
 
 def contents(arguments: Sequence[Any]) -> Contents:
+    return {key: held.copy() for key, held in _storages(arguments).items()}
+
+
+def _storages(arguments: Sequence[Any]) -> Contents:
     regions = (region_of(tensor, "") for tensor in sources.tensors_among(arguments) if tensor.numel())
-    return {region.address: region.bytes.copy() for region in regions}
+    return {region.address: region.bytes for region in regions}
+
+
+def _fill(arguments: Sequence[Any], wanted: Contents) -> None:
+    for key, held in _storages(arguments).items():
+        held[:] = wanted[key]
 
 
 class Search:
-    """A difference beyond rounding ends it. Failing that, it settles for the first difference of any size."""
+    """A difference beyond rounding ends it. Failing that, it settles for the first difference of any size.
 
-    def __init__(self) -> None:
+    It passes over those that a correct compiler may make.
+    """
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds_left = seconds  # for finding out what a correct compiler may do
+        self._excused = ""  # the first kernel whose difference was passed over
+        self._is_beyond_rounding = False
         self._found: _Difference | None = None
         self._tf32_matters = False
         self._is_inexact = False
@@ -57,13 +78,13 @@ class Search:
     @property
     def may_be_the_emulators_rounding(self) -> bool:
         """Rounding to tf32 is the same on a GPU, and far outweighs the rest."""
-        return self._is_inexact and not self.is_over and not self._tf32_matters
+        return self._is_inexact and not self._is_beyond_rounding and not self._tf32_matters
 
     def note(
         self,
         kernel: PendingKernel,
         arguments: Sequence[Any],
-        grid: Sequence[int],
+        grid: tuple[int, ...],
         before: Contents,
         emulated: Contents | None,
         false_hints: Collection[str],
@@ -74,14 +95,26 @@ class Search:
         differing = [key for key in interpreted if emulated is None or (interpreted[key] != emulated[key]).any()]
         if emulated is not None and not differing:
             return
-        asks_for_tf32 = ".tf32" in kernel.assembly() and interpreter.has_dot(kernel.src, kernel.target, kernel.options)
+        has_dot = interpreter.kernel_for(kernel.src, kernel.target, kernel.options).has_dot
+        asks_for_tf32 = has_dot and ".tf32" in kernel.assembly()
         self._tf32_matters |= asks_for_tf32
         self._is_inexact |= bool(_INEXACT.search(kernel.assembly()))
         shares = {key: _rounding(dtypes[key], asks_for_tf32) for key in interpreted}
-        beyond = emulated is None or not all(
-            _is_near(emulated[key], interpreted[key], dtypes[key], shares[key]) for key in differing
-        )
-        if beyond or self._found is None:
+        beyond, is_excused = True, False
+        if emulated is not None:
+            gaps = {key: _Gap(emulated[key], interpreted[key], dtypes[key], shares[key]) for key in differing}
+            beyond = any(gap.is_beyond_rounding for gap in gaps.values())
+            if beyond:
+                _fill(arguments, before)
+                self._measure_leeway(gaps, kernel, arguments, grid)
+                _fill(arguments, interpreted)
+                is_excused = all(gap.is_within_leeway for gap in gaps.values())
+            else:
+                is_excused = bool(_SUMS.search(kernel.assembly()) or _INEXACT.search(kernel.assembly()))
+        self._is_beyond_rounding |= beyond
+        if is_excused:
+            self._excused = self._excused or kernel.src.name
+        elif beyond or self._found is None:
             expected = {
                 key: standalone.Expected(interpreted[key], dtypes[key], shares[key] * beyond) for key in differing
             }
@@ -90,14 +123,26 @@ class Search:
             )
             self._found = _Difference(kernel, attempt.current().trace.launches, beyond, script, false_hints)
 
+    def _measure_leeway(
+        self, gaps: Mapping[int, _Gap], kernel: PendingKernel, arguments: Sequence[Any], grid: tuple[int, ...]
+    ) -> None:
+        deadline, storages = time.monotonic() + self._seconds_left, _storages(arguments)
+        with np.errstate(all="ignore"):
+            for _ in leeway.runs(kernel, arguments, grid, deadline):
+                for key, gap in gaps.items():
+                    gap.allow_for(storages[key])
+        self._seconds_left = deadline - time.monotonic()
+
     def blame(self, failed: FinishedAttempt) -> FinishedAttempt:
         """For a test that passes on the interpreter."""
         found, result = self._found, failed.result
+        if self._tf32_matters and not self.is_over:
+            return _with_note(failed, "It passes on the interpreter, whose dots do not round their operands to tf32.")
+        if self._excused and not self.is_over:
+            reason = f"the results of {self._excused} depend on rounding, on order or on undefined values"
+            return _with_note(failed, f"It passes on the interpreter, but {reason}.")
         if found is None:
             return failed
-        if self._tf32_matters and not found.beyond_rounding:
-            note = "It passes on the interpreter, whose dots do not round their operands to tf32."
-            return replace(failed, result=replace(result, log=shorten(f"{note}\n{result.log}")))
         if found.false_hints:
             message = f"{found.kernel.src.name} gives the compiler a false {min(found.false_hints)}. {result.message}"
             return replace(failed, result=replace(result, message=one_line(message)))
@@ -118,11 +163,45 @@ def _rounding(dtype: Any, asks_for_tf32: bool) -> float:
     return max(_ROUNDING[dtype.itemsize], _TF32_ROUNDING * asks_for_tf32) if dtype.is_floating_point else 0.0
 
 
-def _is_near(actual: Any, expected: Any, dtype: Any, share: float) -> bool:
-    if not share or len(actual) % dtype.itemsize:
-        return False
-    actual, expected = (torch.from_numpy(each).view(dtype).double() for each in (actual, expected))
-    # Only what differs sets the scale, since the rest of a storage may be garbage.
-    largest = expected[actual != expected].nan_to_num(0, 0, 0).abs()
-    scale = float(largest.max()) if len(largest) else 0.0
-    return bool(torch.isclose(actual, expected, rtol=0, atol=share * scale, equal_nan=True).all())
+def _with_note(failed: FinishedAttempt, note: str) -> FinishedAttempt:
+    return replace(failed, result=replace(failed.result, log=shorten(f"{note}\n{failed.result.log}")))
+
+
+class _Gap:
+    """The elements of one storage in which the compiled code and the source differ by more than rounding."""
+
+    def __init__(self, actual: Any, expected: Any, dtype: Any, share: float) -> None:
+        self._dtype = dtype if len(actual) % dtype.itemsize == 0 else torch.uint8
+        unequal = torch.from_numpy((actual != expected).reshape(-1, self._dtype.itemsize).any(axis=1))
+        actual, expected = self._numbers(actual, unequal), self._numbers(expected, unequal)
+        # Only what differs sets the scale, since the rest of a storage may be garbage.
+        scale = float(expected.nan_to_num(0, 0, 0).abs().max())
+        distances = _distances(actual, expected)
+        is_far = distances > share * scale if share else torch.ones_like(distances, dtype=torch.bool)
+        self._places = unequal.nonzero()[is_far, 0]
+        self._expected, self._distances = expected[is_far], distances[is_far]
+        self._is_reached = torch.zeros_like(self._distances, dtype=torch.bool)
+
+    @property
+    def is_beyond_rounding(self) -> bool:
+        return len(self._places) > 0
+
+    @property
+    def is_within_leeway(self) -> bool:
+        """Most elements will do, since a few runs do not move every one that could move."""
+        return 2 * int(self._is_reached.sum()) >= len(self._places)
+
+    def allow_for(self, other: Any) -> None:
+        """Takes what another correct run has left."""
+        moved = _distances(self._numbers(other, self._places), self._expected)
+        self._is_reached |= (moved > 0) & (moved >= self._distances)
+
+    def _numbers(self, content: Any, places: Any) -> Any:
+        elements = torch.from_numpy(content).view(-1, self._dtype.itemsize)[places]
+        return elements.view(self._dtype).flatten().double()
+
+
+def _distances(one: Any, other: Any) -> Any:
+    """A NaN is infinitely far from any number."""
+    same = (one == other) | (one.isnan() & other.isnan())
+    return (one - other).abs().nan_to_num(math.inf, math.inf).masked_fill(same, 0)

@@ -25,6 +25,10 @@ def test_verdicts(project):
         "test_miscompiled": ("fail", "mismatch"),
         "test_false_hint": ("fail", "device-fault"),
         "test_needs_the_last_bit": ("inconclusive", None),
+        "test_each_config_needs_the_last_bit": ("inconclusive", None),
+        "test_forbids_fusing[False]": ("fail", "mismatch"),
+        "test_forbids_fusing[True]": ("fail", "mismatch"),
+        "test_needs_an_order_of_programs": ("fail", "mismatch"),
         "test_exact_product": ("pass", None),
         "test_too_tight_for_tf32": ("fail", "mismatch"),
         "test_load_that_gets_too_few_buffers[left]": ("fail", "race"),
@@ -37,6 +41,7 @@ def test_verdicts(project):
         "test_benchmark_reaches_a_registered_operator": ("pass", None),
         "test_second_config_is_wrong": ("pass", None),
         "test_descriptor_of_the_host_and_a_table_of_pointers": ("pass", None),
+        "test_distance_to_another_tensor": ("pass", None),
     }
 
 
@@ -46,8 +51,10 @@ def test_only_what_the_interpreter_gets_right_is_blamed_on_triton(project):
     assert blamed == {"test_miscompiled", "test_load_that_gets_too_few_buffers[left]"}
     assert results["test_miscompiled"].message.startswith(f"{BLAME}: launch 2, of quotients,")
     outcomes = {kernel.name: kernel.outcome for kernel in project.kernels("test_miscompiled")}
-    assert outcomes == {"double": "ok", "quotients": "mismatch"}
+    assert outcomes == {"pass_on": "ok", "quotients": "mismatch"}
     assert "tf32" in results["test_too_tight_for_tf32"].log
+    for test in ("test_forbids_fusing[False]", "test_forbids_fusing[True]", "test_needs_an_order_of_programs"):
+        assert "depend on rounding, on order" in results[test].log
     assert results["test_false_hint"].message.startswith("from_offset gives the compiler a false tl.multiple_of")
 
 
@@ -78,7 +85,8 @@ def test_the_script_for_a_gpu_fails_as_the_test_did(project, new_project):
 
 def test_each_config(new_project):
     project = new_project("3.6.0").copy("sample_emulated.py")
-    results = project.run("--each-config", "--", "-k", "second_config", on="emulator")
+    results = project.run("--each-config", "--", "-k", "second_config or each_config", on="emulator")
+    assert results["test_each_config_needs_the_last_bit"].status == "inconclusive"
     assert results["test_second_config_is_wrong"].kind == "mismatch"
     wrong = [
         kernel.config["STEP"] for kernel in project.kernels("test_second_config_is_wrong") if kernel.outcome != "ok"

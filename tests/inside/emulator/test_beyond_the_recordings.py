@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from emulating import launch
 
-from triton_matrix_probe.emulator import snippets
+from triton_matrix_probe.emulator import CannotEmulate, snippets
 
 A, B, C = np.random.default_rng(0).normal(size=(3, 256)).astype(np.float32)
 NARROW = {"f16": lambda a: a.astype(np.float16).view(np.uint16), "bf16": lambda a: (a.view("u4") >> 16).astype("u2")}
@@ -33,9 +33,8 @@ def test_a_pair_of_float32_is_two_of_them(assembly):
     assert np.array_equal(pairs.view("u4"), singles)
 
 
-@pytest.mark.parametrize(("version", "stride"), [("8.4", 4), ("8.7", 64)])
-def test_the_unit_of_a_descriptors_stride_goes_by_the_version(version, stride):
-    """It stores two rows of 16 bytes, 64 bytes apart."""
+def store_two_rows(version, stride):
+    """Each has 16 bytes. Returns which bytes were written."""
     fields = [
         "global_address.global.b1024.b64 [%map], %target",
         "rank.global.b1024.b32 [%map], 1",
@@ -53,4 +52,13 @@ def test_the_unit_of_a_descriptors_stride_goes_by_the_version(version, stride):
         }}"""
     target = np.zeros(128, np.uint8)
     launch(ptx, [np.zeros(128, np.uint8), target], threads=32, shared_bytes=32)
-    assert np.flatnonzero(target).tolist() == [*range(16), *range(64, 80)]
+    return np.flatnonzero(target).tolist()
+
+
+def test_the_unit_of_a_descriptors_stride_goes_by_the_version():
+    assert store_two_rows("8.4", 4) == store_two_rows("8.7", 64) == [*range(16), *range(64, 80)]
+
+
+def test_a_misaligned_stride_is_no_pass():
+    with pytest.raises(CannotEmulate, match="no multiple of 16"):
+        store_two_rows("8.7", 24)

@@ -43,8 +43,8 @@ def quotients(target, first):
     tl.store(target + at, (first + at) // 8)
 
 
-def test_miscompiled(numbers):
-    doubled(numbers)
+def test_miscompiled():
+    shifted()  # which differs too, through no fault of Triton's
     target = torch.zeros(512, dtype=torch.int32, device="cuda")
     quotients[(1,)](target, -256)
     assert torch.equal(target.cpu(), torch.arange(-256, 256).div(8, rounding_mode="trunc").int())
@@ -68,11 +68,44 @@ def add_up(values):
     tl.store(values + at, tl.cumsum(tl.load(values + at) * 0.1, 0))
 
 
-def test_needs_the_last_bit():
+def test_needs_the_last_bit(kernel=add_up):
     values = torch.randn(128, generator=torch.Generator().manual_seed(0)).cuda()
     expected = (values * 0.1).double().cumsum(0).float()
-    add_up[(1,)](values)
+    kernel[(1,)](values)
     assert torch.equal(values, expected)
+
+
+@triton.jit
+def multiply_add(a, b, c):
+    at = tl.arange(0, 128)
+    tl.store(c + at, tl.load(a + at) * tl.load(b + at) + tl.load(c + at))
+
+
+@pytest.mark.parametrize("cancels", [False, True])
+def test_forbids_fusing(cancels):
+    a, b = torch.randn(2, 128, generator=torch.Generator().manual_seed(0)).cuda()
+    c = -(a * b) if cancels else torch.ones_like(a)
+    expected = a * b + c
+    multiply_add[(1,)](a, b, c)
+    assert torch.equal(c, expected)
+
+
+@triton.jit
+def pass_on(values, SIZE: tl.constexpr):
+    at = tl.program_id(0) * SIZE + tl.arange(0, SIZE)
+    tl.store(values + at + SIZE, tl.load(values + at))
+
+
+def shifted(programs=400):
+    """Each program overwrites what the next one reads."""
+    values = torch.arange((programs + 1) * SIZE, dtype=torch.int32, device="cuda")
+    pass_on[(programs,)](values, SIZE)
+    return values[SIZE:]
+
+
+def test_needs_an_order_of_programs():
+    values = shifted()
+    assert torch.equal(values.cpu(), torch.arange(len(values)).int())
 
 
 @triton.jit
@@ -160,6 +193,13 @@ def test_second_config_is_wrong(numbers):
     assert torch.equal(target, numbers)
 
 
+tuned_add_up = triton.autotune([triton.Config({}, num_warps=2), triton.Config({}, num_warps=4)], key=[])(add_up)
+
+
+def test_each_config_needs_the_last_bit():
+    test_needs_the_last_bit(tuned_add_up)
+
+
 @triton.autotune([triton.Config({}, num_warps=1), triton.Config({}, num_warps=2)], key=[])
 @triton.jit
 def tuned_flag(flag):
@@ -189,3 +229,14 @@ def test_descriptor_of_the_host_and_a_table_of_pointers():
     table = torch.tensor([target.data_ptr()], device="cuda")
     through_descriptor_and_table[(1,)](TensorDescriptor.from_tensor(source, [8, 32]), table)
     assert torch.equal(target[:6], source[4:]) and not target[6:].any()
+
+
+@triton.jit
+def copy_by(source, distance):
+    tl.store(source + distance + tl.arange(0, 128), tl.load(source + tl.arange(0, 128)))
+
+
+def test_distance_to_another_tensor(numbers):
+    target = torch.zeros_like(numbers)
+    copy_by[(1,)](numbers, (target.data_ptr() - numbers.data_ptr()) // 4)
+    assert torch.equal(target, numbers)
