@@ -5,7 +5,7 @@ Plain pytest runs one test at a time, so a suite may use a fixed file name or po
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 
 
@@ -18,7 +18,7 @@ class Company:
         self._runners = 0
         self._have_overlapped = False
         self._door = asyncio.Lock()
-        self._passes = 0
+        self._passes: list[tuple[int, Callable[[], None]]] = []  # as `together` was given them
         self._no_passes = asyncio.Event()
 
     def may_collide(self) -> bool:
@@ -34,21 +34,25 @@ class Company:
             self._runners -= 1
 
     @contextlib.asynccontextmanager
-    async def together(self) -> AsyncIterator[None]:
+    async def together(self, step: int, pause: Callable[[], None]) -> AsyncIterator[None]:
+        """`pause` asks the pass to leave as soon as it can."""
         async with self._door:
-            self._passes += 1
+            self._passes.append((step, pause))
             self._no_passes.clear()
         try:
             yield
         finally:
-            self._passes -= 1
+            self._passes.remove((step, pause))
             if not self._passes:
                 self._no_passes.set()
 
     @contextlib.asynccontextmanager
-    async def alone(self) -> AsyncIterator[None]:
-        """Waits for the passes that have begun, and lets no other begin."""
+    async def alone(self, step: int) -> AsyncIterator[None]:
+        """Waits for the passes that have begun, and lets no other begin. Those of later steps may take hours."""
         async with self._door:
+            for its_step, pause in self._passes:
+                if its_step > step:
+                    pause()
             if self._passes:
                 await self._no_passes.wait()
             yield

@@ -85,9 +85,13 @@ class RunnerSetup:
 
 
 async def run(work: Work, setup: RunnerSetup, seats: Seats) -> None:
+    company, step = setup.company, setup.watch.step
+    work.resume()
     try:
-        async with setup.company.alone() if work.alone else setup.company.together():
-            await _run(work, setup, seats)
+        while work.remains:
+            async with company.alone(step) if work.alone else company.together(step, work.pause):
+                await _run(work, setup, seats)
+            work.resume()
     except NotLoadedInCompanyError:
         listing = Work(results=work.results, deliver=work.deliver, make_batches=list, alone=True)
         await run(listing, setup, seats)

@@ -308,12 +308,12 @@ class Supervisor:
                 work.results.add(Measured(Result(test, "unsupported", message=self._unsupported)))
         if work.batches is None:
             work.batches = deque(work.make_batches())
-            work.listed.set()
             self._progressed = True
+        work.listed.set()
 
     def _next_batch(self) -> list[str]:
         work = self._work
-        while work.batches:
+        while work.remains:
             batch = []
             for test in work.take_batch():
                 if test not in work.results.owed and not work.repeats_finished_tests:

@@ -26,11 +26,20 @@ class Work:
     deadly: set[str] = field(default_factory=set)  # the tests that ended their runner
     crashed_once: set[str] = field(default_factory=set)  # the paths whose loading a signal has ended
     batches: deque[list[str]] | None = None
-    listed: asyncio.Event = field(default_factory=asyncio.Event)
+    listed: asyncio.Event = field(default_factory=asyncio.Event)  # by a runner, since the pass began or resumed
+    is_paused: bool = False  # its runners end with the batches that they have
 
     @property
     def remains(self) -> bool:
-        return self.batches is None or bool(self.batches)
+        """Whether there is a batch to hand out now."""
+        return not self.is_paused and (self.batches is None or bool(self.batches))
+
+    def pause(self) -> None:
+        self.is_paused = True
+
+    def resume(self) -> None:
+        self.is_paused = False
+        self.listed.clear()
 
     def take_batch(self) -> list[str]:
         """The first that is in an urgent file, or else the first."""

@@ -3,10 +3,15 @@
 import asyncio
 import random
 import socket
+from collections import deque
+from types import SimpleNamespace
 
 import pytest
 
+from triton_matrix.running import lanes
+from triton_matrix.running.capacity import Capacity
 from triton_matrix.running.company import Company
+from triton_matrix.running.work import Watch, Work
 
 # Whoever gets the thing first keeps it until another runner has failed to get it.
 CLAIMS = """
@@ -103,7 +108,7 @@ def test_nobody_is_beside_a_pass_that_runs_alone(tmp_path, seed):
     async def one_pass(company, alone):
         for _ in range(chance.randrange(30)):
             await asyncio.sleep(0)
-        async with company.alone() if alone else company.together():
+        async with company.alone(1) if alone else company.together(1, pause=pytest.fail):
             inside.append(alone)
             for _ in range(chance.randrange(1, 10)):
                 seen.append(list(inside))
@@ -118,3 +123,34 @@ def test_nobody_is_beside_a_pass_that_runs_alone(tmp_path, seed):
     assert [True] in seen
     assert any(len(each) > 1 for each in seen)
     assert all(each == [True] or not any(each) for each in seen)
+
+
+def test_a_samples_repeat_waits_for_one_file_of_a_later_step_and_no_test_is_lost(tmp_path, monkeypatch):
+    ran = []
+    company, capacity = Company(tmp_path / "mark"), Capacity(1)
+
+    async def run_runner(self, *_):
+        work = self._work
+        while work.remains:
+            ran.extend(work.take_batch())
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
+        return True
+
+    async def one_pass(tests, step, alone):
+        results = SimpleNamespace(files={}, urgent_files=set())
+        batches = deque([test] for test in tests)
+        work = Work(results=results, deliver=None, make_batches=None, batches=batches, alone=alone)
+        setup = SimpleNamespace(company=company, watch=Watch(step=step), zygote=lambda: asyncio.sleep(0))
+        await lanes.run(work, setup, lanes.Cores(capacity, 0, step))
+
+    async def both():
+        whole = asyncio.create_task(one_pass("abc", step=3, alone=False))
+        while not ran:
+            await asyncio.sleep(0)
+        await one_pass("!", step=1, alone=True)
+        await whole
+
+    monkeypatch.setattr(lanes._Lanes, "_run_runner", run_runner)
+    asyncio.run(both())
+    assert "".join(ran) == "a!bc"
