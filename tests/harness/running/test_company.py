@@ -69,15 +69,15 @@ def test_a_collision_fails_no_test_and_hides_no_failure(new_project, where):
         assert statuses == {"test_claims": "pass", "test_wrong": "fail"}
 
 
-# The first runner keeps an address that the second needs, and its test lasts until the second has failed to get it.
+# The first runner keeps an address that the second needs, and its test lasts until the second has been cleared away.
 SERVES = """
-import os, pathlib, socket
+import os, socket
 
 listener = socket.socket(socket.AF_UNIX)
 try:
     listener.bind(f"\\0serves-{os.stat('.').st_ino}")
 except OSError:
-    pathlib.Path("collided").touch()
+    os.symlink(os.environ["TMPDIR"], "collided")  # which goes with this runner
     raise
 """
 WAITS = """
@@ -85,7 +85,7 @@ import os, time
 
 def test_{name}():
     deadline = time.monotonic() + 100
-    while not os.path.exists("collided") and time.monotonic() < deadline:
+    while (os.path.exists("collided") or not os.path.islink("collided")) and time.monotonic() < deadline:
         time.sleep(0.05)
 """
 
@@ -96,7 +96,7 @@ def test_a_second_runner_that_cannot_load_the_suite_costs_no_result(new_project)
     for name in "abc":
         project.write(f"test_{name}.py", WAITS.format(name=name))
     results = project.run("--jobs", "2")
-    assert (project.root / "collided").exists()
+    assert (project.root / "collided").is_symlink()
     assert [result.status for result in results.values()] == ["pass"] * 3
 
 
