@@ -126,7 +126,7 @@ def _steered_run(own_run: Callable[..., Any], tuning: Tuning, measure: Callable[
         if tuning is Tuning.COMPILE_ALL and torch.cuda.is_current_stream_capturing():
             afresh = False
             _remember_configs_that_fit(self)
-        vars(self).update(_step=None, _found_one=False, _one_fits=False, _spare=())
+        vars(self).update(_step=None, _found_one=False, _one_launched=False, _spare=())
         try:
             with _choices_noted(self, step, afresh) if isinstance(self.cache, dict) else contextlib.nullcontext():
                 kernel = own_run(self, *args, **kwargs)
@@ -151,7 +151,7 @@ def _steered_bench(own_bench: Callable[..., Any], tuning: Tuning) -> Callable[..
         trace = attempt.current().trace
         is_spare = own_bench is _tritons_own_bench and id(meta.get("config")) in vars(self).get("_spare", ())
         # A sample must not leave the autotuner without a config, nor change which is the first that fits.
-        if is_spare and vars(self).get("_one_fits") and trace.tuning is not None:
+        if is_spare and vars(self).get("_one_launched") and trace.tuning and _keeps_a_config(trace.tuning, trace):
             trace.tuning.left_out += 1
             return _NOT_TRIED
         outer, trace.trying = trace.trying, meta.get("config", trace.trying)
@@ -161,10 +161,18 @@ def _steered_bench(own_bench: Callable[..., Any], tuning: Tuning) -> Callable[..
             trace.trying = outer
         self._found_one = timing is _BEST
         if own_bench is _tritons_own_bench and timing not in (math.inf, _NOT_TRIED):
-            self._one_fits = True
+            self._one_launched = True
         return timing
 
     return bench
+
+
+def _keeps_a_config(step: Step, trace: Trace) -> bool:
+    """A trial may have been launched before its compile ended. If all are then dropped, a hasty attempt is void."""
+    if not trace.careful:
+        return bool(step.uses)
+    failures = (use.kernel_failure() for use in step.uses)
+    return any(failure is None or not step.drops(failure) for failure in failures)
 
 
 def raise_if_dropped(step: Step, failure: Failure | None) -> None:

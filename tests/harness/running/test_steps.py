@@ -54,7 +54,7 @@ def test_last():
 @pytest.fixture(scope="module")
 def project(new_project):
     project = new_project("3.1.0").copy("sample_steps.py")
-    project.write("test_whole.py", WHOLE_FILE)
+    project.write("test_a_whole_file.py", WHOLE_FILE)  # It comes first, or a void attempt would have it repeated.
     project.runs = project.root.parent / "runs"
     project.quick = project.run("--quick", RUNS=str(project.runs))
     project.quick_cell, project.quick_printed = project.cell(), project.printed
@@ -64,15 +64,14 @@ def project(new_project):
 def test_a_sample_fails_only_what_a_full_run_does(project):
     failed = {test: result.kind for test, result in project.quick.items() if result.status == "fail"}
     assert failed == {"test_aborts_with_many_warps": "crash"}
-    for test in ("needs_every_case_before_it", "only_a_config_outside_the_sample_fits", "counts_the_configs"):
-        assert project.quick[f"test_{test}"].status == "pass"
+    assert [result.status for result in project.quick.values()].count("pass") == 8
 
 
 def test_a_sample_says_how_much_it_is(project):
     assert sum(result.left_out for result in project.quick.values()) == 2
     sample = samples.of(project.quick_cell)
-    assert (sample.tests, sample.all_tests, sample.all_configs - sample.configs) == (7, 9, 3 + 3 + 2)
-    assert f"sampled: 7 of 9 tests, {sample.configs} of {sample.all_configs} configs" in project.quick_printed
+    assert (sample.tests, sample.all_tests, sample.all_configs - sample.configs) == (9, 11, 3 + 3 + 2)
+    assert f"sampled: 9 of 11 tests, {sample.configs} of {sample.all_configs} configs" in project.quick_printed
 
 
 def test_a_cause_is_printed_before_the_table_under_its_id(project):

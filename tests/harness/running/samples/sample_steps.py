@@ -4,7 +4,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from little_kernels import chained_dots, double, increment, ones
+from little_kernels import chained_dots, double, increment, ones, products
 from triton import Config
 
 SIZES = {}
@@ -31,6 +31,31 @@ def picky(x, A: tl.constexpr, B: tl.constexpr):
 def test_only_a_config_outside_the_sample_fits():
     """The sample is the first and the last."""
     triton.autotune([Config({"A": a, "B": b}) for b in (0, 1) for a in (0, 1)], key=[])(picky)[(1,)](ones(1))
+
+
+@triton.heuristics({"num_stages": lambda given: 1 if given["A"] < given["B"] else 12})
+@triton.jit
+def greedy(a, out, n, A: tl.constexpr, B: tl.constexpr):
+    products(a, a, out, n)
+
+
+def launch_greedy():
+    """Only the back end can tell that the first config and the last take too much shared memory."""
+    configs = [Config({"A": a, "B": b}) for b in (0, 1) for a in (0, 1)]
+    triton.autotune(configs, key=[])(greedy)[(1,)](ones(16, 8192, dtype=torch.float16), ones(64, 64), 16)
+
+
+@pytest.fixture
+def launched():
+    launch_greedy()
+
+
+def test_only_a_config_outside_the_sample_loads_in_a_fixture(launched):
+    pass
+
+
+def test_only_a_config_outside_the_sample_loads():
+    launch_greedy()
 
 
 def test_counts_the_configs():
