@@ -37,6 +37,7 @@ class CellResults:
         self.failed: set[str] = set()
         self.unconfirmed: dict[str, str] = {}  # why a test that is still owed seems to fail
         self.urgent_files: set[str] = set()  # those in which a sample failed or came close to a limit
+        self.sampled_kernels: set[str] = set()  # by name, those of which configs were left out
         self.is_unsupported = False
         self.traces: Mapping[str, str] = {}  # as `End` has them
         self.ptxas_versions: set[str] = set()  # of those that assembled its kernels a second time
@@ -79,13 +80,15 @@ class CellResults:
             self.add(Measured(result))
 
     def take_over(self, known: KnownResults) -> None:
-        """Takes what another cell has measured as its own."""
+        """Takes each file of which another cell has measured just the same tests, since one may rest on others."""
         if known.files is not None:
             self.note_facts(known.facts)
             self.add_kernels(known.kernels.values())
             self.note_tests(known.files, not_loaded=[], cases=known.cases)
-            for result in known.results.values():
-                self.add(Measured(result))
+            differing = {known.files.get(test) for test in known.results.keys() ^ set(self.order)}
+            for test, result in known.results.items():
+                if known.files.get(test) not in differing:
+                    self.add(Measured(result))
 
     def note_facts(self, facts: Iterable[str]) -> None:
         self._facts.update(facts)
@@ -107,6 +110,8 @@ class CellResults:
     def add_kernels(self, kernels: Iterable[Kernel]) -> None:
         for kernel in kernels:
             self._kernels.setdefault(kernel.id, kernel)
+            if kernel.left_out:
+                self.sampled_kernels.add(kernel.name)
 
     def add(self, measured: Measured) -> None:
         result = measured.result

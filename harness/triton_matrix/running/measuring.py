@@ -239,8 +239,7 @@ class Measurement:
 
     def _give_up(self, obstacle: str) -> None:
         self.obstacle = obstacle
-        if self.scout.failed:
-            self.scout.store(run_has_ended=False)
+        self.scout.store_failures()
         self.results.give_up(obstacle)
 
     def _note_result(self, measured: Measured) -> None:

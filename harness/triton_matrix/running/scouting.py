@@ -104,6 +104,14 @@ class Scout:
             elif run_has_ended:
                 results.add(Measured(Result(test, "not-run", message=LEFT_OUT, sampled=True), reusable=False))
 
+    def store_failures(self) -> None:
+        """Where something has stopped the cell, a sampled pass must not make it look complete."""
+        if failed := self.failed:
+            self._results.note_tests(self._files or {}, not_loaded=[])
+            self._results.add_kernels(self._kernels.values())
+            for test in sorted(failed):
+                self._results.add(Measured(self._seen[test], reusable=False))
+
     async def _repeat(self, wanted: Set[str], configs: int) -> None:
         tests = sampling.leading_up_to(wanted, self._tests, self._files or {})
         lead_up = () if configs == steps.THE_REST else tuple(test for test in tests if test not in wanted)
@@ -114,7 +122,6 @@ class Scout:
         self, this: Round, pick: Callable[[Mapping[str, Sequence[int]]], Sequence[str]]
     ) -> CellResults:
         after_a_gap: set[str] = set()
-        sampled_kernels: set[str] = set()
         files_lacking_configs: set[str] = set()  # so far, since a later test may rest on those too
         wanted = set(this.confirms)
 
@@ -129,8 +136,7 @@ class Scout:
             result, kernels = measured.result, sample.kernels_of(measured.result)
             file = (self._files or {}).get(result.test, "")
             # An autotuner that remembers its choice leaves nothing out again, so kernels are known by name.
-            sampled_kernels.update(kernel.name for kernel in kernels if kernel.left_out)
-            if any(kernel.autotuned and kernel.name in sampled_kernels for kernel in kernels):
+            if any(kernel.autotuned and kernel.name in sample.sampled_kernels for kernel in kernels):
                 files_lacking_configs.add(file)
             # Of a test that only leads up to the wanted ones, all that is kept is a kernel which did not compile.
             is_news = sample.refused_a_kernel(result) and result.test not in self.failed

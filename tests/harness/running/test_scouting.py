@@ -10,7 +10,7 @@ import pytest
 from triton_matrix.config import gpus
 from triton_matrix.running.cell_results import CellResults, Measured
 from triton_matrix.running.compile_order import CompileOrder
-from triton_matrix.running.scouting import WHOLE, Scout
+from triton_matrix.running.scouting import WHOLE, Round, Scout
 from triton_matrix.running.workload import Workload
 from triton_matrix.selection import sampling
 from triton_matrix_probe.contract import messages, steps
@@ -116,6 +116,49 @@ def test_samples_change_no_verdict(seed):
         assert stored[test].status != "not-run"
         if quirk == "aborts" and config in steps.sample(CONFIGS, steps.EACH_VALUE):
             assert stored[test].status == "fail"
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_another_sample_on_a_like_gpu_changes_no_verdict(seed):
+    """That GPU's sample lacks the tests that already had results there, and those that it had no time for."""
+    generator = random.Random(seed)
+    suite = Suite(generator)
+    due = sampling.due_by(steps.EACH_VALUE, list(suite.files), suite.cases)
+    start, end = sorted(generator.choices(range(len(due) + 1), k=2))
+    theirs = CellResults(None, lambda _: due[start:end], None)
+    asyncio.run(suite.run(theirs, Round(steps.EACH_VALUE, steps.EACH_VALUE)))
+
+    async def run_after_taking_over(results, this):
+        if this is not WHOLE:
+            results.take_over(theirs.reusable)
+        await suite.run(results, this)
+
+    assert stored_after(SimpleNamespace(run=run_after_taking_over), 2, 3)[0] == stored_after(suite, 3)[0]
+
+
+def test_a_pass_is_sampled_even_if_the_test_that_tuned_its_kernel_is_reported_later():
+    async def run(results, this):
+        results.note_tests({"f::tunes": "f", "f::reuses": "f"}, [])
+        for test, left_out in (("tunes", 3), ("reuses", 0)):
+            results.add_kernels([Kernel(test, "k", "", 0, {}, "", "ok", autotuned=True, left_out=left_out)])
+        for test in ("reuses", "tunes"):
+            results.add(Measured(Result(f"f::{test}", "pass", kernels=[test])))
+
+    assert stored_after(SimpleNamespace(run=run), 2)[0]["f::reuses"].sampled
+
+
+def test_a_cell_that_is_stopped_keeps_only_the_failures_of_its_samples():
+    async def run(sample, this):
+        sample.note_tests({"f::a[0]": "f", "f::a[1]": "f", "f::b": "f", "g::c[0]": "g", "g::c[1]": "g"}, [], cases)
+        for test in list(sample.owed):
+            sample.add(Measured(Result(test, "fail", "error") if test == "g::c[0]" else Result(test, "pass")))
+
+    cases = {"f::a[0]": [0], "f::a[1]": [1], "g::c[0]": [0], "g::c[1]": [1]}
+    results = CellResults(None, list, None)
+    scout = Scout(results, list, run, lambda *_: None, H100)
+    asyncio.run(scout.look(steps.FIRST_OF_EACH))
+    scout.store_failures()
+    assert results.failed == set(results.order) - set(results.owed) == {"g::c[0]"}
 
 
 def test_a_case_that_is_marked_to_skip_stands_for_no_other():
