@@ -1,6 +1,7 @@
 """Runs the planned cells and stores their results.
 
 matrix           all the cells of a plan, at once; it shows its `status` as `progress`, and `builds` in `threads`
+signals          when SIGTERM may stop it
 cell_run         one cell: its result file, its virtual twin, and the `torch_compile_check` of its environment
 measuring        takes a cell through the three steps, and reuses what it can
 scouting         the samples of the first two steps; `workload` says whether they pay

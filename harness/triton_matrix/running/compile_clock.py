@@ -44,12 +44,13 @@ class CompileClock:
     async def _watch(self, deadline: asyncio.Timeout, on_look: Callable[[], None]) -> None:
         interval = min(self._limit / _LOOKS_WITHIN_THE_LIMIT, _LONGEST_BETWEEN_LOOKS)
         await asyncio.sleep(interval)  # Most compiles end before the first look, and so cost none.
-        before = _usage(self._process.pid)
+        first = before = _usage(self._process.pid)
         while self.seconds < self._limit:
             await asyncio.sleep(interval)
             now = _usage(self._process.pid)
-            if now.cpu_seconds > before.cpu_seconds:
-                self.cpu_seconds += now.cpu_seconds - before.cpu_seconds
+            # The sum dips when a tool ends during a look, so rises cannot be added up.
+            if now.cpu_seconds - first.cpu_seconds > self.cpu_seconds:
+                self.cpu_seconds = now.cpu_seconds - first.cpu_seconds
             elif now.is_asleep and before.is_asleep:
                 self._idle_seconds += interval
             before = now

@@ -14,7 +14,7 @@ from triton_matrix.environments import subprocesses as installers
 from triton_matrix.plan import project
 from triton_matrix.plan.cells import EnvironmentSpec, Plan, PlannedCell, Prepare
 from triton_matrix.results.loading import SUPERSEDED_FOLDER
-from triton_matrix.running import resuming, variables
+from triton_matrix.running import resuming, signals, variables
 from triton_matrix.running.builds import Builds
 from triton_matrix.running.capacity import Capacity
 from triton_matrix.running.cell_run import CellRunner
@@ -112,7 +112,8 @@ class _Run:
         has_ended = False
         try:
             work = asyncio.gather(*(self._run_group(cells, rank) for rank, cells in enumerate(groups.values())))
-            await self._within_budget(work)
+            with signals.termination_between_tasks():
+                await self._within_budget(work)
             has_ended = True
         finally:
             ticker.cancel()

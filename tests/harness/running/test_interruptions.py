@@ -1,11 +1,15 @@
+import asyncio
 import os
 import random
 import shutil
 import signal
+import sys
 import time
 
 import psutil
 import pytest
+
+from triton_matrix.running import signals
 
 # For a longer trial: KILLS=50 pytest tests/harness/running/test_interruptions.py
 KILLS = int(os.environ.get("KILLS", "3"))
@@ -81,6 +85,27 @@ def test_a_run_that_was_killed_keeps_its_results_and_resumes(project):
     project.run(RUNS=str(project.runs))
     assert len(project.runs.read_text()) <= 12 - len(kept)
     assert project.table() == project.undisturbed
+
+
+def test_sigterm_lets_a_task_finish_what_it_is_storing():
+    done = []
+
+    async def work():
+        with signals.termination_between_tasks():
+            signal.raise_signal(signal.SIGTERM)
+            done.append("stored")
+            try:
+                await asyncio.Event().wait()
+            except asyncio.CancelledError:
+                done.append("tidied up")
+
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        with pytest.raises(SystemExit):
+            asyncio.run(work())
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert done == ["stored", "tidied up"]
 
 
 def test_two_runs_share_one_cache(project):
