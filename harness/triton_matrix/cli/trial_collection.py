@@ -38,6 +38,8 @@ def collect(plan: Plan, cell: PlannedCell, environment: Environment) -> Collecti
             jobs=1,
             use_cache=False,
             changed_since=None,
+            quick=False,
+            budget=None,
         )
         runs = [run for run in map(loading.read_run, matrix.run(trial, lambda _: environment)) if run]
     if not runs:

@@ -235,8 +235,6 @@ def _merged(runs: Sequence[Run], all_shards: bool) -> MergedCell:
         rival = results.get(result.test)
         if rival is None or _weight(result) > _weight(rival):
             results[result.test], origins[result.test] = result, run
-    if WHOLE_SUITE in results and results[WHOLE_SUITE].left_out and len(results) > 1:
-        del results[WHOLE_SUITE]  # a run that ended before it had listed the tests takes nothing from one that did
     return MergedCell(runs[-1].cell, runs, {test: results[test] for test in sorted(results)}, origins)
 
 
@@ -269,9 +267,10 @@ def _missing_shards(runs: Sequence[Run]) -> Iterator[tuple[Result, Run]]:
         missing = [shard for shard in _all_shards(present) if shard not in present]
         total = max(run.notes.get("tests_in_all_shards", 0) for run in group)
         lost = total - len({test for run in group for test in run.collected or ()})
+        was_out_of_time = any(result.left_out for run in group if run.collected is None for result in run.results)
         if missing:
             yield Result(WHOLE_SUITE, "not-run", message=f"no results from shard {', '.join(missing)}"), group[0]
-        elif lost > 0:
+        elif lost > 0 and not was_out_of_time:
             reason = f"{lost} of {total} tests were in no shard; give every shard the same --costs"
             yield Result(WHOLE_SUITE, "not-run", message=reason), group[0]
 

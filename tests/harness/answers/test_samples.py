@@ -10,7 +10,7 @@ from stored_runs import cell, crashed, kernel, passed, write
 from triton_matrix.cli.main import main
 from triton_matrix.results import merging
 from triton_matrix.results.writing import ResultsFolder
-from triton_matrix_probe.contract.records import Result
+from triton_matrix_probe.contract.records import WHOLE_SUITE, End, Result, to_line
 
 A, B = "test_a.py::test_a[0]", "test_a.py::test_a[1]"
 FEW_WARPS = {"num_warps": 2, "BLOCK": 32}
@@ -69,6 +69,25 @@ def test_a_sample_displaces_no_whole_result(tmp_path, whole):
         (merged,) = merging.load([tmp_path / str(number)]).cells
         assert not merged.sampled
         assert merged.results[A].status == whole.status
+
+
+@pytest.mark.parametrize(
+    ("done", "out_of_time", "notes", "is_sampled"),
+    [
+        ({}, {}, {}, False),
+        ({"paths": ["a"]}, {"paths": ["b"]}, {}, True),
+        ({"shard": "1/2"}, {"shard": "2/2"}, {"changed_only": True}, True),
+        ({"shard": "1/2"}, {"shard": "2/2"}, {"tests_in_all_shards": 2}, True),
+    ],
+)
+def test_what_had_no_time_to_start_is_left_out_unless_another_run_did_it(
+    tmp_path, done, out_of_time, notes, is_sampled
+):
+    write(tmp_path, cell(**done), passed(A), **notes)
+    records = [cell(**out_of_time), replace(LEFT_OUT, test=WHOLE_SUITE), End()]
+    (tmp_path / "late.jsonl").write_text("".join(map(to_line, records)))
+    (merged,) = merging.load([tmp_path]).cells
+    assert bool(merged.sampled) == is_sampled and not merged.unfinished
 
 
 def test_a_full_run_replaces_a_samples_file_and_not_the_other_way_round(tmp_path):
