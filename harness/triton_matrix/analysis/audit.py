@@ -17,7 +17,7 @@ from triton_matrix.results.merging import Matrix, MergedCell
 from triton_matrix_probe.contract.records import WHOLE_SUITE, Result, Status
 
 # A result's status, where that is no verdict; "absent" for a test without a result, and "unpaired" for a whole cell.
-Lack = Status | Literal["absent", "unpaired", "flaky", "sampled", "left-out"]
+Lack = Status | Literal["absent", "unpaired", "flaky", "sampled", "left-out", "unchecked"]
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Gap:
     cell: MergedCell
     lacking: tuple[tuple[str, Lack], ...]  # the name of each side that has no verdict, with what it has instead
     detail: str = ""
-    may_hide_regression: bool = False  # it passed before and is now inconclusive, or fails after a sample of it passed
+    may_hide_regression: bool = False  # it passed before, and is now inconclusive or fails where that did not look
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ def _compare_cells(old: MergedCell, new: MergedCell, causes: Causes, audit: Audi
         elif was and (broken := _newly_broken(causes.failures(new, test), old, was)):
             compared += 1
             audit.regressed.extend(_changes(test, broken))
-        elif was and now and _comparable(was, now) and not _sample_may_explain(old, was, new, now, causes):
+        elif was and now and _comparable(was, now) and not _omission_may_explain(old, was, new, now, causes):
             compared += 1
             _classify(test, causes.failures(old, was.test), causes.failures(new, now.test), audit)
         elif not (_passed_without_kernels(was) and _passed_without_kernels(now)):
@@ -190,10 +190,10 @@ def _comparable(was: Result, now: Result) -> bool:
     return was.status == "fail" and now.status == "pass" and not now.flaky and (now.counts or not was.launches)
 
 
-def _sample_may_explain(old: MergedCell, was: Result, new: MergedCell, now: Result, causes: Causes) -> bool:
+def _omission_may_explain(old: MergedCell, was: Result, new: MergedCell, now: Result, causes: Causes) -> bool:
     """Whether the side that passes may only have left out what fails on the other."""
     if now.status == "pass":
-        return now.sampled
+        return now.sampled or not any(could_have_met(each, new, now) for each in causes.failures(old, was.test))
     failures = causes.failures(new, now.test)
     return was.status == "pass" and not any(could_have_met(failure, old, was) for failure in failures)
 
@@ -235,6 +235,8 @@ def _gap(test: str, cell: MergedCell, was: Result | None, now: Result | None, au
         elif not result.counts:
             lacking.append((side.name, result.status))
             detail = result.message
+        elif result.status == "pass" and any(each and each.status == "fail" for each in (was, now)):
+            lacking.append((side.name, "unchecked"))
     had_passed = was is not None and was.counts and was.status == "pass"
     lost_pass = had_passed and now is not None and now.status in ("inconclusive", "fail")
     return Gap(test, cell, tuple(lacking), detail, may_hide_regression=lost_pass)

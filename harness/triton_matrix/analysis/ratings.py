@@ -210,7 +210,9 @@ def _failing_everywhere(failures: Sequence[TestFailure], entries: Sequence[Table
         needed = None
         if all(map(_needs_execution, seen)):
             needed = min((failure.cell.tier for failure in seen), key=lambda tier: tier.strength)
-        others = (entry for entry in entries if entry.toolchain not in toolchains)
+        others = [entry for entry in entries if entry.toolchain not in toolchains]
+        if seen[0].kind == "miscompile" and any(test in entry.verdicts for entry in others):
+            continue  # It is these Tritons' own fault, even if the others were not spot-checked.
         if not any(test in entry.failed or _passes(entry, seen[0], at_least=needed) for entry in others):
             yield test
 

@@ -1,12 +1,13 @@
-"""How much a sampled run saw, and what its passes can be trusted to show."""
+"""How much a sampled run saw, and what a pass that left something out can be trusted to show."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from triton_matrix.analysis.causes import TestFailure
 from triton_matrix.results.kernel_configs import config_text
 from triton_matrix.results.merging import MergedCell
 from triton_matrix_probe.contract.records import WHOLE_SUITE, Kernel, Result
+from triton_matrix_probe.contract.spot_checks import AGREES
 
 _Specialisation = tuple[str, str, str, str]
 
@@ -57,12 +58,25 @@ def total(cells: Iterable[MergedCell]) -> Sample | None:
 
 def could_have_met(failure: TestFailure, cell: MergedCell, passed: Result) -> bool:
     """Whether `passed` went through what brought `failure` about, in another run of the same test."""
+    if failure.by_spot_check and not cell.tier.computes_values:
+        return _was_spot_checked(failure.kernels, cell.kernels_of(passed), passed.sampled)
     if not passed.sampled:
         return True
     if failure.before_running and failure.kernels:
         tried = {(kernel.name, config_text(kernel.config)) for kernel in cell.kernels_of(passed)}
         return any((kernel.name, config_text(kernel.config)) in tried for kernel in failure.kernels)
     return failure.result.sampled  # so it showed itself in a sample too
+
+
+def _was_spot_checked(wrong: Sequence[Kernel], launched: Sequence[Kernel], sampled: bool) -> bool:
+    """Going by the configs that were wrong, or by the kernel's others if a whole run does without those."""
+    configs = {(kernel.name, config_text(kernel.config)) for kernel in wrong}
+    names = {kernel.name for kernel in wrong}
+    alike = [kernel for kernel in launched if kernel.outcome == "ok" and kernel.name in names]
+    same = [kernel for kernel in alike if (kernel.name, config_text(kernel.config)) in configs]
+    if not alike:
+        return not sampled
+    return any(kernel.spot_check == AGREES for kernel in (same if same or sampled else alike))
 
 
 def _kernels_by_test(cell: MergedCell, results: Iterable[Result]) -> list[list[Kernel]]:

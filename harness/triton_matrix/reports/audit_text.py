@@ -38,6 +38,7 @@ _LACKS = {
     "skip": "skipped",
     "not-run": "not run",
     "sampled": "passed only in a sample",
+    "unchecked": "passed without a spot check",
     "left-out": "left out of the sample",
 }
 _MEASURES: dict[Measure, tuple[str, str]] = {
