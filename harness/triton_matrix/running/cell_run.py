@@ -123,6 +123,7 @@ class CellRunner:
         await passes.on_cpu(results, setup, lanes.Cores(self._shared.capacity, workplace.rank, steps.FIRST_OF_EACH))
 
     def _orders(self, cell: PlannedCell, environment: Environment, tools: dict[str, str]) -> Orders:
+        only_compiles_ahead = bool(cell.executors) or self._plan.compile_only
         return Orders(
             target=cell.target,
             tier=cell.tier,
@@ -133,8 +134,7 @@ class CellRunner:
             backlog=_BACKLOG_PER_CORE * self._plan.jobs,
             each_config=self._plan.each_config and cell.tier.compiles and cell.tier.computes_values,
             test_timeout=self._plan.test_timeout,
-            # A GPU's virtual twin only compiles ahead.
-            spot_checks=self._plan.spot_checks and cell.target.vendor == "nvidia" and not cell.executors,
+            spot_checks=self._plan.spot_checks and cell.target.vendor == "nvidia" and not only_compiles_ahead,
             builds_launchers=bool(cell.executors),
             card=cell.card,
             reassembly=reassembly.for_card(cell.card) if cell.card and cell.card.arch != cell.target.arch else None,

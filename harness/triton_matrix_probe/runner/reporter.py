@@ -43,7 +43,7 @@ class Reporter:
 
     def add(self, attempts: Sequence[FinishedAttempt], kernels_of_children: Sequence[Kernel]) -> None:
         keys = {key for each in attempts for key in each.trace.compile_keys()}
-        checks = self._spots.plan(attempts)
+        checks = spot_verdicts.plan(attempts)
         self._unreported.append(_Unreported(attempts, keys, checks, kernels_of_children, library_warnings.take()))
 
     def report_until(self, unfinished_compiles: int) -> None:

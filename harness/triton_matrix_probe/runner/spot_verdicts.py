@@ -1,14 +1,12 @@
 """Has the host's workers make a test's spot checks once its compiles have ended, and applies what they find.
 
-A config's first few launches in a file of tests are checked, so the cost goes by the compiles and not by the tests.
-Once it has been found wrong, every later test checks its own launch of it.
+What is checked for a test depends on that test alone, and so not on order, shards or timing.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from triton_matrix_probe import spot_checks
@@ -25,59 +23,36 @@ from triton_matrix_probe.runner.kernel_records import Finding
 from triton_matrix_probe.spot_checks import launches
 from triton_matrix_probe.tiers.spot_launches import Spot
 
-# An autotuned kernel has configs by the hundred, so each gets fewer.
-_LAUNCHES, _LAUNCHES_IF_TUNED = 4, 1
-
-
-@dataclass
-class _History:
-    """Of one config in one file of tests."""
-
-    launches: set[str] = field(default_factory=set)
-    was_wrong: bool = False
-    remark: str = ""  # that it agrees, or the latest reason why that is not known
-
 
 @dataclass
 class Check:
     kernel: PendingKernel
     spot: Spot | str  # or the reason why there is none
-    history: _History
     location: tuple[str, int]
-    is_due: bool = False
     key: str = ""  # once it is started
+
+
+def plan(attempts: Sequence[FinishedAttempt]) -> list[Check]:
+    checks = []
+    for finished in attempts:
+        steps = {use.kernel: step for step in finished.trace.steps.values() for use in step.uses if use.launched}
+        for kernel, spot in finished.trace.spots.items():
+            if finished.result.status != "pass":
+                spot = "its test has no verdict, or fails for another reason"
+            if kernel in steps:
+                checks.append(Check(kernel, spot, steps[kernel].called_at))
+    return checks
 
 
 class SpotVerdicts:
     def __init__(self, host: HostLink) -> None:
         self._host = host
-        self._histories: defaultdict[tuple[str, str], _History] = defaultdict(_History)
-
-    def plan(self, attempts: Sequence[FinishedAttempt]) -> list[Check]:
-        checks = []
-        for finished in attempts:
-            steps = {use.kernel: step for step in finished.trace.steps.values() for use in step.uses if use.launched}
-            for kernel, spot in finished.trace.spots.items():
-                if kernel not in steps:
-                    continue
-                history = self._histories[finished.result.test.partition("::")[0], kernel.key]
-                if finished.result.status != "pass":
-                    spot = "its test has no verdict, or fails for another reason"
-                check = Check(kernel, spot, history, steps[kernel].called_at)
-                if isinstance(spot, Spot):
-                    launch = digest(launches.describe(spot.launch))
-                    if len(history.launches) < (_LAUNCHES_IF_TUNED if steps[kernel].tuner else _LAUNCHES):
-                        history.launches.add(launch)
-                    check.is_due = launch in history.launches
-                checks.append(check)
-        return checks
 
     def start(self, checks: Sequence[Check]) -> set[str]:
         """Returns the keys of those that it starts now. Their compiles must have ended."""
         started = set()
         for check in checks:
-            is_wanted = not check.key and (check.is_due or check.history.was_wrong)
-            if not is_wanted or not isinstance(check.spot, Spot) or check.kernel.load_failure():
+            if check.key or not isinstance(check.spot, Spot) or check.kernel.load_failure():
                 continue
             built = check.kernel.built()
             assert built is not None
@@ -89,11 +64,11 @@ class SpotVerdicts:
         return started
 
     def findings(self, checks: Sequence[Check]) -> dict[PendingKernel, Finding]:
+        """For each config, the most telling of the test's attempts."""
         found: dict[PendingKernel, Finding] = {}
         for check in checks:
             finding = self._finding(check)
-            if finding.kind or check.kernel not in found:
-                found[check.kernel] = finding
+            found[check.kernel] = max(found.get(check.kernel, finding), finding, key=_weight)
         return found
 
     def _start(self, kernel: PendingKernel, built: Built, launch: launches.Launch) -> str:
@@ -112,21 +87,26 @@ class SpotVerdicts:
         return key
 
     def _finding(self, check: Check) -> Finding:
-        history, kernel, spot = check.history, check.kernel, check.spot
-        if isinstance(spot, str) or not check.key:
-            history.remark = history.remark or (spot if isinstance(spot, str) else "")
-            return Finding(history.remark)
+        kernel, spot = check.kernel, check.spot
+        if isinstance(spot, str):
+            return Finding(spot)
+        if not check.key:  # The kernel does not load.
+            return Finding()
         checked = self._host.wait_for_compile(check.key).outcome
         if not isinstance(checked, Checked):
-            checked = Checked("unchecked", "the check did not come to its end")
-        if checked.verdict == "agrees" or checked.verdict == "unchecked":
-            history.remark = AGREES if checked.verdict == "agrees" or history.remark == AGREES else checked.message
-            return Finding(history.remark)
-        history.was_wrong = True
+            return Finding("the check did not come to its end")
+        if checked.verdict == "agrees":
+            return Finding(AGREES)
+        if checked.verdict == "unchecked":
+            return Finding(checked.message)
         message = one_line(f"{kernel.src.name}: {kernel.with_real_lines(checked.message)}")
         if checked.verdict == "device-fault":
             return Finding(WRONG, checked.verdict, message, check.location)
         return Finding(WRONG, checked.verdict, message, check.location, lambda: _script(kernel, spot, checked))
+
+
+def _weight(finding: Finding) -> tuple[bool, bool]:
+    return finding.spot_check == WRONG, finding.spot_check == AGREES
 
 
 def _script(kernel: PendingKernel, spot: Spot, checked: Checked) -> str:
