@@ -17,7 +17,7 @@ from triton_matrix_probe.spot_checks import comparing, seeds
 from triton_matrix_probe.spot_checks.comparing import Difference, Reference
 from triton_matrix_probe.spot_checks.compiled import Compiled, Decoded
 from triton_matrix_probe.spot_checks.launches import Launch
-from triton_matrix_probe.spot_checks.reasons import TOO_LONG, Unchecked
+from triton_matrix_probe.spot_checks.reasons import DOUBTFUL_FAULT, TOO_LONG, Unchecked
 from triton_matrix_probe.spot_checks.source import OwnFault, Sample, Source
 
 _SHORTER_LENGTHS = (4096, 512, 128, 16, 4)
@@ -35,7 +35,18 @@ def check(ir: str, compiled: Compiled, launch: Launch) -> Checked:
     except Unchecked as reason:
         return Checked("unchecked", str(reason))
     except OwnFault as fault:
+        if _runs_to_its_end(compiled, fault.sample):  # A rounding or an undefined value led the source astray.
+            return Checked("unchecked", DOUBTFUL_FAULT)
         return Checked("device-fault", str(fault))
+
+
+def _runs_to_its_end(compiled: Compiled, sample: Sample) -> bool:
+    try:
+        with np.errstate(all="ignore"):
+            Decoded(compiled).run(sample)
+    except (DeviceFault, Unchecked):
+        return False
+    return True
 
 
 def _check(source: Source, compiled: Compiled, launch: Launch) -> Checked:

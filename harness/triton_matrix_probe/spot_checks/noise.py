@@ -37,6 +37,9 @@ _ARITHMETIC = (
 )
 _FOREIGN = ("tt.extern_elementwise", "tt.elementwise_inline_asm")
 _EXACT = ("math.absf", "math.absi", "math.floor", "math.ceil")
+_SHOW_EQUALITY = ("arith.cmpf", "arith.subf")
+_ROUNDINGS_APART = 32
+_EXTREMES = ("arith.maxnumf", "arith.minnumf", "arith.maximumf", "arith.minimumf", "tt.clampf")
 _CASTS = ("arith.truncf", "tt.fp_to_fp")
 _OVER_ELEMENTS = ("tt.reduce", "tt.scan")
 
@@ -59,7 +62,9 @@ class Noise:
             order = self._unpaired.permutation(types[0].shape[axis])
             operands = [expand(value, type.shape).take(order, 1 + axis) for value, type in zip(operands, types)]
         if _rounds(operation):
-            return [self._moved(operation, place, value) for place, value in enumerate(operands)]
+            operands = [self._moved(operation, place, value) for place, value in enumerate(operands)]
+        if name in _SHOW_EQUALITY and self._sign < 0 and types[0].element in ("f32", "f64"):
+            return _equal_where_near(operands, types[0].element)
         if name in _CASTS and _is_narrowing(operation):
             return [self._moved(operation, 0, operands[0], operation.result_types[0].element)]
         if name == "tt.dot" and types[0].element == "f32" and operation.number("inputPrecision", _IEEE) != _IEEE:
@@ -74,6 +79,8 @@ class Noise:
             return [self._moved(operation, -1 - place, value) for place, value in enumerate(results)]
         if name == "tt.dot" and is_float(operation.result_types[0].element):
             return [self._summed_otherwise(operation, operands, results[0])]
+        if any(each.name in _EXTREMES for each in _parts(operation)):
+            results = [self._signed_anyhow(value, type.element) for value, type in zip(results, operation.result_types)]
         if name == "tt.cat" or (name == "tt.reshape" and _may_reorder(operation)):
             whole = expand(results[0], operation.result_types[0].shape)
             return [self._unpaired.permuted(whole.reshape(len(whole), -1), axis=1).reshape(whole.shape)]
@@ -104,15 +111,23 @@ class Noise:
         moved = numbers * (1 + share * self._draw(operation, place, numbers))
         if self._leans and element != "f16":  # Approximate instructions flush what is this small.
             moved = np.where(np.abs(moved) < smallest, 0 * moved, moved)
-        # The sign of a NaN shows in a kernel that takes floats as bits, as `atomic_max` does.
-        return encode(np.where(np.isnan(moved), np.copysign(moved, self._sign), moved), element)
+        return self._signed_anyhow(encode(moved, element), element)
+
+    def _signed_anyhow(self, value: Array, element: str) -> Array:
+        """The sign of a NaN or a zero shows in a kernel that takes floats as bits, as `atomic_max` does."""
+        if element not in _ROUNDING:
+            return value
+        numbers = decode(value, element)
+        is_open = np.isnan(numbers) | (numbers == 0)
+        return encode(np.where(is_open, np.copysign(numbers, self._sign), numbers), element) if is_open.any() else value
 
     def _summed_otherwise(self, dot: Operation, operands: list[Array], result: Array) -> Array:
         left, right, addend = (
             np.abs(expand(decode(value, type.element), type.shape)) for value, type in zip(operands, dot.operand_types)
         )
         element, bound = dot.result_types[0].element, left @ right + addend
-        return encode(decode(result, element) + _ROUNDING[element] * self._draw(dot, -1, bound) * bound, element)
+        moved = decode(result, element) + _ROUNDING[element] * self._draw(dot, -1, bound) * bound
+        return self._signed_anyhow(encode(moved, element), element)
 
     def _draw(self, operation: Operation, place: int, like: Array) -> Array:
         """Numbers between 1 and 2 in size."""
@@ -127,7 +142,7 @@ class Noise:
 
 
 class UnorderedMemory(Memory):
-    """Lanes that name one address come in any order, and a load that a GPU does not define finds garbage."""
+    """Atomics come in any order. A load that a GPU does not define finds garbage, and stores that clash leave it."""
 
     regions: SparseMemory
 
@@ -143,26 +158,36 @@ class UnorderedMemory(Memory):
         return np.where(undefined, self._noise.garbage(loaded.shape, dtype), loaded) if undefined.any() else loaded
 
     def store(self, addresses: Array, mask: Array | None, values: Array) -> None:
-        _, (addresses, on, values) = self._shuffled(addresses, mask, values)
-        self.regions.store(unsigned(addresses[on]), unsigned(values[on]), ALL)
-        self.changes += bool(on.any())
+        """Any lane may win, and a few shuffles would miss one that is alone among many."""
+        super().store(addresses, mask, values)
+        addresses, on, values = np.broadcast_arrays(unsigned(addresses), True if mask is None else mask, values)
+        addresses, values = addresses[on], unsigned(values[on])
+        clashing = addresses[self.regions.load(addresses, values.itemsize, ALL) != values]
+        self.regions.store(clashing, self._noise.garbage(clashing.shape, values.dtype), ALL)
 
     def update(self, addresses: Array, mask: Array | None, change: Callable[..., Array], *operands: Array) -> Array:
-        order, (shuffled, on, *others) = self._shuffled(addresses, mask, *operands)
+        lanes = np.broadcast_arrays(addresses, True if mask is None else mask, *operands)
+        order = self._noise.order(lanes[0].size)
+        shuffled, on, *others = (each.ravel()[order] for each in lanes)
         return super().update(shuffled, on, change, *others)[np.argsort(order)].reshape(addresses.shape)
 
-    def _shuffled(self, addresses: Array, mask: Array | None, *values: Array) -> tuple[Array, list[Array]]:
-        lanes = np.broadcast_arrays(addresses, True if mask is None else mask, *values)
-        order = self._noise.order(lanes[0].size)
-        return order, [each.ravel()[order] for each in lanes]
+
+def _parts(operation: Operation) -> list[Operation]:
+    """Itself, or what a reduction combines with. numpy may reduce in one call, with no operation of the region run."""
+    return list(operation.walk())[1:] if operation.name in _OVER_ELEMENTS else [operation]
 
 
 def _rounds(operation: Operation) -> bool:
     """Whether a correct compiler may give other last bits than the interpreter's."""
-    name = operation.name
-    if name in _OVER_ELEMENTS:  # numpy may do these in one call, with no operation of the region run
-        return any(map(_rounds, list(operation.walk())[1:]))
-    return name in _FOREIGN or (name.startswith(_ARITHMETIC) and name not in _EXACT)
+    names = (each.name for each in _parts(operation))
+    return any(name in _FOREIGN or (name.startswith(_ARITHMETIC) and name not in _EXACT) for name in names)
+
+
+def _equal_where_near(operands: list[Array], element: str) -> list[Array]:
+    """Moves of many steps jump over the one value at which two numbers are equal, and on which a GPU may land."""
+    left, right = operands
+    is_near = np.abs(left - right) < _ROUNDINGS_APART * _ROUNDING[element] * np.abs(left)
+    return [left, np.where(is_near, left, right)]
 
 
 def _is_narrowing(cast: Operation) -> bool:

@@ -1,5 +1,6 @@
 """The way out of a spot check that cannot tell."""
 
+DOUBTFUL_FAULT = "its source faults on values that a GPU may not have"
 TOO_LONG = "its programs are too long"
 UNKNOWN_INDICES = "its sizes or indices are unknown"
 

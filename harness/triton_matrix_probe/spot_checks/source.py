@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from triton_matrix_probe.compiler import writes
 from triton_matrix_probe.compiler.ttir import Operation
 from triton_matrix_probe.contract.failures import DeviceFault
+from triton_matrix_probe.interpreter import hints
 from triton_matrix_probe.interpreter.elementwise import scalar
 from triton_matrix_probe.interpreter.errors import CannotInterpret, OutOfBounds
 from triton_matrix_probe.interpreter.kernel import Kernel
 from triton_matrix_probe.interpreter.memory import Memory
 from triton_matrix_probe.interpreter.values import Array, is_float
-from triton_matrix_probe.spot_checks import hints, seeds, steering
+from triton_matrix_probe.spot_checks import seeds, steering
 from triton_matrix_probe.spot_checks.launches import Launch, Pointer
 from triton_matrix_probe.spot_checks.memory import SparseMemory, address_of
 from triton_matrix_probe.spot_checks.noise import Noise, UnorderedMemory
-from triton_matrix_probe.spot_checks.reasons import TOO_LONG, UNKNOWN_INDICES, Unchecked
+from triton_matrix_probe.spot_checks.reasons import DOUBTFUL_FAULT, TOO_LONG, UNKNOWN_INDICES, Unchecked
 
 # Work is about one instruction of a thread. A program may do this much, and run all its code this many times.
 # So a check costs a part of what the compile did, which also goes by the length of the code.
@@ -29,6 +32,10 @@ _THREADS = 256
 class OwnFault(Exception):
     """The source makes an access that faults, and no invented value led to it."""
 
+    def __init__(self, message: str, sample: Sample) -> None:
+        super().__init__(message)
+        self.sample = sample
+
 
 class Source:
     def __init__(self, ir: str) -> None:
@@ -36,6 +43,7 @@ class Source:
         module = self.kernel.module
         self.steering_reads = steering.steering_reads(module)
         self.lengths = steering.lengths(module)
+        self.writes = writes.find_writes(module)
         self.work = {id(each): _work(each) for each in module.walk()}
         self.budget = _LEAST_WORK + _ROUNDS * sum(self.work.values())
         if self.kernel.waits:
@@ -69,6 +77,14 @@ class Sample:
         return [found[place] for place in range(len(self.launch.storages))]
 
     @functools.cached_property
+    def written(self) -> set[int]:
+        """The storages to which any program of the launch may store."""
+        typed = zip(self.launch.arguments, self.source.kernel.parameters)
+        pointers = [argument for argument, type in typed if type.element == "ptr"]
+        marked = zip(pointers, self.source.writes.pointers or ())
+        return {pointer.storage for pointer, is_written in marked if is_written and isinstance(pointer, Pointer)}
+
+    @functools.cached_property
     def values(self) -> list[Array]:
         """Those of the kernel's parameters."""
         return [
@@ -90,15 +106,18 @@ def run(sample: Sample, noise: Noise | None = None) -> SparseMemory:
     watcher = _Watcher(sample, memory, noise)
     accesses = UnorderedMemory(memory, noise) if noise else Memory(memory)
     try:
-        sample.source.kernel.run_programs(sample.launch.grid, sample.programs, accesses, sample.values, watcher)
+        with hints.collecting_false() if noise else contextlib.nullcontext(set[str]()) as false_hints:
+            sample.source.kernel.run_programs(sample.launch.grid, sample.programs, accesses, sample.values, watcher)
     except OutOfBounds as fault:
         if watcher.is_certain and not sample.source.kernel.real_addresses and not noise:
-            raise OwnFault(str(fault)) from None
-        raise Unchecked("its source faults on values that a GPU may not have") from None
+            raise OwnFault(str(fault), sample) from None
+        raise Unchecked(DOUBTFUL_FAULT) from None
     except DeviceFault:
         raise Unchecked("an assertion in it fails") from None
     except CannotInterpret:
         raise Unchecked("the interpreter lacks something that it uses") from None
+    if false_hints:  # The compiler then owes the kernel nothing.
+        raise Unchecked("a hint in it, such as tl.multiple_of, is false")
     return memory
 
 
@@ -121,11 +140,7 @@ class _Watcher:
     def after(self, operation: Operation, operands: list[Array], results: Sequence[Array]) -> Sequence[Array]:
         if id(operation) in self._sample.source.steering_reads:
             self._note_steering(operation)
-        if not self._noise:
-            return results
-        if not hints.hold(operation, operands, results):
-            raise Unchecked("a hint in it, such as tl.multiple_of, is false")
-        return self._noise.after(operation, operands, results)
+        return self._noise.after(operation, operands, results) if self._noise else results
 
     def _spend(self, operation: Operation, operands: list[Array]) -> None:
         work = self._sample.source.work
@@ -143,5 +158,6 @@ class _Watcher:
             storage = self._sample.launch.storages[place]
             if not storage.content and not is_float(self._sample.elements[place]):
                 raise Unchecked(UNKNOWN_INDICES)
-            # What an atomic finds depends on the programs that are left out.
-            self.is_certain &= storage.certain and read.name == "tt.load" and not read.flag("isVolatile")
+            # What the kernel writes may come from seeded values, or from the programs that are left out.
+            is_steady = place not in self._sample.written and read.name == "tt.load" and not read.flag("isVolatile")
+            self.is_certain &= storage.certain and is_steady

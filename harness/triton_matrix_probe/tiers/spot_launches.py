@@ -11,7 +11,7 @@ from triton_matrix_probe import attempt, fake_cuda
 from triton_matrix_probe.compiler import sources, standalone
 from triton_matrix_probe.compiler.pending_kernel import PendingKernel
 from triton_matrix_probe.fake_cuda import limits, recipes, tensors
-from triton_matrix_probe.fake_cuda.marks import Mark, mark_of
+from triton_matrix_probe.fake_cuda.marks import Mark, mark_of, state
 from triton_matrix_probe.spot_checks.launches import Argument, Launch, Pointer, Storage
 from triton_matrix_probe.spot_checks.reasons import UNKNOWN_INDICES, Unchecked
 from triton_matrix_probe.unknowns import flow
@@ -72,6 +72,7 @@ def _spot(kernel: PendingKernel, grid: Sequence[int], arguments: Sequence[Any], 
     has_addresses = any(mark in tensors.addressed for mark in places)
     has_guessed_numbers = any(guess.kind is not bool for guess in log.guesses.values())
     certain = not (guesses or has_guessed_numbers or log.readings or log.inherited or log.unfollowed or has_addresses)
+    certain &= state.captured is None  # A CUDA graph's inputs are filled in before it is replayed.
     views = standalone.with_views(list(map(_unwrapped, arguments)), lambda tensor: places[mark_of(tensor)])
     return Spot(Launch(tuple(grid), tuple(described), tuple(storages), certain), views)
 

@@ -30,6 +30,7 @@ def test_verdicts(project):
         "test_known_indices": "pass",
         "test_computed_indices": "pass",
         "test_more_elements_than_int32_counts": "device-fault",
+        "test_a_graph_gets_its_indices_later": "pass",
         "test_guessed_size": "pass",
     }
 

@@ -107,6 +107,14 @@ def rewritten(x, y, out, HOW: tl.constexpr, OTHERWISE: tl.constexpr):
     elif HOW == "takes the sign of a NaN":
         root = tl.sqrt(tl.where(lanes < 9, -1.0, 1.0) * tl.abs(a))
         result = tl.where(root.to(tl.int32, bitcast=True) < 0, b, a)
+    elif HOW == "takes the sign of the larger zero":
+        result = tl.where(tl.maximum(a * 0, b * 0).to(tl.int32, bitcast=True) < 0, b, a)
+    elif HOW == "takes the sign of a sum of zeros":
+        result = tl.where(tl.sum(tl.abs(a) * -0.5 * 0).to(tl.int32, bitcast=True) < 0, b, a)
+    elif HOW == "lands on equality":
+        result = tl.where(tl.exp(a) * tl.exp(-a) == 1, a, b)
+    elif HOW == "lands on zero":
+        result = tl.where(tl.exp(a) * tl.exp(-a) - 1 == 0, a, b)
     elif HOW == "clamps a NaN":
         result = tl.clamp(tl.sqrt(tl.where(lanes < 9, -1.0, 1.0) * tl.abs(a)), -0.5, 0.5)
     tl.store(out + lanes, result)
@@ -123,6 +131,10 @@ def rewritten(x, y, out, HOW: tl.constexpr, OTHERWISE: tl.constexpr):
         "breaks a tie",
         "overflows",
         "takes the sign of a NaN",
+        "takes the sign of the larger zero",
+        "takes the sign of a sum of zeros",
+        "lands on equality",
+        "lands on zero",
         "clamps a NaN",
     ],
 )
@@ -159,6 +171,38 @@ def test_lanes_and_programs_that_meet_come_in_any_order(atomic):
     indices, out = torch.arange(128) % 64, unknown(400, dtype=torch.int32)
     found = check(scatter, 5, indices, out, BACKWARDS=False, ATOMIC=atomic, code={"BACKWARDS": True})
     assert found.verdict in ("agrees", "unchecked"), found.message
+
+
+@triton.jit
+def discard(out, BACKWARDS: tl.constexpr):
+    lanes = 1023 - tl.arange(0, 1024) if BACKWARDS else tl.arange(0, 1024)
+    tl.store(out + tl.where(lanes < 8, lanes, 0), (lanes < 8).to(tl.float32))
+
+
+def test_any_lane_may_win_an_address_however_many_store_something_else():
+    assert check(discard, 1, unknown(8), BACKWARDS=False, code={"BACKWARDS": True}).verdict == "agrees"
+
+
+@triton.jit
+def mark(x, places, out, HOW: tl.constexpr):
+    program = tl.program_id(0)
+    if HOW == "by the program before":
+        place = tl.load(places + program)
+        tl.store(places + program + 1, 0)
+    elif HOW == "through memory":
+        tl.store(places + program, (tl.load(x + program) * 1e6).to(tl.int64))
+        tl.debug_barrier()
+        place = tl.load(places + program)
+    elif HOW == "by rounding":
+        place = tl.where(tl.load(x) * 3 - 0.3 == 0, 100, 0)  # A fused multiply-add leaves a remainder.
+    tl.store(out + place, 1.0)
+
+
+@pytest.mark.parametrize("how", ["by the program before", "through memory", "by rounding"])
+def test_an_address_that_a_gpu_may_not_have_is_not_the_librarys_fault(how):
+    x = torch.tensor([0.1]) if how == "by rounding" else unknown(8)
+    found = check(mark, 8, x, torch.tensor([0] + [-1] * 8), unknown(100), HOW=how)
+    assert found.message == "its source faults on values that a GPU may not have"
 
 
 def test_only_real_values_make_a_fault_the_librarys():

@@ -24,7 +24,7 @@ def fill(out):
     tl.store(out + tl.program_id(0) * 1024 + tl.arange(0, 1024), 1)
 
 
-@pytest.mark.parametrize("lowest", [-256, 256, -64])
+@pytest.mark.parametrize("lowest", [256, -256, -64])
 def test_buckets(lowest):
     bucket[(1,)](torch.randn(512, device="cuda"), torch.empty(512, device="cuda"), lowest)
 
@@ -43,6 +43,15 @@ def test_computed_indices():
 def test_more_elements_than_int32_counts():
     out = torch.empty((1 << 31) + 1024, dtype=torch.int8, device="cuda")
     fill[(len(out) // 1024,)](out)
+
+
+def test_a_graph_gets_its_indices_later():
+    indices, graph = torch.full((128,), 1 << 30, device="cuda"), torch.cuda.CUDAGraph()
+    table, out = torch.randn(8, device="cuda"), torch.empty(128, device="cuda")
+    with torch.cuda.graph(graph):
+        look_up[(1,)](table, indices, out)
+    indices.zero_()
+    graph.replay()
 
 
 def test_guessed_size():
