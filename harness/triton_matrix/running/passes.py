@@ -21,13 +21,17 @@ _MOST_REPEATED_ALONE = 16
 
 
 async def on_cpu(results: CellResults, setup: RunnerSetup, cores: lanes.Cores) -> None:
-    """A failure that another runner may have caused counts only once it has come again with none at work."""
+    """A failure that another runner may have caused counts only once it has come again with none at work.
+
+    So does one in a file that a resumed run takes up halfway, since the repeat runs the earlier tests too.
+    """
     suspects: set[str] = set()
+    lack_earlier_tests = set(sampling.after_a_gap(results.owed.keys(), results.order, results.files or {}))
 
     def hold_back_collisions(measured: Measured) -> None:
         result = measured.result
         is_doubtful = result.kind in ("error", "mismatch") or result.message == NOT_COLLECTED_AGAIN
-        if is_doubtful and measured.reusable and setup.company.may_collide():
+        if is_doubtful and measured.reusable and (setup.company.may_collide() or result.test in lack_earlier_tests):
             suspects.add(result.test)
             results.suspect(result.test, result.message)
         else:

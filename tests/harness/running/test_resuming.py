@@ -132,9 +132,8 @@ def test_a_run_that_is_still_going_is_not_taken_for_an_interrupted_one(tmp_path,
     assert not list(tmp_path.iterdir())
 
 
-def test_the_same_command_resumes_once_and_says_so_but_no_other_does(new_project, tmp_path):
-    project, runs, hold = new_project().copy(), tmp_path / "runs", tmp_path / "runs.hold"
-    project.write("test_it.py", SUITE)
+def interrupt_second_test(project, runs):
+    hold = runs.with_suffix(".hold")
     hold.touch()
     run = project.start(RUNS=str(runs))
     while not any('"status":"pass"' in file.read_text() for file in project.out.glob("*.jsonl")):
@@ -143,6 +142,20 @@ def test_the_same_command_resumes_once_and_says_so_but_no_other_does(new_project
     run.terminate()  # a shell has its background jobs ignore SIGINT
     run.communicate()
     hold.unlink()
+
+
+def test_a_resumed_test_does_not_fail_for_want_of_the_earlier_ones(new_project, tmp_path):
+    project, runs = new_project().copy(), tmp_path / "runs"
+    project.write("test_it.py", SUITE + "    assert increment.device_caches  # which its first launch fills\n")
+    interrupt_second_test(project, runs)
+    assert [result.status for result in project.run(RUNS=str(runs)).values()] == ["pass", "pass"]
+    assert "resuming an interrupted run, with 1 result" in project.printed
+
+
+def test_the_same_command_resumes_once_and_says_so_but_no_other_does(new_project, tmp_path):
+    project, runs = new_project().copy(), tmp_path / "runs"
+    project.write("test_it.py", SUITE)
+    interrupt_second_test(project, runs)
 
     def resumes(*flags, **variables):
         runs.write_text("")
