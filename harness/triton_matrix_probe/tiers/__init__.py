@@ -7,6 +7,7 @@ on_cpu                            what the tiers without a GPU share
 compiling, launching, autotune    how Triton's `compile`, launcher and autotuner are handed to an executor
 disguise, card_binaries           what a real GPU says it is, and what it loads, when it stands in for another
 choices                           has a rerun's autotuners pick what they picked on the GPU
+real_timings                      notices when the suite times something on a real GPU
 each_config                       runs a test with every autotune config
 miscompiles                       whether the compiler is to blame for what failed on the emulator
 leeway                            what else a correct compiler might have made of such a launch

@@ -23,6 +23,12 @@ def made_in(trace: Trace) -> list[str]:
     return list(dict.fromkeys(f"{question}:{_answer(config)}" for question, config in _made_in(trace)))
 
 
+def one_is_being_made() -> bool:
+    """Whether an autotuner is at work whose choice `repeat` can replace. A library's own cache hides that."""
+    tuning = attempt.current().trace.tuning
+    return tuning is not None and type(getattr(tuning.tuner, "cache", None)) in (dict, _Cache)
+
+
 def repeat(choices: Sequence[str]) -> None:
     """Every config is still tried, since a trial may be what failed. Only the winner is replaced."""
     answers = dict(choice.split(":") for choice in choices)

@@ -32,12 +32,17 @@ def _is_in_a_test(frame: FrameType | None) -> bool:
     return False
 
 
+def _taint(what: str, caller: FrameType) -> None:
+    if not attempt.current().tier.needs_device:
+        guesses.note_reading(what, guesses.Asker([caller]))
+
+
 def _read_clock(clock: Callable[[], Any], for_any_caller: bool) -> Any:
     caller = sys._getframe(1)
     if for_any_caller or is_the_suites(caller):
         timings.note_clock_reading()
         if _is_in_a_test(caller):
-            guesses.note_reading(_TIME, guesses.Asker([caller]))
+            _taint(_TIME, caller)
     return clock()
 
 
@@ -49,7 +54,7 @@ def _watched(clock: Callable[[], Any], for_any_caller: bool = False) -> Any:
 def _tainting(function: Callable[..., Any], what: str) -> Callable[..., Any]:
     @functools.wraps(function)
     def replacement(*args: Any, **kwargs: Any) -> Any:
-        guesses.note_reading(what, guesses.Asker([sys._getframe(1)]))
+        _taint(what, sys._getframe(1))
         timings.note_given()
         return function(*args, **kwargs)
 
@@ -61,10 +66,15 @@ def _set_sync_debug_mode(debug_mode: Any) -> None:
 
 
 def install() -> None:
+    watch_timers()
+    torch.cuda.set_sync_debug_mode = _set_sync_debug_mode
+
+
+def watch_timers() -> None:
+    """On a real GPU nothing is tainted, and only `timings` is told."""
     for name in [*_CLOCKS, *(f"{each}_ns" for each in _CLOCKS)]:
         setattr(time, name, _watched(getattr(time, name)))
     timeit.default_timer = _watched(timeit.default_timer, for_any_caller=True)
     timeit.Timer.timeit = _tainting(timeit.Timer.timeit, _TIME)  # type: ignore[method-assign]
     for profiler in (torch.profiler.profile, torch.autograd.profiler.profile):
         profiler.__init__ = _tainting(profiler.__init__, "the profiler, which sees nothing of a virtual GPU")
-    torch.cuda.set_sync_debug_mode = _set_sync_debug_mode

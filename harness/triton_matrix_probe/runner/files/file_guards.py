@@ -8,6 +8,7 @@ from pathlib import Path
 from triton_matrix_probe.contract.bounds import Bounds
 from triton_matrix_probe.contract.messages import Orders
 from triton_matrix_probe.runner.files import loaded_files, private_files, shared_changes, straying
+from triton_matrix_probe.tiers import real_timings
 
 
 def in_runner(orders: Orders) -> None:
@@ -26,6 +27,8 @@ def in_child(orders: Orders) -> None:
         loaded_files.note(orders)
     if _has_pretend_timings(orders):
         private_files.guard(_private(orders), orders.target.name)
+        if orders.tier.needs_device:
+            real_timings.watch()
 
 
 def _has_pretend_timings(orders: Orders) -> bool:

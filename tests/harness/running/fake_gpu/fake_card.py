@@ -7,6 +7,7 @@ spoil any kernel named in BAD_PTXAS, unless it did not optimise.
 import functools
 import os
 import struct
+from types import SimpleNamespace
 
 import torch
 import triton
@@ -14,8 +15,9 @@ import triton
 from triton_matrix_probe import fake_cuda
 from triton_matrix_probe.compiler import binaries, sources
 from triton_matrix_probe.contract.failures import DeviceFault
-from triton_matrix_probe.fake_cuda import cuda, device, driver, driver_calls, inductor, limits
+from triton_matrix_probe.fake_cuda import cuda, device, driver, driver_calls, inductor, limits, streams
 from triton_matrix_probe.tiers import emulator, hardware, other_gpu
+from triton_matrix_probe.unknowns import instruments
 
 
 def architecture_of(cubin):
@@ -30,6 +32,9 @@ class Card(hardware.Executor):
         card = self.orders.card or self.orders.target
         self.images = {}
         device.pretend(card)
+        # A real GPU's events and clocks tell nobody that they were read.
+        instruments.install = lambda: None
+        streams.timings = SimpleNamespace(note_given=lambda: None)
         fake_cuda.install()
         inductor.install(os.path.join(self.orders.scratch, "inductor"))
         facts = {name: getattr(cuda.Properties(), name) for name in vars(cuda.Properties) if name[0] != "_"}
