@@ -9,7 +9,7 @@ import typing
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -111,7 +111,17 @@ def read_run(path: Path, shared: Shared | None = None) -> Run | None:
             run.end = record
         elif isinstance(record, Cell):
             raise UsageError(f"{path} holds more than one cell; keep result files apart instead of joining them")
+    if run.end and run.end.cards_failures:
+        run.results = [_unless_the_cards(result, cell, run.end) for result in run.results]
     return run
+
+
+def _unless_the_cards(result: Result, cell: Cell, end: End) -> Result:
+    """A failure is stored as soon as it is known, and traced only later."""
+    if result.test not in end.cards_failures:
+        return result
+    message = f"it fails on the {cell.card}: {end.traces.get(result.test, result.message)}"
+    return replace(result, status="inconclusive", kind=None, message=message)
 
 
 def is_foreign(path: Path) -> bool:

@@ -109,7 +109,8 @@ def _without_credentials(record: Record) -> Record:
             script = in_name(record.reproducer)
             return replace(record, message=in_text(record.message), reproducer=script, config=config)
         case End():
-            return replace(record, traces={in_name(test): in_text(text) for test, text in record.traces.items()})
+            traces = {in_name(test): in_text(text) for test, text in record.traces.items()}
+            return replace(record, traces=traces, cards_failures=list(map(in_name, record.cards_failures)))
     return record
 
 

@@ -1,7 +1,7 @@
 """Keeps count of which tests a cell still owes a result for, and writes each result as it arrives."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from triton_matrix.plan.cells import Plan
 from triton_matrix.results.writing import ResultFile
@@ -35,11 +35,13 @@ class CellResults:
         self.owed: dict[str, None] = {}  # in order
         self.order: Sequence[str] = ()  # all that were chosen
         self.failed: set[str] = set()
+        self.inconclusive: set[str] = set()
         self.unconfirmed: dict[str, str] = {}  # why a test that is still owed seems to fail
         self.urgent_files: set[str] = set()  # those in which a sample failed or came close to a limit
         self.sampled_kernels: set[str] = set()  # by name, those of which configs were left out
         self.is_unsupported = False
         self.traces: Mapping[str, str] = {}  # as `End` has them
+        self.cards_failures: Sequence[str] = ()  # likewise
         self.ptxas_versions: set[str] = set()  # of those that assembled its kernels a second time
         self.reusable = unfinished.read() if unfinished else KnownResults()
         self._file = file
@@ -148,8 +150,8 @@ class CellResults:
                 notes["changed_only"] = True
             if plan.shard and not plan.changed_since:
                 notes["tests_in_all_shards"] = len(self.files)
-        end = End(round(seconds, 3), round(gpu_seconds, 3), notes, census.library, census.tests, libraries, self.traces)
-        self._write([end])
+        end = End(round(seconds, 3), round(gpu_seconds, 3), notes, census.library, census.tests, libraries)
+        self._write([replace(end, traces=self.traces, cards_failures=self.cards_failures)])
 
     def _may_be_reused(self, measured: Measured) -> bool:
         """A timeout or a fault of the machine may not happen again."""
@@ -183,6 +185,8 @@ class CellResults:
         self.unconfirmed.pop(result.test, None)
         if result.status == "fail":
             self.failed.add(result.test)
+        elif result.status == "inconclusive":
+            self.inconclusive.add(result.test)
         new = [kernel for kernel in result.kernels if kernel not in self._written_kernels]
         self._written_kernels.update(new)
         self._write([*(self._kernels[kernel] for kernel in new), result])

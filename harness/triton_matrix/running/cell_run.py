@@ -60,6 +60,9 @@ class CellRunner:
             measurement.finish()
             if measurement.obstacle:
                 await self._answer_for(measurement, cell, workplace)
+            elif measurement.file and cell.fallback and (measurement.results.inconclusive or self._plan.shard):
+                # A kernel that does not compile may lie beyond where the card gave up. All shards need the same cells.
+                await self.run(cell.on_cpu(cell.fallback), workplace)
 
     def write_not_run(self, cell: PlannedCell, environment: Environment | None, reason: str) -> None:
         self._write_whole(cell, environment, Result(WHOLE_SUITE, "not-run", message=reason))

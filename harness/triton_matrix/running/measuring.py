@@ -125,7 +125,7 @@ class Measurement:
             async with self._scouting_beside(self.scout, steps.SAMPLED):
                 await self._run(self.results, WHOLE)
             if self.cell.tier.needs_device and self._plan.trace_timeout:
-                self.results.traces = await self._tracer().trace_all()
+                await self._trace()
         except NotRunError as error:
             self._give_up(str(error))
 
@@ -215,9 +215,9 @@ class Measurement:
     def _cores(self, step: int) -> lanes.Cores:
         return lanes.Cores(self._shared.capacity, self._workplace.rank, step)
 
-    def _tracer(self) -> tracing.Tracer:
+    async def _trace(self) -> None:
         environment = self._workplace.environment
-        return tracing.Tracer(
+        tracer = tracing.Tracer(
             results=self.results,
             setup=self._setup(WHOLE),
             gpus=self._gpus,
@@ -226,6 +226,10 @@ class Measurement:
             triton=environment.triton,
             find_assemblers=partial(assemblers.at_hand, environment.import_path, self._plan.cache),
         )
+        found = await tracer.trace_all()
+        self.results.traces = {test: finding.text for test, finding in found.items()}
+        self.results.cards_failures = [test for test, finding in found.items() if finding.is_the_cards]
+        self.results.failed.difference_update(self.results.cards_failures)
 
     def _make_resumable(self, sources: resuming.Sources) -> None:
         # GPUs that may take over each other's results share their bounds.

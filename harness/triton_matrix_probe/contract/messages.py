@@ -117,6 +117,7 @@ class Orders:
     card: Gpu | None = None  # the real GPU that executes the target's PTX, in a tier that borrows one
     reassembly: Reassembly | None = None
     choices: Sequence[str] = ()  # an earlier `Result.choices`, which its autotuners are to make again
+    seed: int | None = None  # for the random numbers of a suite that sets none, where a card is borrowed
     scratch: str = ""  # a directory of its own
     broken_files: Sequence[str] = ()  # their failure to load is already recorded
     only_files: Sequence[str] | None = None  # if not all are needed

@@ -152,6 +152,8 @@ class End:
     libraries: Mapping[str, str] = field(default_factory=dict)  # those of `Cell.libraries` that only running showed
     # By test, what was found out about the stage at which its values went wrong on a real GPU.
     traces: Mapping[str, str] = field(default_factory=dict)
+    # The failures that were traced to the machine code of a card that only stood in. They are read as inconclusive.
+    cards_failures: Sequence[str] = ()
 
 
 Record = Union[Cell, Collected, Kernel, Result, End]

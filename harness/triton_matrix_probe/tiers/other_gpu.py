@@ -6,16 +6,20 @@ What the target refuses fails as it would there. What only the card refuses leav
 from __future__ import annotations
 
 import functools
+import os
+import random
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
+import torch
 from triton.compiler.compiler import CompiledKernel
 from triton.runtime.errors import OutOfResources
 
 from triton_matrix_probe import attempt
-from triton_matrix_probe.attempt import Attempt, FinishedAttempt, Observation
+from triton_matrix_probe.attempt import Attempt, FinishedAttempt, Observation, timings
 from triton_matrix_probe.attempt.guess_log import Doubt
 from triton_matrix_probe.compiler import errors
 from triton_matrix_probe.compiler.pending_kernel import PendingKernel
@@ -26,11 +30,13 @@ from triton_matrix_probe.tiers import autotune, canary, disguise, each_config, h
 from triton_matrix_probe.tiers.card_binaries import CardBinaries
 from triton_matrix_probe.tiers.executor import LauncherCall, RunOnce
 
+_FIRST_WITH_TF32 = 80
 # The `exception` of a failure that is the card's alone.
 _BY_CARD = "card"
 _DOES_NOT_FIT = re.compile(r"too many (blocks in cooperative|resources requested)")
 # Another library has picked or built machine code for the GPU that it was told of.
 _WRONG_MACHINE_CODE = re.compile(r"no kernel image is available|NO_BINARY_FOR_GPU|invalid device function")
+_MAY_PICK_ANOTHER = "it times kernels by itself, and so may pick other configs when they are slower"
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,7 @@ class Executor(hardware.Executor):
         self._card = self.orders.card
         self._refusals: list[_Refusal] = []  # since the last attempt ended
         self._refusal_on_import = ""
+        self._was_given_a_timing = False
 
     def prepare(self) -> None:
         target, card = self.orders.target, self._card
@@ -55,6 +62,9 @@ class Executor(hardware.Executor):
         except canary.UnsupportedError as error:
             raise canary.CannotRunError(f"the {card.id} cannot be used: {error}") from None
         device.pretend(target)
+        if limits.capability() < _FIRST_WITH_TF32:
+            # Otherwise cuDNN, and cuBLAS if allowed, would round a test's reference values as the target cannot.
+            os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
         if card != target:
             disguise.put_on(target, card)
         CardBinaries(self.host, card, self._refuse).install()
@@ -64,6 +74,10 @@ class Executor(hardware.Executor):
         CompiledKernel._init_handles = _loading_again_if_refused(CompiledKernel._init_handles)
         if target.memory_bytes < card.memory_bytes and not attempt.current().in_child:
             self.gpu.set_per_process_memory_fraction(target.memory_bytes / card.memory_bytes)
+        if self.orders.seed is not None:
+            _seed(self.orders.seed)
+        if self.orders.reassembly and self.orders.reassembly.unoptimised:
+            timings.listeners.append(self._note_timing)
 
     def doubt_about_import(self, error: BaseException) -> str:
         return self._blame_on_card(error)
@@ -109,12 +123,17 @@ class Executor(hardware.Executor):
         was_caught = not blamed_on_card and any(refusal.tuner is None for refusal in refusals)
         finished = replace(finished, device_lost=finished.device_lost or was_caught)
         reason = self._refusal_on_import or blamed_on_card or (refusals[0].reason if refusals else "")
+        if self._was_given_a_timing and finished.result.status == "pass":
+            reason = reason or _MAY_PICK_ANOTHER
         if not reason or finished.result.status == "not-run":
             return finished
         if not (self._refusal_on_import or blamed_on_card or was_caught) and _target_refused_a_kernel(finished):
             return finished
         result = replace(finished.result, status="inconclusive", kind=None, message=one_line(reason), choices=())
         return replace(finished, result=result)
+
+    def _note_timing(self) -> None:
+        self._was_given_a_timing = True
 
     def _refuse(self, why: str) -> NoReturn:
         """Triton's autotuner may go on to its other configs, since the target may yet refuse one of those."""
@@ -139,6 +158,13 @@ class Executor(hardware.Executor):
             if card.memory_bytes < target.memory_bytes and hardware.OUT_OF_MEMORY.search(str(link)):
                 return f"the {card.id} cannot stand in for it: it ran out of memory, and the {target.id} has more"
         return ""
+
+
+def _seed(number: int) -> None:
+    random.seed(number)
+    torch.manual_seed(number)
+    if numpy := sys.modules.get("numpy"):  # which torch imports, if it is there
+        numpy.random.seed(number)
 
 
 def _is_the_cards(failure: Failure | None) -> bool:

@@ -1,9 +1,14 @@
 """The other-gpu tier and the tracing of wrong values, on a fake card that executes PTX with the emulator."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
+
+from triton_matrix.results import merging
+from triton_matrix.running.tracing import Rerun
+from triton_matrix_probe.contract.records import Result
 
 WITH_FAKE_GPUS = Path(__file__).with_name("fake_gpu") / "with_fake_gpus.py"
 SAMPLE = "test_on_a_card.py"
@@ -25,7 +30,7 @@ def project(new_project):
 
 
 def test_what_only_a_smaller_card_refuses_has_no_verdict(project):
-    results = project.run(SAMPLE, gpu="a100", on="auto", FAKE_CARD="rtx4070", TARGET="a100")
+    results = project.run(SAMPLE, gpu="a100", on="other-gpu", FAKE_CARD="rtx4070", TARGET="a100")
     assert verdicts(results) == {
         "test_sees_the_target": "pass",
         "test_torch_builds_extensions_for_the_card": "pass",
@@ -75,6 +80,45 @@ def test_auto_goes_virtual_where_this_triton_cannot_assemble_for_the_card(new_pr
     assert "could not be assembled for the card" in project.printed
 
 
+def test_auto_compiles_what_lies_beyond_where_the_card_gave_up(project):
+    test = "def test_it():\n    card.needs_136_kib()\n    card.transposed[(1,)](card.half(), 512, num_warps=16)"
+    project.write("beyond/test_it.py", f"import test_on_a_card as card\n{test}")
+    project.run("beyond", gpu="a100", on="auto", FAKE_CARD="rtx4070", TARGET="a100", PYTHONPATH=str(project.root))
+    by_tier = {cell.tier.name: [*verdicts(cell.results).values()] for cell in merging.load([project.out]).cells}
+    assert by_tier == {"other-gpu": ["inconclusive"], "virtual": ["resources"]}
+
+
+SAVES = """
+import os, pathlib, time, torch, triton.testing
+from little_kernels import increment, ones
+
+def launch():
+    increment[(1,)](ones(8), ones(8), 8)
+
+def test_it():
+    pathlib.Path("before.json").write_text("")
+    if os.environ["TIMER"] == "events":
+        taken = triton.testing.do_bench(launch, warmup=0, rep=0)
+    else:
+        began = time.perf_counter()
+        launch()
+        taken = time.perf_counter() - began
+    pathlib.Path("tuning.json").write_text(f"{torch.cuda.get_device_name()}: {taken}")
+"""
+
+
+@pytest.mark.parametrize(
+    "timer, on, flags",
+    [("events", "other-gpu", []), ("clock", "other-gpu", []), ("events", "hardware", ["--each-config"])],
+)
+def test_timings_that_are_not_the_targets_own_are_not_saved(project, timer, on, flags):
+    project.write("saves/test_it.py", SAVES)
+    variables = {"TIMER": timer, "PYTHONPATH": str(project.root), "FAKE_HARDWARE": "emulated_hardware"}
+    results = project.run("saves", *flags, gpu="rtx3090", on=on, FAKE_CARD="rtx3090", **variables)
+    assert verdicts(results) == {"test_it": "pass"}
+    assert [file.name for file in project.root.glob("*.json")] == ["before.json"]
+
+
 CATCHES = """
 import os, pytest
 from little_kernels import increment, ones
@@ -101,7 +145,7 @@ def test_another_machine_can_assemble_for_the_card_and_runs_each_test_once(proje
 
 def test_wrong_values_are_traced_to_their_stage(new_project, tmp_path):
     project = with_a_card(new_project, "sample_traced.py")
-    variables = {"FAKE_HARDWARE": "emulated_hardware", "BAD_PTXAS": "spoilt", "MARK": str(tmp_path / "mark")}
+    variables = {"FAKE_HARDWARE": "emulated_hardware", "BAD_PTXAS": "spoilt timed", "MARK": str(tmp_path / "mark")}
     results = project.run(on="hardware", **variables)
     traces = {test: project.cell().trace_of(result.test) for test, result in results.items()}
     assert {test: trace.partition(":")[0] for test, trace in traces.items()} == {
@@ -109,10 +153,33 @@ def test_wrong_values_are_traced_to_their_stage(new_project, tmp_path):
         "test_miscompiled": "Triton 3.6.0 compiles quotients wrongly",
         "test_spoilt": "probably ptxas 12.8.93",
         "test_wrong_in_the_config_that_won_once": "the kernel or the test is wrong",
+        "test_with_a_tuner_of_its_own": "not traced",
+        "test_fails_another_check_on_a_cpu": "not traced",
         "test_faults_only_on_the_gpu": "not traced",
     }
+    assert "it times kernels by itself" in traces["test_with_a_tuner_of_its_own"]
+    draws = Counter((tmp_path / "mark-draws").read_text().split())
+    assert sum(count > 1 for count in draws.values()) >= 5  # each seed comes again in another step
     assert re.search(r"ptxas [\d.]+ mends it$", traces["test_spoilt"])
     assert all(" ".join(trace.split()[:4]) in " ".join(project.printed.split()) for trace in traces.values())
+
+
+def test_a_failure_in_the_cards_own_machine_code_has_no_verdict(new_project, tmp_path):
+    project = with_a_card(new_project, "sample_spoilt_for_the_card.py")
+    (tmp_path / "mark-luck").mkdir()
+    results = project.run(gpu="a100", on="other-gpu", BAD_PTXAS="spoilt", MARK=str(tmp_path / "mark"))
+    first = int((tmp_path / "mark").read_text())
+    traced, wrong_as_well, alike = (results[f"test_spoilt[{(first + step) % 3}]"] for step in range(3))
+    assert (traced.status, wrong_as_well.kind, alike.status) == ("inconclusive", "mismatch", "inconclusive")
+    assert re.match("it fails on the h100: probably ptxas .* real a100 may be spared", alike.message)
+    assert project.cell("a100").trace_of(wrong_as_well.test).startswith("not traced: it fails with ptxas unoptimised")
+
+
+def test_a_pass_with_a_warning_of_a_race_does_not_point_to_ptxas():
+    assert Rerun(Result("test", "pass", launches=1, kernels=["k"], warnings=["UserWarning: slow"])).passed
+    racy = Rerun(Result("test", "pass", launches=1, kernels=["k"], warnings=["Race: k: a later copy"]))
+    assert not racy.passed
+    assert racy.ending("there") == "it passes there with a warning (Race: k: a later copy)"
 
 
 def test_the_disguise_fits_the_real_torch(run_inside):

@@ -33,6 +33,7 @@ def test_sees_the_target():
     assert (of_triton["max_shared_mem"], of_triton["multiprocessor_count"]) == (SHARED_BYTES, PROCESSORS)
     assert divmod(driver.get_current_target().arch, 10) == CAPABILITY
     assert NAME in subprocess.check_output(["nvidia-smi", "--query-gpu=name", "--format=csv"], text=True)
+    assert os.environ.get("NVIDIA_TF32_OVERRIDE") == ("0" if CAPABILITY < (8, 0) else None)
     assert divmod(good().asm["cubin"][0x30], 10) == CAPABILITY
 
 

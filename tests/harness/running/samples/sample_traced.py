@@ -1,11 +1,12 @@
-"""Wrong values of each origin. The fake card's ptxas spoils the kernel `spoilt`."""
+"""Wrong values of each origin. The fake card's ptxas spoils the kernels `spoilt` and `timed`."""
 
 import os
+import random
 
 import torch
 import triton
 import triton.language as tl
-from little_kernels import increment, ones
+from little_kernels import double, increment, ones
 
 
 def test_wrong_in_the_source():
@@ -32,6 +33,8 @@ def spoilt(out):
 
 
 def test_spoilt():
+    with open(os.environ["MARK"] + "-draws", "a") as draws:
+        print(random.random(), file=draws)
     out = ones(64)
     spoilt[(1,)](out)
     assert torch.equal(out, ones(64) * 2)
@@ -51,6 +54,24 @@ def test_wrong_in_the_config_that_won_once(monkeypatch):
     out = ones(64)
     fill[(1,)](out)
     assert torch.equal(out, ones(64) * 2)
+
+
+@triton.jit
+def timed(out):
+    tl.store(out + tl.arange(0, 64), 2.0)
+
+
+def test_with_a_tuner_of_its_own():
+    out = ones(64)
+    triton.testing.do_bench(lambda: timed[(1,)](out), warmup=0, rep=0)
+    assert torch.equal(out, ones(64) * 2)
+
+
+def test_fails_another_check_on_a_cpu():
+    x, out = ones(64), ones(64)
+    double[(1,)](x, out, 64)
+    assert torch.equal(out, x * (3 if os.environ["TRITON_MATRIX_EVIDENCE"] == "hardware" else 2))
+    assert torch.equal(out, x)
 
 
 @triton.jit
