@@ -172,6 +172,8 @@ def test_added_requirements_are_checked_and_anchored(tmp_path):
     for word, message in [("numpy=2", "is not a requirement"), ("Triton==3.1.0", "choose it with --triton")]:
         with pytest.raises(UsageError, match=message):
             version_words.requirement(word, tmp_path)
+    with pytest.raises(UsageError, match=r"^'example\.org/lib' is not a requirement"):
+        version_words.requirement("me:swordfish@example.org/lib", tmp_path)
 
 
 def test_python_takes_an_interpreter_or_its_environment(tmp_path):
