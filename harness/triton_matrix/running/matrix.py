@@ -30,6 +30,7 @@ from triton_matrix.running.workplace import Workplace, scratch_directory
 from triton_matrix.running.zygotes import PROBE
 from triton_matrix.selection import Selector
 from triton_matrix.selection.data_files import DataFiles
+from triton_matrix.selection.edits import Edits
 from triton_matrix.selection.kernel_census import CensusTaker
 from triton_matrix.selection.libraries import Libraries
 from triton_matrix_probe.contract import steps
@@ -87,6 +88,7 @@ class _Run:
             selector=Selector(plan, say),  # it reads the last results, before they are replaced
             census=CensusTaker(plan),
             data=DataFiles(plan),
+            edits=Edits(plan),
             sightings=Sightings(name_causes, say),
             say=say,
         )

@@ -26,13 +26,14 @@ from triton_matrix.running.workload import Workload
 from triton_matrix.running.workplace import Workplace
 from triton_matrix.selection import Selector
 from triton_matrix.selection.data_files import DataFiles
+from triton_matrix.selection.edits import Edits
 from triton_matrix.selection.kernel_census import CensusTaker
 from triton_matrix.selection.libraries import digests_of_loaded
 from triton_matrix_probe.contract import steps
 from triton_matrix_probe.contract.bounds import Bounds
 from triton_matrix_probe.contract.digests import digest
 from triton_matrix_probe.contract.messages import Orders
-from triton_matrix_probe.contract.records import Cell, Gpu, Kernel, Result
+from triton_matrix_probe.contract.records import WHOLE_SUITE, Cell, Gpu, Kernel, Result
 
 _Turn = tuple[str, Round]  # with a digest of the conditions
 
@@ -49,6 +50,7 @@ class Shared:
     selector: Selector
     census: CensusTaker
     data: DataFiles
+    edits: Edits
     sightings: Sightings
     say: Callable[[str], None]
     scouting: asyncio.Event = field(default_factory=asyncio.Event)  # set once the run begins with samples
@@ -139,6 +141,9 @@ class Measurement:
         census = self._shared.census.take(results.kernel_files, _import_path(self._workplace))
         loaded = Path(self._orders.loaded_files)
         libraries = digests_of_loaded(loaded) | self._shared.data.digests(loaded)
+        if self.file and (edited := self._shared.edits.so_far(self._shared.scratch.glob("loaded-*"))):
+            reason = f"{edited[0]} was edited during the run, so its results may be of either version; run it again"
+            self.file.append([Result(WHOLE_SUITE, "not-run", message=reason)])
         results.finish(seconds, self._gpus.seconds_held, self._plan, census, libraries)
         if self.file and seconds > 1:
             self._say(f"{results.chosen} tests, {len(results.failed)} failed")

@@ -8,6 +8,7 @@ ordering       the tests most likely to fail go first
 sampling       the tests of a sample, and those that a test may rest on
 history        what earlier results say
 data_files     which state the suite's data is in
+edits          whether the project has changed since the command began
 libraries      which state the code outside the project is in
 suite_version  which version of the suite is being run
 """

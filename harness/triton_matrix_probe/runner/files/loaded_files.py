@@ -42,10 +42,10 @@ def note(orders: Orders) -> None:
         if name.endswith(".py") and not _is_installed(name) and isfile(name) and not realpath(name).startswith(known):
             add(realpath(name))
 
-    def as_data(path: str) -> str:
-        """Its name for the host, or "" if it is no data of the suite."""
+    def as_own(path: str) -> str:
+        """Its name for the host, or "" if it is no file of the suite."""
         name = normpath(path)
-        if name.endswith((".py", ".pyc")) or _is_installed(name) or name.startswith(not_data):
+        if name.endswith(".pyc") or _is_installed(name) or name.startswith(not_data):
             return ""
         if name.startswith(f"{orders.root}/"):
             return name
@@ -57,11 +57,11 @@ def note(orders: Orders) -> None:
         if isinstance(path, int) or flags & os.O_ACCMODE != os.O_RDONLY:
             return
         with contextlib.suppress(FileNotFoundError):  # there is no working directory, as the call itself will say
-            if name := as_data(file_calls.absolute(path)):
+            if (name := as_own(file_calls.absolute(path))) and not name.endswith(".py"):
                 add(name)
 
     def note_writing(path: str, use: Use) -> str:
-        if use in (Use.WRITE, Use.REPLACE) and (name := as_data(path)):
+        if use in (Use.WRITE, Use.REPLACE) and (name := as_own(path)):
             add(WRITTEN + name)
         return path
 

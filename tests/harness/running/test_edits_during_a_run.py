@@ -1,0 +1,49 @@
+"""Results are not passed off as those of one version of a suite that was edited while they were measured."""
+
+import subprocess
+import time
+
+import pytest
+
+SUITE = """
+import os, pathlib, time
+from little_kernels import increment, ones
+
+def test_it():
+    increment[(1,)](ones(64), ones(64), 64)
+    pathlib.Path("generated.py").write_text(f"STAMP = {time.time()}")
+    pathlib.Path("sizes.txt").read_text()
+    signals = pathlib.Path(os.environ["SIGNALS"])
+    (signals / "running").touch()
+    while not (signals / "edited").exists():
+        time.sleep(0.02)
+"""
+
+
+def commit(project):
+    for command in (["init"], ["add", "."], ["-c", "user.name=a", "-c", "user.email=a@b", "commit", "-m", "all"]):
+        subprocess.run(["git", *command], cwd=project.root, check=True, capture_output=True)
+
+
+@pytest.mark.parametrize(
+    ("in_git", "edited", "named"),
+    [(False, "kernels.py", True), (True, "sizes.txt", True), (True, "notes.txt", False)],
+)
+def test_only_an_edit_that_may_matter_leaves_the_run_incomplete(new_project, tmp_path, in_git, edited, named):
+    project = new_project().copy()
+    project.write("test_it.py", SUITE)
+    for name in ("kernels.py", "generated.py", "sizes.txt", "notes.txt"):
+        project.write(name, "16")
+    if in_git:
+        commit(project)
+    run = project.start(SIGNALS=str(tmp_path))
+    while not (tmp_path / "running").exists() and run.poll() is None:
+        time.sleep(0.02)
+    project.write(edited, "24")
+    if in_git:
+        commit(project)
+    (tmp_path / "edited").touch()
+    printed = run.communicate()[0]
+    assert run.returncode == (3 if named else 0), printed
+    assert (f"{edited} was edited" in " ".join(printed.split())) == named
+    assert project.results()["test_it"].status == "pass"
