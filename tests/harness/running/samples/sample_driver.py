@@ -263,7 +263,8 @@ def test_an_executor_can_read_a_launch(monkeypatch):
         seen.extend([launch.grid, launch.block, *launch.parameters(binaries.parameter_sizes(ptx))])
         raise ZeroDivisionError
 
-    monkeypatch.setattr(driver, "run_launcher", lambda *args, own=driver.run_launcher: own(*args, execute))
+    own = driver.run_launcher
+    monkeypatch.setattr(driver, "run_launcher", lambda make, tensors, _=None: own(make, tensors, execute))
     with pytest.raises(ZeroDivisionError):
         copy_box[(2, 3)](descriptor, out)
     grid, block, packed, rows, columns, *_ = seen
