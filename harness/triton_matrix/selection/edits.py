@@ -20,17 +20,39 @@ class Edits:
         if self._commit:
             files &= suite_version.paths_from_git(plan.root, "ls-files", "--others", "--exclude-standard")
         self._untracked_code = {file for file in files if file.endswith(".py")}
+        watched = self._untracked_code | suite_version.paths_from_git(plan.root, "ls-files")
+        self._stamps = {file: _stamp(file) for file in watched}
         self._at_first = self._state()
 
     def so_far(self, listings: Iterable[Path]) -> list[str]:
         """To code, and to the data that runners have listed as read. What they have listed as written is no edit."""
         listed = {os.fsdecode(name) for listing in listings for name in imports.read(listing).split(b"\0")}
-        changed = {file for file, _ in self._state() ^ self._at_first if WRITTEN + file not in listed}
+        # Staging or committing a file changes what git says of it, but does not touch it.
+        touched = {file for file, stamp in self._stamps.items() if _stamp(file) != stamp}
+        changed = {file for file, _ in self._state() ^ self._at_first if file in touched}
+        changed = {file for file in changed if WRITTEN + file not in listed}
         return sorted(os.path.relpath(file, self._root) for file in changed if file.endswith(".py") or file in listed)
 
     def _state(self) -> set[tuple[str, str]]:
         """Each file that is not as the first commit has it, with its content's digest."""
         files = set(self._untracked_code)
         if self._commit:
-            files |= suite_version.paths_from_git(self._root, "diff", "--name-only", "--relative", self._commit)
-        return {(file, digest_of_file(file) if os.path.isfile(file) else "") for file in files}
+            options = ("--name-only", "--no-renames", "--relative")
+            files |= suite_version.paths_from_git(self._root, "diff", *options, self._commit, "--")
+        return {(file, _content(file)) for file in files}
+
+
+def _stamp(file: str) -> tuple[int, int] | None:
+    """No program can set this time back, as it can the time of modification."""
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return status.st_size, status.st_ctime_ns
+
+
+def _content(file: str) -> str:
+    try:
+        return digest_of_file(file) if os.path.isfile(file) else ""
+    except OSError:  # it may not be read, or has just been removed
+        return ""

@@ -2,8 +2,11 @@
 
 import subprocess
 import time
+from types import SimpleNamespace
 
 import pytest
+
+from triton_matrix.selection import edits
 
 SUITE = """
 import os, pathlib, time
@@ -47,3 +50,31 @@ def test_only_an_edit_that_may_matter_leaves_the_run_incomplete(new_project, tmp
     assert run.returncode == (3 if named else 0), printed
     assert (f"{edited} was edited" in " ".join(printed.split())) == named
     assert project.results()["test_it"].status == "pass"
+
+
+@pytest.fixture
+def plan(tmp_path):
+    plan = SimpleNamespace(root=tmp_path / "project", cache=tmp_path / "cache", paths=["."])
+    plan.root.mkdir()
+    (plan.root / "kernels.py").write_text("BLOCK = 16")
+    (plan.root / "sizes.txt").write_text("16")
+    commit(plan)
+    return plan
+
+
+def test_committing_earlier_work_is_no_edit(plan, tmp_path):
+    (plan.root / "kernels.py").rename(plan.root / "ops.py")
+    (plan.root / "shapes.json").write_text("[]")
+    listing = tmp_path / "listing"
+    listing.write_text(f"{plan.root}/shapes.json")
+    watcher = edits.Edits(plan)
+    commit(plan)
+    assert watcher.so_far([listing]) == []
+    (plan.root / "ops.py").write_text("BLOCK = 128")
+    assert watcher.so_far([listing]) == ["ops.py"]
+
+
+def test_a_file_that_cannot_be_read_does_not_stop_the_run(plan):
+    (plan.root / "sizes.txt").unlink()
+    (plan.root / "sizes.txt").symlink_to("/proc/self/mem")  # reading its start fails, even for root
+    assert edits.Edits(plan).so_far([]) == []
