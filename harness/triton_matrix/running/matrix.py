@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import triton_matrix
@@ -88,7 +88,7 @@ class _Run:
             selector=Selector(plan, say),  # it reads the last results, before they are replaced
             census=CensusTaker(plan),
             data=DataFiles(plan),
-            edits=Edits(plan),
+            edits=cache(partial(Edits, plan)),
             sightings=Sightings(name_causes, say),
             say=say,
         )
@@ -156,6 +156,7 @@ class _Run:
         given = variables.of_zygote(environment, cells[0].variables, self._caches / "triton", self._plan.cache)
         sources = await self._digest_of_sources(spec, given)
         libraries = await in_thread(partial(self._libraries.digests, spec, environment, given.get("PYTHONPATH", "")))
+        self._shared.edits()  # watched only from now, since the project's build may stamp a version into its code
         workplace = Workplace(environment, given, sources, libraries, self._scratch, self._capacity, rank, self._step)
         self._workplaces.append(workplace)
         await asyncio.gather(*(self._run_cell(cell, workplace) for cell in runnable))

@@ -50,7 +50,7 @@ class Shared:
     selector: Selector
     census: CensusTaker
     data: DataFiles
-    edits: Edits
+    edits: Callable[[], Edits]  # the first call starts watching
     sightings: Sightings
     say: Callable[[str], None]
     scouting: asyncio.Event = field(default_factory=asyncio.Event)  # set once the run begins with samples
@@ -141,7 +141,7 @@ class Measurement:
         census = self._shared.census.take(results.kernel_files, _import_path(self._workplace))
         loaded = Path(self._orders.loaded_files)
         libraries = digests_of_loaded(loaded) | self._shared.data.digests(loaded)
-        if self.file and (edited := self._shared.edits.so_far(self._shared.scratch.glob("loaded-*"))):
+        if self.file and (edited := self._shared.edits().so_far(self._shared.scratch.glob("loaded-*"))):
             reason = f"{edited[0]} was edited during the run, so its results may be of either version; run it again"
             self.file.append([Result(WHOLE_SUITE, "not-run", message=reason)])
         results.finish(seconds, self._gpus.seconds_held, self._plan, census, libraries)

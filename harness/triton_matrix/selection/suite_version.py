@@ -37,6 +37,9 @@ def of(plan: Plan) -> str:
         return _sources_digest(plan.root, files, cases)
     tracked = paths_from_git(plan.root, "ls-files")
     changed = paths_from_git(plan.root, "diff", "--name-only", "--relative", "HEAD")
+    # git names a submodule, and not the files that have changed in it.
+    submodules = tuple(f"{path}/" for path in changed if os.path.isdir(path))
+    changed |= {file for file in files if file.startswith(submodules)}
     untracked = paths_from_git(plan.root, "ls-files", "--others", "--exclude-standard") | (beside_tests - tracked)
     cases |= {file for file in changed if file.endswith((*_DATA, *OTHER_CODE))}
     edits = _sources_digest(plan.root, changed | (untracked & set(files)), cases)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from triton_matrix.selection import edits
+from triton_matrix.selection import edits, suite_version
 
 SUITE = """
 import os, pathlib, time
@@ -78,3 +78,17 @@ def test_a_file_that_cannot_be_read_does_not_stop_the_run(plan):
     (plan.root / "sizes.txt").unlink()
     (plan.root / "sizes.txt").symlink_to("/proc/self/mem")  # reading its start fails, even for root
     assert edits.Edits(plan).so_far([]) == []
+
+
+def test_each_edit_in_a_submodule_is_another_version_of_the_suite(plan):
+    inner = SimpleNamespace(root=plan.root / "vendored")
+    inner.root.mkdir()
+    (inner.root / "ops.py").write_text("BLOCK = 16")
+    commit(inner)
+    commit(plan)
+    versions = [suite_version.of(plan)]
+    for block in (32, 64, 16):
+        (inner.root / "ops.py").write_text(f"BLOCK = {block}")
+        versions.append(suite_version.of(plan))
+    assert len(set(versions)) == 3
+    assert versions[-1] == versions[0]
