@@ -113,7 +113,7 @@ def requirement(word: str, base: Path) -> str:
     except InvalidRequirement as error:
         if "/" in word and (base / word).exists():
             return _url(word, base)
-        shown = redact(f"://{word}").removeprefix("://")  # it may be a URL that lacks its scheme
+        shown = re.sub(r"[^\s/:@]+:[^\s/]\S*@", "", redact(word))  # a URL with a mistyped scheme has a password too
         raise UsageError(f"{shown!r} is not a requirement: {str(error).splitlines()[0]}") from None
     if canonicalize_name(parsed.name) in PAIR:
         raise UsageError(f"{parsed.name} cannot be added as a requirement; choose it with --triton or --torch")

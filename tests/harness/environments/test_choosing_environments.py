@@ -172,8 +172,10 @@ def test_added_requirements_are_checked_and_anchored(tmp_path):
     for word, message in [("numpy=2", "is not a requirement"), ("Triton==3.1.0", "choose it with --triton")]:
         with pytest.raises(UsageError, match=message):
             version_words.requirement(word, tmp_path)
-    with pytest.raises(UsageError, match=r"^'example\.org/lib' is not a requirement"):
-        version_words.requirement("me:swordfish@example.org/lib", tmp_path)
+    for word in ("{}example.org/lib", "https//{}example.org/lib", "lib @ {}example.org/a b"):
+        with pytest.raises(UsageError) as refusal:
+            version_words.requirement(word.format("me:swordfish@"), tmp_path)
+        assert str(refusal.value).startswith(f"{word.format('')!r} is not a requirement")
 
 
 def test_python_takes_an_interpreter_or_its_environment(tmp_path):
