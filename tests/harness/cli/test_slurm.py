@@ -118,6 +118,9 @@ def test_ctrl_c_cancels_and_a_preempted_job_resumes(submit, project, command):
     assert process.returncode == 130
     wait_until(lambda: not squeue())
 
+    # How far the cancelled job got is chance, and a pass of its own would end the wait below too soon.
+    for left in (project / "matrix-results", store.with_name("unfinished")):
+        shutil.rmtree(left, ignore_errors=True)
     waiting.unlink()
     process = submit("--gpu", "h100")
     wait_until(lambda: waiting.exists() and any(row["status"] == "pass" for row in rows(command)))
