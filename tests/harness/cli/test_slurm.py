@@ -111,7 +111,7 @@ def test_ctrl_c_cancels_and_a_preempted_job_resumes(submit, project, command):
     (project / "tests" / "test_kernels.py").write_text(SUITE)
     waiting, store = project.parent / "waiting", project.parent / "cache" / "store"
 
-    process = submit("--gpu", "h100")
+    process = submit("--gpu", "h100", "--no-spot-checks")
     wait_until(lambda: waiting.exists() and len(list(store.glob("*/*"))) > 2)
     process.send_signal(signal.SIGINT)
     assert "cancelled" in process.communicate(timeout=60)[0]
@@ -122,7 +122,7 @@ def test_ctrl_c_cancels_and_a_preempted_job_resumes(submit, project, command):
     for left in (project / "matrix-results", store.with_name("unfinished")):
         shutil.rmtree(left, ignore_errors=True)
     waiting.unlink()
-    process = submit("--gpu", "h100")
+    process = submit("--gpu", "h100", "--no-spot-checks")
     wait_until(lambda: waiting.exists() and any(row["status"] == "pass" for row in rows(command)))
     (project.parent / "executed").unlink()
     subprocess.run(["sbatch", "--partition=urgent", "--output=/dev/null", "--wrap=touch ../released"], check=True)
