@@ -140,11 +140,9 @@ def _likeness(old: MergedCell, new: MergedCell) -> tuple[bool, ...]:
 
 
 def _compare_cells(old: MergedCell, new: MergedCell, causes: Causes, audit: Audit) -> None:
-    shared = old.verdicts & new.verdicts
-    passing = shared.difference(result.test for cell in (old, new) for result in cell.failures)
     lapsed = {lapse.test: lapse for lapse in lapses.between(old, new)}
     audit.lapses.extend(lapsed.values())
-    settled = passing.union(lapsed)
+    settled = (old.passes & new.passes).union(lapsed)
     compared = len(settled)
     for test in sorted((old.results.keys() | new.results.keys()) - settled):
         was, now = old.speaking_for(test), new.speaking_for(test)

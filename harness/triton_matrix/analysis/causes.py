@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import TypeVar, get_args
 
@@ -86,7 +86,8 @@ class KernelFault:
 class Cause:
     id: str
     known: Sequence[Signature]
-    failures: list[TestFailure] = field(default_factory=list)
+    failures: list[TestFailure]
+    seen_faults: dict[Hashable, KernelFault]  # a page groups the same failures again for each audit, and for the advice
 
     @cached_property
     def kind(self) -> str:
@@ -138,8 +139,14 @@ class Cause:
             for kernel in failure.kernels:
                 failing[kernel.name, kernel.file].append(kernel)
                 cells[kernel.name, kernel.file].add(failure.cell)
-        faults = [_fault(kernels, cells[key]) for key, kernels in failing.items()]
+        faults = [self._fault_of(kernels, cells[key]) for key, kernels in failing.items()]
         return sorted(faults, key=lambda fault: (-len(fault.failing), fault.name, fault.file))
+
+    def _fault_of(self, failing: Sequence[Kernel], cells: set[MergedCell]) -> KernelFault:
+        key = tuple(map(id, failing)), frozenset(cells)
+        if key not in self.seen_faults:
+            self.seen_faults[key] = _fault(failing, cells)
+        return self.seen_faults[key]
 
     @cached_property
     def conditions(self) -> tuple[Condition, ...]:
@@ -154,6 +161,7 @@ class Causes:
 
     def __init__(self, cells: Iterable[MergedCell], extra_signatures: Sequence[Signature] = ()) -> None:
         self._known = (*extra_signatures, *signatures.built_in())
+        self._seen_faults: dict[Hashable, KernelFault] = {}
         self._failures = {
             cell: {result.test: tuple(_failures_in(cell, result)) for result in cell.failures} for cell in cells
         }
@@ -170,7 +178,7 @@ class Causes:
         grouped = defaultdict(list)
         for failure in dict.fromkeys(failures):
             grouped[failure.cause].append(failure)
-        causes = [Cause(name, self._known, members) for name, members in grouped.items()]
+        causes = [Cause(name, self._known, members, self._seen_faults) for name, members in grouped.items()]
         return sorted(causes, key=lambda cause: (-len(cause.failures), -_kernel_count(cause), cause.id))
 
     def find(self, text: str) -> Cause:

@@ -54,8 +54,8 @@ def separate(failing: Sequence[Config], passing: Sequence[Config]) -> tuple[Cond
     if not left:
         return (first,)
     # A second condition that does not finish the job is more likely chance than cause.
-    second, unexplained = _best(candidates, left)
-    return (first, second) if second and not unexplained else (first,)
+    second, _ = _best([each for each in candidates if not any(map(each.holds, left))], left)
+    return (first, second) if second else (first,)
 
 
 def separating_types(failing: Collection[str], passing: Collection[str]) -> list[str]:

@@ -53,11 +53,8 @@ def of(cells: Sequence[MergedCell]) -> Coverage | None:
 
 def idle_tests(cells: Sequence[MergedCell]) -> set[str]:
     """Those that passed, and launched no kernel in any cell."""
-    idle, counted = set(), set()
-    for cell in cells:
-        idle |= {test for test in cell.results.keys() - cell.verdicts if cell.results[test].status == "pass"}
-        counted |= cell.verdicts
-    return {test for test in idle - counted if not any(_launched(test, cell) for cell in cells)}
+    idle = set().union(*(cell.idle for cell in cells)).difference(*(cell.verdicts for cell in cells))
+    return {test for test in idle if not any(_launched(test, cell) for cell in cells)}
 
 
 def _launched(test: str, cell: MergedCell) -> bool:

@@ -35,7 +35,7 @@ def between(old: MergedCell, new: MergedCell) -> Iterator[KernelRegression]:
         elif after.outcome == "ok":
             for measure, (factor, amount) in GROWTH.items():
                 was, now = getattr(before, measure), getattr(after, measure)
-                if was is not None and now is not None and now >= max(was + amount, was * factor):
+                if was is not None and now is not None and now >= was + amount and now >= was * factor:
                     yield KernelRegression(measure, new, before, after)
 
 

@@ -33,11 +33,9 @@ def between(old: MergedCell, new: MergedCell) -> Iterator[Lapse]:
     same_tests = _selections(old) == _selections(new) and not partial
     # A parameter may be spelt with a version in it, so where a function has new cases, the old may only be renamed.
     renamed = {_function(test) for test in new.results.keys() - old.results.keys()}
-    for test, was in old.results.items():
-        if was.status != "pass" or not was.counts:
-            continue
+    for test in sorted(old.passes - (new.passes - new.flaky)):
         if now := new.speaking_for(test):
-            if way := _way(was, now):
+            if way := _way(old.results[test], now):
                 yield Lapse(test, new, way, now.message)
         elif same_tests and _function(test) not in renamed:
             yield Lapse(test, new, "not-collected")
@@ -45,22 +43,17 @@ def between(old: MergedCell, new: MergedCell) -> Iterator[Lapse]:
 
 def new_warnings(old: MergedCell, new: MergedCell) -> Iterator[NewWarning]:
     """Most are issued once in a process, to whichever test comes first, so whole cells are compared."""
-    known = {shape(text) for result in old.results.values() for text in result.warnings}
-    for test, result in new.results.items():
-        if test not in old.sampled or test in new.sampled:
-            yield from (NewWarning(text, test, new) for text in result.warnings if shape(text) not in known)
+    known = {shape(text) for result in old.warned for text in result.warnings}
+    for result in new.warned:
+        if result.test not in old.sampled or result.test in new.sampled:
+            yield from (NewWarning(text, result.test, new) for text in result.warnings if shape(text) not in known)
 
 
 def kernels_left_out(old: MergedCell, new: MergedCell) -> set[str]:
     """The kernels that tests which pass on both sides no longer reach, as when a library falls back for one step."""
-
-    def reached(cell: MergedCell, tests: set[str]) -> set[str]:
-        # Many tests launch the same kernels.
-        results = {(cell.origins[test], tuple(cell.results[test].kernels)): cell.results[test] for test in tests}
-        return {kernel.name for result in results.values() for kernel in cell.kernels_of(result)}
-
-    passing = (old.verdicts & new.verdicts) - {result.test for cell in (old, new) for result in cell.failures}
-    return reached(old, passing - new.sampled) - reached(new, passing)
+    passing = old.passes & new.passes
+    before, after = old.launches.functions_of(passing - new.sampled), new.launches.functions_of(passing)
+    return {name for _, name in before} - {name for _, name in after}
 
 
 def _way(was: Result, now: Result) -> Way | None:

@@ -70,6 +70,7 @@ def _announced(opening: str, log: str) -> str:
     return f"{opening} {lines[0]}" if lines else ""
 
 
+@cache
 def portable(text: str) -> str:
     """`text` without the addresses and folders of one run on one machine.
 

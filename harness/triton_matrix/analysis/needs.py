@@ -96,13 +96,11 @@ def _on(gpu: GpuAdvice) -> Iterator[tuple[Part, Versions, bool]]:
 
 
 def _passing_kernels(option: Option) -> set[Part]:
-    found = set()
-    for cell in option.entry.cells:
-        results = (cell.results[test] for test in cell.verdicts & option.passes.keys())
-        # Many tests launch the same kernels.
-        for result in {(cell.origins[each.test], tuple(each.kernels)): each for each in results}.values():
-            found |= {(kernel.file, kernel.name) for kernel in cell.kernels_of(result)}
-    return {Part("kernel", file, name) for file, name in found}
+    return {
+        Part("kernel", file, name)
+        for cell in option.entry.cells
+        for file, name in cell.launches.functions_of(cell.verdicts.intersection(option.passes))
+    }
 
 
 def _spares(option: Option, part: Part, failure: TestFailure) -> bool:

@@ -26,8 +26,8 @@ def of(cell: MergedCell) -> Sample | None:
     if not cell.sampled:
         return None
     tests = [result for result in cell.results.values() if result.test != WHOLE_SUITE]
-    sampled = _kernels_by_test(cell, (result for result in tests if result.sampled))
-    whole = _kernels_by_test(cell, (result for result in tests if not result.sampled))
+    sampled = _kernels_by_test(cell, {result.test for result in tests if result.sampled})
+    whole = _kernels_by_test(cell, {result.test for result in tests if not result.sampled})
     in_full = {_specialisation(kernel) for kernels in whole for kernel in kernels}
     left_out: dict[_Specialisation, int] = {}
     for kernels in sampled:
@@ -79,10 +79,8 @@ def _was_spot_checked(wrong: Sequence[Kernel], launched: Sequence[Kernel], sampl
     return any(kernel.spot_check == AGREES for kernel in (same if same or sampled else alike))
 
 
-def _kernels_by_test(cell: MergedCell, results: Iterable[Result]) -> list[list[Kernel]]:
-    # Many tests launch the same kernels.
-    distinct = {(cell.origins[result.test], tuple(result.kernels)): result for result in results}
-    return [cell.kernels_of(result) for result in distinct.values()]
+def _kernels_by_test(cell: MergedCell, tests: set[str]) -> list[list[Kernel]]:
+    return [alike.kernels for alike in cell.launches.groups if not tests.isdisjoint(alike.tests)]
 
 
 def _specialisation(kernel: Kernel) -> _Specialisation:

@@ -35,8 +35,7 @@ class TableEntry:
     @cached_property
     def flaky(self) -> set[str]:
         """A test of a kernel that needed a second try in any tier, and failed in none."""
-        tests = {test for cell in self.cells for test in cell.verdicts if cell.results[test].flaky}
-        return tests - self.failed
+        return set().union(*(cell.flaky & cell.verdicts for cell in self.cells)) - self.failed
 
     @cached_property
     def pythons(self) -> set[str]:

@@ -43,7 +43,7 @@ _DECODERS: dict[bytes, msgspec.json.Decoder[Any]] = {
 }
 _OPENING_BYTES = len(next(iter(_DECODERS)))
 
-Shared = dict[str | bytes, Any]  # the configs and lists of kernels that have been seen
+SeenConfigs = dict[bytes, SharedConfig]
 
 
 @dataclass(eq=False)
@@ -62,6 +62,10 @@ class Run:
     def notes(self) -> Mapping[str, Any]:
         return self.end.notes if self.end else {}
 
+    def kernels_with(self, ids: Iterable[str]) -> list[Kernel]:
+        """Those of them that the file holds."""
+        return list(filter(None, map(self.kernels.get, ids)))
+
 
 def find_files(places: Iterable[Path]) -> list[Path]:
     """The result files among `places` and under them, each once."""
@@ -77,21 +81,22 @@ def find_files(places: Iterable[Path]) -> list[Path]:
     return list(found.values())
 
 
-def read_run(path: Path, shared: Shared | None = None) -> Run | None:
+def read_run(path: Path, configs: SeenConfigs | None = None) -> Run | None:
     """The run stored in `path`, or None if the file does not start with a readable cell.
 
-    Runs that are read with the same `shared` hold equal values once.
+    Runs that are read with the same `configs` hold equal ones once.
     """
     lines = _parsed_lines(path)
     first = next(lines, None)
     if isinstance(first, dict) and first.get("record") == "cell":
         _check_format(path, first.get("format", records.FORMAT))
-    shared = {} if shared is None else shared
-    cell = _record(first, shared)
+    cell = _record(first)
     if not isinstance(cell, Cell):
         return None
     _check_tier(path, cell)
     run = Run(path, cell)
+    configs = {} if configs is None else configs
+    launches: dict[str, tuple[str, ...]] = {}
     record: Record | None = cell
     damaged_lines = 0
     for fields in lines:
@@ -100,10 +105,12 @@ def read_run(path: Path, shared: Shared | None = None) -> Run | None:
             damaged_lines += 1
             if damaged_lines > _MOST_DAMAGED_LINES:
                 raise UsageError(f"{path} has over {_MOST_DAMAGED_LINES} damaged lines, which is the limit")
-        record = _record(fields, shared)
+        record = _record(fields)
         if isinstance(record, Result):
+            _share_result(record, run, launches)
             run.results.append(record)
         elif isinstance(record, Kernel):
+            _share_kernel(record, configs)
             run.kernels[record.id] = record
         elif isinstance(record, Collected):
             run.collected = [*(run.collected or ()), *map(intern, record.tests)]
@@ -203,19 +210,13 @@ def _parsed_alone(line: bytes) -> Any:
         return None
 
 
-def _record(parsed: Any, shared: Shared) -> Record | None:
+def _record(parsed: Any) -> Record | None:
     """None if it is not a record. Unknown fields are left out, so one can be added without a new format."""
     try:
         record: Record = msgspec.convert(parsed, _TYPES[parsed["record"]]) if isinstance(parsed, dict) else parsed
     except (KeyError, TypeError, ValueError, msgspec.ValidationError):
         return None
-    if not _makes_sense(record):
-        return None
-    if isinstance(record, Result):
-        _share_result(record, shared)
-    elif isinstance(record, Kernel):
-        _share_kernel(record, shared)
-    return record
+    return record if _makes_sense(record) else None
 
 
 def _makes_sense(record: object) -> bool:
@@ -248,20 +249,20 @@ def _are_amounts(*numbers: float | None) -> bool:
 _swap = object.__setattr__
 
 
-def _share_result(result: Result, shared: Shared) -> None:
+def _share_result(result: Result, run: Run, launches: dict[str, tuple[str, ...]]) -> None:
     key = " ".join(result.kernels)
-    if key not in shared:
-        shared[key] = tuple(map(intern, result.kernels))
-    _swap(result, "kernels", shared[key])
+    if key not in launches:
+        launches[key] = tuple([run.kernels[each].id if each in run.kernels else each for each in result.kernels])
+    _swap(result, "kernels", launches[key])
     _swap(result, "test", intern(result.test))
 
 
-def _share_kernel(kernel: Kernel, shared: Shared) -> None:
+def _share_kernel(kernel: Kernel, configs: SeenConfigs) -> None:
     # This is quicker than its text, and unlike its items it tells 1 from True.
     key = marshal.dumps(typing.cast("dict[str, Any]", kernel.config), 2)
-    if key not in shared:
-        shared[key] = SharedConfig(kernel.config)
-    _swap(kernel, "config", shared[key])
+    if key not in configs:
+        configs[key] = SharedConfig(kernel.config)
+    _swap(kernel, "config", configs[key])
     _swap(kernel, "name", intern(kernel.name))
     _swap(kernel, "file", intern(kernel.file))
     _swap(kernel, "signature", intern(kernel.signature))

@@ -11,6 +11,7 @@ from pathlib import Path
 from triton_matrix.config.errors import UsageError
 from triton_matrix.config.versions import public
 from triton_matrix.results import loading
+from triton_matrix.results.launches import Launches
 from triton_matrix.results.loading import Run
 from triton_matrix.results.toolchains import Toolchain
 from triton_matrix_probe.contract.records import WHOLE_SUITE, WRITTEN, Cell, Kernel, Result, to_line
@@ -47,6 +48,24 @@ class MergedCell:
         return {test for test, result in self.results.items() if result.counts}
 
     @cached_property
+    def passes(self) -> set[str]:
+        """The tests that count, and passed."""
+        return self.verdicts.difference(result.test for result in self.failures)
+
+    @cached_property
+    def idle(self) -> set[str]:
+        """The tests that passed without launching a kernel."""
+        return {test for test in self.results.keys() - self.verdicts if self.results[test].status == "pass"}
+
+    @cached_property
+    def flaky(self) -> set[str]:
+        return {test for test, result in self.results.items() if result.flaky}
+
+    @cached_property
+    def warned(self) -> list[Result]:
+        return [result for result in self.results.values() if result.warnings]
+
+    @cached_property
     def statuses(self) -> Counter[str]:
         return Counter(result.status for result in self.results.values())
 
@@ -79,6 +98,10 @@ class MergedCell:
             found[kernel.name].append(kernel)
         return found
 
+    @cached_property
+    def launches(self) -> Launches:
+        return Launches(self.results, self.origins)
+
     def speaks_of(self, node: str) -> bool:
         """Whether a test, or any in a file, passed or failed here."""
         result = self.results.get(node)
@@ -89,8 +112,7 @@ class MergedCell:
             yield from run.kernels.values()
 
     def kernels_of(self, result: Result) -> list[Kernel]:
-        kernels = self.origins[result.test].kernels
-        return [kernels[kernel] for kernel in result.kernels if kernel in kernels]
+        return self.origins[result.test].kernels_with(result.kernels)
 
     def trace_of(self, test: str) -> str:
         """What was found out about the stage at which its values went wrong, or ""."""
@@ -132,8 +154,8 @@ class Matrix:
 def load(places: Iterable[Path], *, any_suite: bool = False, all_shards: bool = True) -> Matrix:
     """The merged results of the files and directories in `places`. One shard's own table lacks `all_shards`."""
     files = loading.find_files(places)
-    shared: loading.Shared = {}
-    runs = {file: loading.read_run(file, shared) for file in files}
+    configs: loading.SeenConfigs = {}
+    runs = {file: loading.read_run(file, configs) for file in files}
     unreadable = sorted(file for file, run in runs.items() if run is None and not loading.is_foreign(file))
     if files and not unreadable and not any(runs.values()):
         raise UsageError(f"{files[0]} is not a triton-matrix results file")

@@ -83,13 +83,13 @@ def details(cell: MergedCell) -> str:
 def _launched(cell: MergedCell) -> dict[str, Any]:
     """For each result, its run and its kernels' rows there. Their ids would take far more room."""
     runs = {run: number for number, run in enumerate(cell.runs)}
-    rows = [{kernel: row for row, kernel in enumerate(run.kernels)} for run in cell.runs]
-    coded = _coded([(runs[cell.origins[test]], tuple(result.kernels)) for test, result in cell.results.items()])
-    coded["distinct"] = [
-        {"run": run, "rows": [rows[run][kernel] for kernel in kernels if kernel in rows[run]]}
-        for run, kernels in coded["distinct"]
+    rows = {run: {kernel: row for row, kernel in enumerate(run.kernels)} for run in cell.runs}
+    distinct = [
+        {"run": runs[alike.run], "rows": [row for row in map(rows[alike.run].get, alike.kernel_ids) if row is not None]}
+        for alike in cell.launches.groups
     ]
-    return coded
+    numbers = {test: number for number, alike in enumerate(cell.launches.groups) for test in alike.tests}
+    return {"distinct": distinct, "rows": list(map(numbers.__getitem__, cell.results))}
 
 
 def _kernel_columns(run: Run) -> dict[str, Any]:
@@ -106,12 +106,7 @@ def _column(records: Sequence[object], name: str) -> list[Any]:
 
 
 def _coded_texts(values: Sequence[Hashable]) -> dict[str, Any]:
-    """msgspec writes numbers many times as fast as `json` does, but refuses the lone surrogates that logs hold."""
-    coded = _coded(values)
-    return coded | {"distinct": msgspec.Raw(json.dumps(coded["distinct"]))}
-
-
-def _coded(values: Sequence[Hashable]) -> dict[str, Any]:
     """Each distinct value once, and its number for each row."""
     numbers = {value: number for number, value in enumerate(dict.fromkeys(values))}
-    return {"distinct": list(numbers), "rows": list(map(numbers.__getitem__, values))}
+    # msgspec writes numbers many times as fast as `json` does, but refuses the lone surrogates that logs hold.
+    return {"distinct": msgspec.Raw(json.dumps(list(numbers))), "rows": list(map(numbers.__getitem__, values))}

@@ -31,13 +31,9 @@ def of(findings: Findings) -> Marks:
         marks[found.failing][mark].add(found.result.test)
     for cell in matrix.cells:
         marks[cell]["sampled"] = cell.sampled
-        for test, result in cell.results.items():
-            if result.flaky:
-                marks[cell]["flaky"].add(test)
-            if result.warnings:
-                marks[cell]["warned"].add(test)
-            if result.status == "pass" and not result.launches:
-                marks[cell]["no-launch"].add(test)
+        marks[cell]["flaky"] = cell.flaky
+        marks[cell]["warned"] = {result.test for result in cell.warned}
+        marks[cell]["no-launch"] = cell.idle
     return marks
 
 
