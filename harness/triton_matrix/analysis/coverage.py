@@ -8,7 +8,7 @@ from triton_matrix.analysis.causes import RUN_KINDS
 from triton_matrix.results.merging import MergedCell
 
 
-class Function(NamedTuple):
+class JitFunction(NamedTuple):
     file: str
     name: str
 
@@ -17,13 +17,13 @@ class Function(NamedTuple):
 class Coverage:
     """Over all the cells, since a project rightly keeps some kernels for some GPUs."""
 
-    defined: set[Function]
-    reached: set[Function]  # whether or not they compiled
-    compiled_in: Mapping[MergedCell, set[Function]]  # for each cell that has a verdict or an inconclusive test
+    defined: set[JitFunction]
+    reached: set[JitFunction]  # whether or not they compiled
+    compiled_in: Mapping[MergedCell, set[JitFunction]]  # for each cell that has a verdict or an inconclusive test
     partial: bool  # the run was given one shard, a sample, or only the tests that a change affects
 
     @property
-    def compiled(self) -> set[Function]:
+    def compiled(self) -> set[JitFunction]:
         return set().union(*self.compiled_in.values())
 
     @property
@@ -38,8 +38,8 @@ def of(cells: Sequence[MergedCell]) -> Coverage | None:
     if not defined:
         return None
     by_tail = _by_tail(defined)
-    reached: set[Function] = set()
-    compiled_in: dict[MergedCell, set[Function]] = {}
+    reached: set[JitFunction] = set()
+    compiled_in: dict[MergedCell, set[JitFunction]] = {}
     tried = [cell for cell in cells if cell.verdicts or cell.statuses["inconclusive"]]
     for cell in [cell for cell in tried if cell.tier.compiles] or tried:
         compiled_in[cell] = set()
@@ -61,31 +61,31 @@ def _launched(test: str, cell: MergedCell) -> bool:
     return test in cell.results and cell.results[test].launches > 0
 
 
-def _functions(listings: Iterable[Mapping[str, Sequence[str]]]) -> set[Function]:
-    return {Function(file, name) for listing in listings for file, names in listing.items() for name in names}
+def _functions(listings: Iterable[Mapping[str, Sequence[str]]]) -> set[JitFunction]:
+    return {JitFunction(file, name) for listing in listings for file, names in listing.items() for name in names}
 
 
-def _by_tail(functions: Iterable[Function]) -> dict[Function, Function]:
+def _by_tail(functions: Iterable[JitFunction]) -> dict[JitFunction, JitFunction]:
     """Tests may import an installed copy of the project, in which `src/ops/a.py` is `ops/a.py`.
 
     That is a copy of one file, so of several that end alike, the one nearest to the top is taken.
     """
-    found: dict[Function, Function] = {}
+    found: dict[JitFunction, JitFunction] = {}
     for function in sorted(functions, key=lambda function: (function.file.count("/"), function)):
         parts = function.file.split("/")
         for start in range(1, len(parts) - 1):
-            found.setdefault(Function("/".join(parts[start:]), function.name), function)
+            found.setdefault(JitFunction("/".join(parts[start:]), function.name), function)
     return found
 
 
-def _seen(cell: MergedCell) -> Iterator[tuple[Function, bool]]:
+def _seen(cell: MergedCell) -> Iterator[tuple[JitFunction, bool]]:
     """Each function that was handed to the compiler, and whether it compiled and fitted."""
     distinct = {
         (each.file, each.name, tuple(each.helpers), each.outcome in ("ok", *RUN_KINDS)) for each in cell.kernels()
     }
     for file, name, helpers, compiled in distinct:
-        yield Function(file, name), compiled
-        yield from ((Function(*helper.rsplit("::", 1)), compiled) for helper in helpers if "::" in helper)
+        yield JitFunction(file, name), compiled
+        yield from ((JitFunction(*helper.rsplit("::", 1)), compiled) for helper in helpers if "::" in helper)
 
 
 def _is_partial(cell: MergedCell) -> bool:

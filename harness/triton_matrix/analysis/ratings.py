@@ -34,7 +34,7 @@ class Standing(IntEnum):
 
 
 @dataclass(frozen=True)
-class Doubt:
+class MissingProof:
     """Why a pair's passes prove too little."""
 
     reason: Literal["not run", "partly run", "flaky", "no pass", "inconclusive", "misses failing tests", "few verdicts"]
@@ -50,7 +50,7 @@ class Option:
     failures: Sequence[TestFailure]  # those that tell it from other pairs
     shared: Sequence[TestFailure]  # those of its own that every version has
     shared_failures: bool  # whether there are such on its GPU, even if it did not run their tests
-    doubt: Doubt | None
+    doubt: MissingProof | None
     unchecked_in: Sequence[Tier]  # the tiers in which another pair fails a test that this one did not execute there
 
     @property
@@ -258,19 +258,19 @@ def _run_in_full(entry: TableEntry) -> bool:
 
 def _doubt(
     entry: TableEntry, failing_elsewhere: Iterable[TestFailure], flaky_elsewhere: set[str], most_passes: int
-) -> Doubt | None:
+) -> MissingProof | None:
     if not _run_in_full(entry):
-        return Doubt("partly run" if entry.verdicts else "not run")
+        return MissingProof("partly run" if entry.verdicts else "not run")
     if entry.flaky:
-        return Doubt("flaky", len(entry.flaky))
+        return MissingProof("flaky", len(entry.flaky))
     if not entry.verdicts - entry.failed:
-        return Doubt("no pass")
+        return MissingProof("no pass")
     if entry.inconclusive > len(entry.verdicts):
-        return Doubt("inconclusive")
+        return MissingProof("inconclusive")
     missed = {each.result.test for each in failing_elsewhere if not _passes(entry, each)} - entry.failed
     missed |= flaky_elsewhere - entry.verdicts
     if missed:
-        return Doubt("misses failing tests", len(missed))
+        return MissingProof("misses failing tests", len(missed))
     if len(entry.verdicts) < LEAST_SHARE_OF_VERDICTS * most_passes:
-        return Doubt("few verdicts", len(entry.verdicts), most_passes)
+        return MissingProof("few verdicts", len(entry.verdicts), most_passes)
     return None

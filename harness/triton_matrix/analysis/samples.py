@@ -13,7 +13,7 @@ _Specialisation = tuple[str, str, str, str]
 
 
 @dataclass(frozen=True)
-class Sample:
+class SampleSize:
     tests: int
     all_tests: int
     # Of the tests that were run. Nothing is known of the configs of the others.
@@ -21,7 +21,7 @@ class Sample:
     all_configs: int
 
 
-def of(cell: MergedCell) -> Sample | None:
+def of(cell: MergedCell) -> SampleSize | None:
     """None unless something was left out."""
     if not cell.sampled:
         return None
@@ -40,15 +40,15 @@ def of(cell: MergedCell) -> Sample | None:
                 left_out[launch] = min(kernel.left_out, left_out.get(launch, kernel.left_out))
     configs = len(in_full | {_specialisation(kernel) for kernels in sampled for kernel in kernels})
     run = sum(result.status != "not-run" for result in tests)
-    return Sample(run, len(tests), configs, configs + sum(left_out.values()))
+    return SampleSize(run, len(tests), configs, configs + sum(left_out.values()))
 
 
-def total(cells: Iterable[MergedCell]) -> Sample | None:
+def total(cells: Iterable[MergedCell]) -> SampleSize | None:
     """Over those of `cells` that are sampled."""
     each = [sample for sample in map(of, cells) if sample]
     if not each:
         return None
-    return Sample(
+    return SampleSize(
         sum(sample.tests for sample in each),
         sum(sample.all_tests for sample in each),
         sum(sample.configs for sample in each),

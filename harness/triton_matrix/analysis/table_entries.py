@@ -8,7 +8,7 @@ from typing import Literal
 
 from triton_matrix.analysis import samples
 from triton_matrix.analysis.causes import RUN_KINDS, python_of
-from triton_matrix.analysis.samples import Sample
+from triton_matrix.analysis.samples import SampleSize
 from triton_matrix.results.merging import Matrix, MergedCell
 from triton_matrix.results.toolchains import Toolchain
 from triton_matrix_probe.contract.records import Result
@@ -71,7 +71,7 @@ class TableEntry:
         return any(cell.unfinished for cell in self.cells)
 
     @cached_property
-    def samples(self) -> dict[Tier, Sample]:
+    def samples(self) -> dict[Tier, SampleSize]:
         """For each tier in which something was left out."""
         return {cell.tier: sample for cell in self.cells if (sample := samples.of(cell))}
 
@@ -96,7 +96,7 @@ class TableEntry:
 
 
 @dataclass(frozen=True)
-class Disagreement:
+class TierDisagreement:
     """A test that passes in one tier and fails in another, with one Triton version."""
 
     passing: MergedCell
@@ -111,7 +111,7 @@ def entries(matrix: Matrix) -> dict[tuple[Toolchain, str], TableEntry]:
     return {key: TableEntry(*key, cells) for key, cells in grouped.items()}
 
 
-def disagreements(matrix: Matrix) -> Iterator[Disagreement]:
+def disagreements(matrix: Matrix) -> Iterator[TierDisagreement]:
     """Each tier that both compiles and executes, against the weaker ones.
 
     A tier that only compiles and one that only executes ask different questions, so they cannot contradict each other.
@@ -128,9 +128,9 @@ def disagreements(matrix: Matrix) -> Iterator[Disagreement]:
                 yield from (found for found in _both_ways(cell, weaker) if found.result.kind in RUN_KINDS)
 
 
-def _both_ways(one: MergedCell, other: MergedCell) -> Iterator[Disagreement]:
+def _both_ways(one: MergedCell, other: MergedCell) -> Iterator[TierDisagreement]:
     for failing, passing in ((one, other), (other, one)):
         for result in failing.failures:
             passed = result.test in passing.verdicts and passing.results[result.test].status == "pass"
             if passed and result.test not in passing.sampled:
-                yield Disagreement(passing, failing, result)
+                yield TierDisagreement(passing, failing, result)

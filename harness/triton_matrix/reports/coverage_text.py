@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from triton_matrix.analysis.coverage import Coverage, Function
+from triton_matrix.analysis.coverage import Coverage, JitFunction
 from triton_matrix.analysis.findings import Findings
 from triton_matrix.reports import cause_text, names, spot_text
 from triton_matrix.reports.document import Code, Line
@@ -34,7 +34,7 @@ def under_table(findings: Findings) -> str:
     return " ".join(sentences)
 
 
-def by_file(functions: Iterable[Function]) -> Iterator[Line]:
+def by_file(functions: Iterable[JitFunction]) -> Iterator[Line]:
     """The files that have the most come first."""
     grouped = defaultdict(list)
     for function in sorted(functions):
@@ -56,7 +56,7 @@ def against_threshold(findings: Findings) -> str:
 
 
 def fields(coverage: Coverage | None) -> dict[str, Any] | None:
-    def listing(functions: Iterable[Function]) -> list[dict[str, str]]:
+    def listing(functions: Iterable[JitFunction]) -> list[dict[str, str]]:
         return [function._asdict() for function in sorted(functions)]
 
     if coverage is None:

@@ -1,6 +1,6 @@
 """Words an entry of the table."""
 
-from triton_matrix.analysis.samples import Sample
+from triton_matrix.analysis.samples import SampleSize
 from triton_matrix.analysis.table_entries import TableEntry
 from triton_matrix.reports import tier_text
 
@@ -36,9 +36,9 @@ def sampled(entry: TableEntry) -> list[str]:
     ]
 
 
-def how_much(sample: Sample, opening: str = "sampled") -> str:
+def how_much(sample: SampleSize, opening: str = "sampled") -> str:
     """
-    >>> how_much(Sample(tests=3, all_tests=12, configs=65, all_configs=326))
+    >>> how_much(SampleSize(tests=3, all_tests=12, configs=65, all_configs=326))
     'sampled: 3 of 12 tests, 65 of 326 configs'
     """
     parts = []

@@ -1,7 +1,7 @@
 """Words one pair of Triton and torch, and what was shown of it."""
 
 from triton_matrix.analysis import install_commands
-from triton_matrix.analysis.ratings import Doubt, Option
+from triton_matrix.analysis.ratings import MissingProof, Option
 from triton_matrix.config.versions import public
 from triton_matrix.reports import entry_text, tier_text
 from triton_matrix.reports.english import counted
@@ -24,7 +24,7 @@ def what_passed(option: Option) -> str:
     return ", ".join([*parts, *entry_text.sampled(entry)])
 
 
-def doubt(found: Doubt | None) -> str:
+def doubt(found: MissingProof | None) -> str:
     if found is None:
         return ""
     return {

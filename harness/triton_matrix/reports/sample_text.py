@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from triton_matrix.analysis import samples
-from triton_matrix.analysis.coverage import Coverage, Function
+from triton_matrix.analysis.coverage import Coverage, JitFunction
 from triton_matrix.analysis.findings import Findings
 from triton_matrix.analysis.ratings import Option
 from triton_matrix.reports import entry_text
@@ -69,6 +69,6 @@ def _verdicts(options: Sequence[Option]) -> set[str]:
     return set().union(*(option.entry.verdicts for option in options))
 
 
-def _compiled(options: Sequence[Option], coverage: Coverage | None) -> set[Function]:
+def _compiled(options: Sequence[Option], coverage: Coverage | None) -> set[JitFunction]:
     compiled_in = coverage.compiled_in if coverage else {}
     return set().union(*(compiled_in.get(cell, ()) for option in options for cell in option.entry.cells))
