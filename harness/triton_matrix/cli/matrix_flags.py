@@ -88,6 +88,7 @@ def _add_execution(parser: argparse.ArgumentParser) -> None:
     add("--test-timeout", metavar="SECONDS", help="for one test, not counting its compiles (default: 900)")
     add("--trace-timeout", metavar="SECONDS", help="for each run that traces wrong values; 0 for none (default: 60)")
     add("--each-config", action="store_true", default=None, help="check values with each autotune config")
+    add("--assemble-all", action=argparse.BooleanOptionalAction, help="record every autotune config's registers")
     add("--spot-checks", action=argparse.BooleanOptionalAction, help="compare virtual GPUs' code with its source")
     add("--compile-only", action="store_true", help="fill the cache for cells that another machine's GPU will run")
     add(

@@ -63,6 +63,7 @@ class Settings:
     trace_timeout: float = 60
     each_config: bool = False
     spot_checks: bool = True
+    assemble_all: bool = False
     quick: bool = False
     budget: float | None = None
     changed_since: str | None = None
@@ -234,6 +235,7 @@ RUN_READERS: dict[str, values.Reader] = {
     "trace-timeout": values.amount_or_zero,
     "each-config": values.switch,
     "spot-checks": values.switch,
+    "assemble-all": values.switch,
     "quick": values.switch,
     "budget": values.duration,
     "changed-since": values.text,

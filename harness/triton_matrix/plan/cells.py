@@ -149,6 +149,7 @@ class Plan:
     trace_timeout: float = 60  # for each run that traces a test's wrong values; 0 for no tracing
     each_config: bool = False  # where a GPU's code is executed, check values with every autotune config that fits
     spot_checks: bool = True
+    assemble_all: bool = False
     compile_only: bool = False  # fill the cache for cells that need a GPU, and leave running them to another machine
     compiled_ahead: bool = False  # another job has done that, so they go straight to their GPU
     quick: bool = False  # stop after the steps that take a sample

@@ -69,6 +69,7 @@ def plan(settings: Settings, present: Sequence[Device], prepare: Prepare, *, add
         trace_timeout=settings.trace_timeout,
         each_config=settings.each_config,
         spot_checks=settings.spot_checks,
+        assemble_all=settings.assemble_all,
         quick=settings.quick,
         budget=settings.budget,
         changed_since=settings.changed_since,

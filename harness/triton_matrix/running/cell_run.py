@@ -137,6 +137,7 @@ class CellRunner:
             backlog=_BACKLOG_PER_CORE * self._plan.jobs,
             each_config=self._plan.each_config and cell.tier.compiles and cell.tier.computes_values,
             test_timeout=self._plan.test_timeout,
+            assembles_all=self._plan.assemble_all or only_compiles_ahead,
             spot_checks=self._plan.spot_checks and cell.target.vendor == "nvidia" and not only_compiles_ahead,
             builds_launchers=bool(cell.executors),
             card=cell.card,

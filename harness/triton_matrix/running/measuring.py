@@ -277,5 +277,5 @@ def _conditions(cell: PlannedCell, orders: Orders, workplace: Workplace, plan: P
         (orders.tier, orders.root, orders.pytest_args, orders.variables, orders.each_config, orders.reassembly),
         (cell.target.vendor, cell.target.arch, cell.target.warp_size),
         [(device.gpu, device.driver) for device in executors[:1]],
-        (plan.compile_timeout, plan.test_timeout, is_ahead, orders.spot_checks),
+        (plan.compile_timeout, plan.test_timeout, is_ahead, orders.spot_checks, orders.assembles_all),
     )

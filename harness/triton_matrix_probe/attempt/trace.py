@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +28,12 @@ class Use:
     def kernel_failure(self) -> Failure | None:
         return self.kernel.load_failure() if self.launched else self.kernel.compile_failure()
 
+    def fits(self) -> bool:
+        """Only a binary shows that, so it gets one unless it is refused before."""
+        if not self.kernel_failure():
+            self.kernel.add_binary()
+        return not self.kernel_failure()
+
 
 @dataclass
 class Step:
@@ -39,6 +45,7 @@ class Step:
     called_at: tuple[str, int] = ("", 0)
     raised: bool = False  # its failure reached the suite as an exception
     put_off: list[Callable[[], None]] = field(default_factory=list)  # trials to make once all its compiles have begun
+    later_configs: Set[int] = frozenset()  # the `id` of each that the autotuner tries after its first
     left_out: int = 0  # the configs that a sample did without
 
     @property
@@ -48,17 +55,21 @@ class Step:
 
     def blame(self) -> Failure | None:
         """What a real GPU would have raised here, or died of. It waits for the compiles."""
+        has_a_fit = self.has_a_fit()
         failures = [use.kernel_failure() for use in self.uses]
         for failure in filter(None, failures):
             if not self.drops(failure):
                 return failure
-        return failures[0] if failures and all(failures) else None
+        return failures[0] if failures and not has_a_fit else None
 
     def drops(self, failure: Failure) -> bool:
         return self.tuner is not None and errors.autotuner_drops(failure)
 
+    def has_a_fit(self) -> bool:
+        return any(use.fits() for use in self.uses)
+
     def first_that_fits(self) -> Use:
-        return next((use for use in self.uses if not use.kernel_failure()), next(iter(self.uses)))
+        return next((use for use in self.uses if use.fits()), next(iter(self.uses)))
 
 
 @dataclass

@@ -8,6 +8,7 @@ import os
 import pickle
 import resource
 import tempfile
+from pathlib import Path
 from typing import Any
 
 from triton._C.libtriton import ir
@@ -36,13 +37,22 @@ def compile_job(job: Job) -> tuple[Built, bytes]:
         return reassembly.of_stored(job.sources[0], options, job.reassembly)
     language = backends.Language[job.language] if job.language else None
     stages = pipeline.stages_from(job.first_stage, backend, options, language)
-    context = pipeline.new_context(backend)
-    module, stages_done = parse(job, context)
     initial = pipeline.first_metadata(target, options)
     metadata = dict(initial)
+    module: Any
+    if job.goes_on_from:
+        module, stages_done = binaries.assembly_in(Path(job.sources[0]).read_bytes()), len(stages) - 1
+        metadata.update(job.goes_on_from.metadata)
+        started -= job.goes_on_from.seconds
+    else:
+        context = pipeline.new_context(backend)
+        module, stages_done = parse(job, context)
 
     for name, stage in stages[stages_done:]:
         last_input = module
+        if name == "cubin" and job.stops_at_ptx:
+            module = b""
+            break
         try:
             module = stage(module, metadata)
         except Exception as error:
@@ -53,7 +63,7 @@ def compile_job(job: Job) -> tuple[Built, bytes]:
             os.ftruncate(2, 0)
     if not isinstance(module, bytes) or "shared" not in metadata:
         raise CannotDrive("this Triton's last stage does not give a binary and its shared memory")
-    if not binaries.is_whole(module):
+    if not binaries.is_whole(module) and not job.stops_at_ptx:
         raise OSError("the compiler's binary is cut short, as it is on a full disk")
     registers, spills = binaries.registers_and_spills(module)
     stored = binaries.with_assembly(module, last_input)

@@ -25,6 +25,8 @@ from triton_matrix_probe.contract.failures import (
     telling_line,
 )
 
+AUTOTUNER_DROPS_WHAT_PTXAS_REFUSES = hasattr(autotuner, "PTXASError")
+
 _LAUNCH_TOO_LARGE = re.compile(r"Triton Error \[\w+\].*(invalid (configuration )?argument|too many resources)")
 # MLIR's passes, which may print an error and recover, put a location first.
 _LLVM_ERROR = re.compile(rb"(?:<inline asm>:[\d:]+ )?(error: .*)")
@@ -92,7 +94,7 @@ def exception_for(failure: Failure) -> BaseException:
 def autotuner_drops(failure: Failure) -> bool:
     name = failure.exception.partition(":")[2]
     always = ("OutOfResources", "CompileTimeAssertionFailure")
-    return name in always or (name == "PTXASError" and hasattr(autotuner, name))
+    return name in always or (name == "PTXASError" and AUTOTUNER_DROPS_WHAT_PTXAS_REFUSES)
 
 
 def _failure(kind: str, message: str, error: BaseException, *arguments: object) -> Failure:

@@ -29,6 +29,7 @@ from triton_matrix_probe.compiler import (
     standalone,
 )
 from triton_matrix_probe.compiler.writes import Writes
+from triton_matrix_probe.contract.digests import digest
 from triton_matrix_probe.contract.failures import Failure, read_output, tag, tagged_failure
 from triton_matrix_probe.contract.host_link import HostLink
 from triton_matrix_probe.contract.messages import Built, Compile
@@ -70,15 +71,19 @@ class PendingKernel:
         self._host = host
         self._load = load
         self._front_failure: Failure | None = None
+        self._back_failure: Failure | None = None
         self._failing_line = 0
         self._numbering = lines.Numbering()
         self._real: Any = None
         self._provisional: Any = None
+        self._without_binary: Any = None
+        self._whole: Compile | None = None  # while only its PTX has been asked for
         self._started = False
         self._loads: list[Failure | None] = []
+        self._refusals: list[Failure | None] = []  # by the device
         _simplest.setdefault(repr(target), self)
 
-    def start(self) -> None:
+    def start(self, stops_at_ptx: bool = False) -> None:
         """Runs the front end, whose errors are raised at once, and hands the rest to the host."""
         self._started = True
         try:
@@ -93,15 +98,28 @@ class PendingKernel:
             self._failing_line = errors.line_in_kernel(error)
             tag(error, self._front_failure)
             raise
-        self.key, self.writes, self._numbering = key, lowered.writes, lowered.numbering
+        self.writes, self._numbering = lowered.writes, lowered.numbering
         self.uses_descriptors = bool(_DESCRIPTOR.search(job.sources[0]))
         config = sources.config(self.src, self.options, _default_options(self.target))
-        self.request = Compile(key, job, self.src.name, config, sources.signature(self.src))
-        self._host.start_compile(self.request)
+        request = Compile(key, job, self.src.name, config, sources.signature(self.src), digest(key, "PTX"))
+        if stops_at_ptx:
+            self._whole = request
+            request = replace(request, key=request.other_key, other_key=key, job=replace(job, stops_at_ptx=True))
+        self._ask(request)
+
+    @property
+    def lacks_binary(self) -> bool:
+        return self._whole is not None
+
+    def add_binary(self) -> None:
+        """Has `ptxas` run after all, which may then refuse the kernel."""
+        if self._whole is not None and not self.compile_failure():
+            whole, self._whole, self._loads, self._refusals = self._whole, None, [], []
+            self._ask(whole)
 
     def compile_failure(self) -> Failure | None:
         """This and all that follow wait for the worker."""
-        return self._workers_failure if self.key else self._front_failure
+        return self._workers_failure() if self.key else self._front_failure
 
     def built(self) -> Built | None:
         """None unless a worker has compiled it."""
@@ -109,7 +127,11 @@ class PendingKernel:
         return outcome if isinstance(outcome, Built) else None
 
     def load_failure(self) -> Failure | None:
-        return self.compile_failure() or self._refusal_by_device
+        if failure := self.compile_failure():
+            return failure
+        if not self._refusals:
+            self._refusals = [self._load(self) if self._started else None]
+        return self._refusals[0]
 
     def refusal(self) -> Failure | None:
         """What Triton raises on loading it. If the suite has not had it loaded, a copy is."""
@@ -130,12 +152,21 @@ class PendingKernel:
         if not self._started:
             self.start()
         if self._real is None:
+            self.add_binary()
             real = self._own(self._assemble(self._finished().metadata, self._binary(), keep_files=True))
             real.asm = _Forms(real.asm, self._stage_names(), lambda: self._compile_here().asm)
             object.__setattr__(self.handle, "__class__", CompiledKernel)
             vars(self.handle).update(vars(real))
             self._real = self.handle
         return self._real
+
+    def as_compiled(self) -> Any:
+        """Triton's own object, without a binary if the compile stopped at PTX."""
+        if not self.lacks_binary:
+            return self.real()
+        if self._without_binary is None:
+            self._without_binary = self._own(self._assemble(self._finished().metadata, binary=b""))
+        return self._without_binary
 
     def provisional(self) -> Any:
         """Triton's own object, without a binary, and with the simplest kernel's metadata. This does not wait."""
@@ -187,25 +218,25 @@ class PendingKernel:
     def reproducer(self) -> str:
         return standalone.script(self.src, self.target, vars(self.options))
 
-    @functools.cached_property
+    def _ask(self, request: Compile) -> None:
+        self.request, self.key = request, request.key
+        self._host.start_compile(request)
+
     def _workers_failure(self) -> Failure | None:
         outcome = self._host.wait_for_compile(self.key).outcome
-        return (
-            self._numbering.restore_failure(outcome, self._host.orders.root) if isinstance(outcome, Failure) else None
-        )
+        if isinstance(outcome, Failure) and self._back_failure is None:
+            self._back_failure = self._numbering.restore_failure(outcome, self._host.orders.root)
+        return self._back_failure
 
     def _line_blamed_by_worker(self) -> int | None:
         """In the kernel's own body: for an error in a function that it calls, the line of the call."""
-        if not self.key or not self._workers_failure:
+        failure = self._workers_failure() if self.key else None
+        if failure is None:
             return None
         root, (path, first) = self._host.orders.root, sources.definition(self._function)
         file, body = places.short(path, root), range(first + 1, first + len(self.src.fn.src.splitlines()))
-        blamed = lines.blamed_in(self._workers_failure.log, root)
+        blamed = lines.blamed_in(failure.log, root)
         return next((line for named, line in blamed if named == file and line in body), None)
-
-    @functools.cached_property
-    def _refusal_by_device(self) -> Failure | None:
-        return self._load(self) if self._started else None
 
     def _compile_here(self) -> Any:
         return tritons_own_compile(self.src, target=self.target, options=vars(self.options))

@@ -70,6 +70,8 @@ class Job:
     toolchain: str  # a digest of the compiler, its tools and its variables
     reassembly: Reassembly | None = None  # If there is one, the only source is the path of a finished binary.
     spot_check: SpotCheck | None = None  # With one, the compile has ended, and the job is to check its code.
+    stops_at_ptx: bool = False
+    goes_on_from: Built | None = None  # the same job, stopped at PTX. Then the only source is the path of that.
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,7 @@ class Orders:
     sample: int = THE_REST  # the step of the run whose configs the autotuners try
     lead_up: Sequence[str] = ()  # the tests that get the first step's, since they run only for the sake of later ones
     spot_checks: bool = False  # in a tier that only compiles
+    assembles_all: bool = False  # even the autotune configs whose binary no verdict needs
     builds_launchers: bool = False  # for a run on this machine's real GPU that is to follow
     card: Gpu | None = None  # the real GPU that executes the target's PTX, in a tier that borrows one
     reassembly: Reassembly | None = None
@@ -230,6 +233,7 @@ class Compile:
     kernel: str
     config: Mapping[str, Any]
     signature: str
+    other_key: str = ""  # of the same compile, whole if this one stops at PTX, and stopped there if this one is whole
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,8 @@ def install(tuning: Tuning) -> None:
     def prune_configs(self: Any, kwargs: dict[str, Any]) -> Any:
         configs = _tritons_own_prune(self, kwargs)
         spare = self._spare = _outside_the_sample(self, configs)
+        if step := _step_of(self, configs):
+            step.later_configs = {id(config) for config in configs[1:]}
         if tuning in (Tuning.TRY_ALL, Tuning.TIME_ALL) or (
             tuning is Tuning.COMPILE_ALL and shows_errors_to_the_suite(self)
         ):
@@ -90,11 +92,16 @@ def install(tuning: Tuning) -> None:
         Autotuner.best_config = property(_best_config, lambda self, config: vars(self).update(best_config=config))
 
 
+def _step_of(tuner: Any, configs: Any) -> Step | None:
+    """If it is at work on a launch, and its configs can be gone over more than once."""
+    step = attempt.current().trace.tuning
+    return step if step is not None and step.tuner is tuner and isinstance(configs, (list, tuple)) else None
+
+
 def _outside_the_sample(tuner: Any, configs: Sequence[Any]) -> set[int]:
     """The `id` of each config that this attempt can do without."""
     trace = attempt.current().trace
-    is_tuning = trace.tuning is not None and trace.tuning.tuner is tuner
-    if trace.sample == steps.THE_REST or not is_tuning or not isinstance(configs, (list, tuple)):
+    if trace.sample == steps.THE_REST or not _step_of(tuner, configs):
         return set()
     values = [{(name, repr(value)) for name, value in config.all_kwargs().items()} for config in configs]
     return set(map(id, configs)) - {id(configs[position]) for position in steps.sample(values, trace.sample)}
@@ -107,9 +114,13 @@ def _is_first_choice(trace: Trace) -> bool:
 
 def shows_errors_to_the_suite(tuner: Any) -> bool:
     """A hook of the suite's own is given each config's exception, and a tuner of its own may remember which fit."""
-    kind = type(tuner)
-    is_tritons = kind.run is Autotuner.run and kind._bench is Autotuner._bench
-    return not is_tritons or getattr(tuner.post_hook, "__module__", None) != autotuner.__name__
+    return type(tuner).run is not Autotuner.run or not only_triton_sees_errors(tuner)
+
+
+def only_triton_sees_errors(tuner: Any) -> bool:
+    """Those that a config raises when it is tried."""
+    has_tritons_hook = getattr(tuner.post_hook, "__module__", None) == autotuner.__name__
+    return has_tritons_hook and type(tuner)._bench is Autotuner._bench
 
 
 def _steered_run(own_run: Callable[..., Any], tuning: Tuning, measure: Callable[..., Any]) -> Callable[..., Any]:
@@ -171,8 +182,7 @@ def _keeps_a_config(step: Step, trace: Trace) -> bool:
     """A trial may have been launched before its compile ended. If all are then dropped, a hasty attempt is void."""
     if not trace.careful:
         return bool(step.uses)
-    failures = (use.kernel_failure() for use in step.uses)
-    return any(failure is None or not step.drops(failure) for failure in failures)
+    return step.has_a_fit() or any(not step.drops(each) for use in step.uses if (each := use.kernel_failure()))
 
 
 def raise_if_dropped(step: Step, failure: Failure | None) -> None:
@@ -239,12 +249,15 @@ class _Choice:
 
 def _start_compiling(tuner: Any, configs: Sequence[Any], kwargs: dict[str, Any]) -> None:
     """Where each trial waits for its compile, this has the configs compiled side by side."""
-    if attempt.current().trace.tuning is None:
+    trace = attempt.current().trace
+    if trace.tuning is None:
         return
-    token = compiling.only_starting.set(True)
+    token, outer = compiling.only_starting.set(True), trace.trying
     try:
         for config in configs:
+            trace.trying = config
             with contextlib.suppress(Exception):  # an error is raised again when that config's turn comes
                 tuner.fn.run(*tuner.nargs.values(), **{**kwargs, "warmup": True}, **config.all_kwargs())
     finally:
         compiling.only_starting.reset(token)
+        trace.trying = outer

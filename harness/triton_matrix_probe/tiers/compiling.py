@@ -33,12 +33,12 @@ def install(executor: BaseExecutor) -> None:
         parsed = compiler.make_backend(target).parse_options(dict(options or {}, **src.parse_options()))
         kernel = PendingKernel(executor.host, executor.load, src, target, parsed)
         if only_starting.get():
-            kernel.start()
+            kernel.start(stops_at_ptx=not executor.needs_binary(kernel))
             raise StartedError
         if executor.runs_ahead:
             launching.let_run_ahead(kernel, executor)
         if executor.orders.tier.compiles:
-            _start(kernel, waits=not executor.runs_ahead)
+            _start(kernel, executor)
         return kernel.handle if executor.runs_ahead else kernel.real()
 
     triton.compile = triton.compiler.compile = compiler.compile = compile
@@ -54,10 +54,10 @@ def note_compile(kernel: PendingKernel) -> None:
             trace.raise_if_failed(step)
 
 
-def _start(kernel: PendingKernel, waits: bool) -> None:
+def _start(kernel: PendingKernel, executor: BaseExecutor) -> None:
     try:
-        kernel.start()
-        if waits and (failure := kernel.compile_failure()):
+        kernel.start(stops_at_ptx=not executor.needs_binary(kernel))
+        if not executor.runs_ahead and (failure := kernel.compile_failure()):
             raise errors.exception_for(failure)
     except Exception:
         attempt.current().trace.note_raised(Use(kernel))

@@ -58,6 +58,10 @@ class BaseExecutor(ABC):
 
     # For each kernel.
 
+    def needs_binary(self, kernel: PendingKernel) -> bool:
+        """Asked as its compile starts. If not, that stops at PTX."""
+        return True
+
     @abstractmethod
     def load(self, kernel: PendingKernel) -> Failure | None:
         """Why the GPU refuses a kernel that has compiled, if it does."""

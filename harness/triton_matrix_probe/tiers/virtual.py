@@ -15,7 +15,7 @@ from triton.runtime.jit import JITFunction
 from triton_matrix_probe import attempt, fake_cuda
 from triton_matrix_probe.attempt import FinishedAttempt
 from triton_matrix_probe.attempt.trace import Use
-from triton_matrix_probe.compiler import sources
+from triton_matrix_probe.compiler import errors, sources
 from triton_matrix_probe.compiler.pending_kernel import PendingKernel
 from triton_matrix_probe.compiler.writes import Writes
 from triton_matrix_probe.contract.records import Result
@@ -35,6 +35,18 @@ class Executor(CpuExecutor):
         super().prepare()
         JITFunction.run = _run_with_unknown_scalars
 
+    def needs_binary(self, kernel: PendingKernel) -> bool:
+        """An autotuner that drops what `ptxas` refuses needs only one config that it accepts. `Step` finds that one."""
+        trace, options = attempt.current().trace, kernel.options
+        step = trace.step_tuning(kernel)
+        if self.orders.assembles_all or step is None or id(trace.trying) not in step.later_configs:
+            return True
+        drops_refusals = errors.AUTOTUNER_DROPS_WHAT_PTXAS_REFUSES and autotune.only_triton_sees_errors(step.tuner)
+        if kernel.target.backend != "cuda" or not drops_refusals or launching.has_hooks():
+            return True
+        # With these, the device may refuse a launch for the registers that it takes, and no autotuner catches that.
+        return bool(options.maxnreg or options.num_ctas > 1 or getattr(options, "launch_cooperative_grid", False))
+
     def launch_early(self, kernel: PendingKernel, grid: Sequence[Any], stream: Any, arguments: Sequence[Any]) -> None:
         trace = attempt.current().trace
         step = trace.step_tuning(kernel)
@@ -42,19 +54,31 @@ class Executor(CpuExecutor):
         is_watched = launching.has_hooks() or (step is not None and autotune.shows_errors_to_the_suite(step.tuner))
         must_wait = self.orders.careful or is_watched or (trace.careful and not is_trial)
 
-        if not must_wait and not _needs_its_binary(kernel):
+        if not must_wait and not _depends_on_its_compile(kernel):
             trace.launched_provisionally.add(kernel)
             kernel.provisional()[grid](*arguments, stream=stream)
         elif step is not None and is_trial and not is_watched:
             trace.note(Use(kernel, launched=True))
             step.put_off.append(functools.partial(_launch_if_it_loads, kernel, grid, stream, arguments))
-        elif kernel.compile_failure() or (step is not None and not is_trial and kernel.load_failure()):
+        else:
+            self._launch_once_compiled(kernel, grid, stream, arguments)
+
+    def _launch_once_compiled(
+        self, kernel: PendingKernel, grid: Sequence[Any], stream: Any, arguments: Sequence[Any]
+    ) -> None:
+        trace = attempt.current().trace
+        step = trace.step_tuning(kernel)
+        is_trial = step is not None and trace.trying is not None
+        can_do_without_binary = step is not None and is_trial and step.has_a_fit()
+        if kernel.lacks_binary and not can_do_without_binary and not kernel.load_failure():
+            kernel.add_binary()
+        if kernel.compile_failure() or (step is not None and not is_trial and kernel.load_failure()):
             # The test may yet go on: past an abort, or with another config than the one that we picked unseen.
             self.launch(LauncherCall(kernel, arguments, make=lambda: None))
             if step is not None and is_trial:
                 autotune.raise_if_dropped(step, kernel.compile_failure())
         else:
-            kernel.real()[grid](*arguments, stream=stream)
+            kernel.as_compiled()[grid](*arguments, stream=stream)
 
     def launch(self, call: LauncherCall) -> None:
         trace = attempt.current().trace
@@ -85,7 +109,7 @@ class Executor(CpuExecutor):
         return super().settle(attempts)
 
 
-def _needs_its_binary(kernel: PendingKernel) -> bool:
+def _depends_on_its_compile(kernel: PendingKernel) -> bool:
     """Whether what the compile finds is likely to change the launch. `settle` catches the cases that this misses."""
     options = kernel.options
     return bool(
@@ -98,7 +122,7 @@ def _needs_its_binary(kernel: PendingKernel) -> bool:
 
 def _launch_if_it_loads(kernel: PendingKernel, grid: Sequence[Any], stream: Any, arguments: Sequence[Any]) -> None:
     if not kernel.load_failure():
-        kernel.real()[grid](*arguments, stream=stream)
+        kernel.as_compiled()[grid](*arguments, stream=stream)
 
 
 def _forget_what_it_writes(of_configs: Sequence[Writes], tensors: Sequence[Any]) -> None:

@@ -1,0 +1,72 @@
+"""Autotuned kernels with configs that only ptxas refuses."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from triton.runtime.autotuner import Autotuner
+
+GOOD, REFUSED, TOO_DEEP = range(3)
+
+
+@triton.jit
+def body(x, POSITION: tl.constexpr, SORT: tl.constexpr):
+    offsets = tl.arange(0, 16)
+    value = tl.load(x + offsets) + POSITION
+    if SORT == 1:
+        value = tl.inline_asm_elementwise("bogus.b32 $0, $1;", "=r,r", [value], tl.float32, is_pure=True, pack=1)
+    if SORT == 2:
+        long = tl.arange(0, 4096)
+        left = tl.load(x + offsets[:, None] * 4096 + long[None, :]).to(tl.float16)
+        right = tl.load(x + long[:, None] * 16 + offsets[None, :]).to(tl.float16)
+        value += tl.sum(tl.dot(left, right), 0)
+    tl.store(x + offsets, value)
+
+
+class OwnTuner(Autotuner):
+    def run(self, *args, **kwargs):
+        return super().run(*args, **kwargs)
+
+
+def tuned(tuner, *sorts):
+    configs = [triton.Config({"POSITION": position, "SORT": sort}) for position, sort in enumerate(sorts)]
+    kernel = triton.autotune(configs, key=[])(triton.jit(body.fn))
+    kernel.__class__ = tuner
+    return kernel
+
+
+@pytest.fixture
+def x():
+    return torch.zeros(1 << 16, device="cuda")
+
+
+with_each_tuner = pytest.mark.parametrize("tuner", [Autotuner, OwnTuner])
+
+
+@with_each_tuner
+def test_the_first_fits(tuner, x):
+    tuned(tuner, GOOD, GOOD, REFUSED)[(1,)](x)
+
+
+@with_each_tuner
+def test_the_third_fits(tuner, x):
+    kernel = tuned(tuner, TOO_DEEP, REFUSED, GOOD, GOOD)
+    kernel[(1,)](x)
+    assert kernel.best_config.kwargs["POSITION"] == 2
+
+
+@with_each_tuner
+def test_none_fits(tuner, x):
+    tuned(tuner, TOO_DEEP, REFUSED, REFUSED)[(1,)](x)
+
+
+def test_a_later_config_is_then_launched_by_hand(x):
+    kernel = tuned(Autotuner, GOOD, REFUSED)
+    kernel[(1,)](x)
+    kernel.fn[(1,)](x, **kernel.configs[1].all_kwargs())
+
+
+def test_a_later_config_is_then_read(x):
+    kernel = tuned(Autotuner, GOOD, GOOD)
+    kernel[(1,)](x)
+    assert kernel.fn[(1,)](x, **kernel.configs[1].all_kwargs()).n_regs > 0
