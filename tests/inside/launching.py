@@ -10,6 +10,8 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
 from triton_matrix_probe import interpreter
+from triton_matrix_probe.compiler import front_end
+from triton_matrix_probe.contract import messages
 
 HOPPER, MI300 = GPUTarget("cuda", 90, 32), GPUTarget("hip", "gfx942", 64)
 
@@ -53,3 +55,18 @@ def assert_same(actual, expected):
     assert actual.dtype == expected.dtype
     wide = torch.float64 if actual.is_floating_point() else actual.dtype
     torch.testing.assert_close(actual.to(wide), expected.to(wide), rtol=0, atol=0, equal_nan=True)
+
+
+class Store(dict):
+    """What the host keeps of the front end's work, as it comes back over the socket."""
+
+    def recall(self, key):
+        return messages.decode(self[key]) if key in self else None
+
+    def remember(self, key, lowered):
+        self[key] = messages.encode(lowered)
+
+
+def make_job(source, target, options, store=None):
+    parsed = triton.compiler.make_backend(target).parse_options(options)
+    return front_end.make_job(source, target, parsed, "any build", Store() if store is None else store)

@@ -33,7 +33,7 @@ class CompileQueue:
         self.done = 0
         self._workers = Workers(cache, capacity, timeout, say)
         self.endless = self._workers.endless
-        self._cache = cache
+        self.cache = cache
         self._order = CompileOrder()
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by key
         self._places: dict[str, Place] = {}  # by key
@@ -49,13 +49,13 @@ class CompileQueue:
         place = self._places.setdefault(key, self._order.place(request, asker.target))
         place.step = min(place.step, asker.step)  # for whoever is already waiting with it, too
         async with self._turns[key]:
-            outcome = self._cache.get(key) or self._cut_from_the_whole(request)
+            outcome = self.cache.get(key) or self._cut_from_the_whole(request)
             if outcome is None and self.endless.has(key, name_of(request)):
                 outcome = self._workers.timed_out
             elif outcome is None:
                 outcome = await self._measure(self._what_is_left_of(request), asker, place)
         self._order.note(place, outcome, asker.target)
-        binary_path = str(self._cache.path(outcome.binary)) if isinstance(outcome, Built) else ""
+        binary_path = str(self.cache.path(outcome.binary)) if isinstance(outcome, Built) else ""
         return messages.Compiled(key, outcome, binary_path)
 
     def _cut_from_the_whole(self, request: messages.Compile) -> Built | None:
@@ -67,12 +67,12 @@ class CompileQueue:
         ptx = None if request.job.stops_at_ptx else self._built_otherwise(request)
         if ptx is None:
             return request
-        return replace(request, job=replace(request.job, sources=[str(self._cache.path(ptx.binary))], goes_on_from=ptx))
+        return replace(request, job=replace(request.job, sources=[str(self.cache.path(ptx.binary))], goes_on_from=ptx))
 
     def _built_otherwise(self, request: messages.Compile) -> Built | None:
         if request.job.spot_check or request.job.reassembly:
             return None
-        outcome = self._cache.get(request.other_key)
+        outcome = self.cache.get(request.other_key)
         return outcome if isinstance(outcome, Built) else None
 
     async def _measure(self, request: messages.Compile, asker: Asker, place: Place) -> Outcome:
@@ -83,7 +83,7 @@ class CompileQueue:
         try:
             outcome = await self._workers.compile(asker.zygote, request, partial(self._order.priority, place))
             if not is_failure(outcome, "host") and not is_failure(outcome, "timeout"):
-                self._cache.put(request.key, outcome)
+                self.cache.put(request.key, outcome)
         except OSError as error:
             outcome = Failure("host", f"{error.strerror}: {error.filename or 'the cache'}")
         except asyncio.CancelledError:

@@ -1,6 +1,7 @@
 """Follows one runner from its start to its end: hands it tests, compiles for it, and keeps its time."""
 
 import asyncio
+import contextlib
 import shutil
 import time
 from collections import deque
@@ -190,6 +191,11 @@ class Supervisor:
                 self._lowering[process], self._front_end_clock = message, None
                 if self._compiles.endless.has(digest(self._watch.project, message.key), message.kernel):
                     raise TimeoutError
+            case messages.Recall():
+                process.send(messages.Recalled(self._compiles.cache.get_lowered(message.key)))
+            case messages.Remember():
+                with contextlib.suppress(OSError):  # The front end will just run again.
+                    self._compiles.cache.put(message.key, message.lowered)
             case messages.Compile():
                 test = self._busy_with.test if isinstance(self._busy_with, messages.Running) else ""
                 # A GPU is idle while its runner waits, and a test may give its child only so long.

@@ -11,17 +11,23 @@ from triton.compiler.code_generator import CodeGenerator
 
 from triton_matrix_probe.compiler import originals, places
 
-# The code of the functions that each specialisation calls. Configs that differ only in launch options share an entry.
-_called: dict[tuple[Any, ...], set[Any]] = {}
+# The file and name of what each specialisation calls. Configs that differ only in launch options share an entry.
+_called: dict[tuple[Any, ...], set[tuple[str, str]]] = {}
+
+
+def called_by(source: Any) -> set[tuple[str, str]]:
+    """So far. What is added to it counts as called."""
+    return _called.setdefault(_specialisation(source), set())
 
 
 @contextlib.contextmanager
 def noted(source: Any) -> Iterator[None]:
-    called = _called.setdefault(_specialisation(source), set())
+    called = called_by(source)
     tritons_own = CodeGenerator.call_JitFunction
 
     def noting(generator: Any, function: Any, *arguments: Any, **keywords: Any) -> Any:
-        called.add(originals.of(function).fn.__code__)
+        code = originals.of(function).fn.__code__
+        called.add((code.co_filename, code.co_name))
         return tritons_own(generator, function, *arguments, **keywords)
 
     with mock.patch.object(CodeGenerator, "call_JitFunction", noting):
@@ -30,9 +36,8 @@ def noted(source: Any) -> Iterator[None]:
 
 def of(source: Any, root: str) -> list[str]:
     """As `Kernel.helpers` has them."""
-    called = _called.get(_specialisation(source), ())
-    own = (code for code in called if not places.is_machinery(code.co_filename))
-    return sorted({f"{places.short(code.co_filename, root)}::{code.co_name}" for code in own})
+    own = [(path, name) for path, name in called_by(source) if not places.is_machinery(path)]
+    return sorted({f"{places.short(path, root)}::{name}" for path, name in own})
 
 
 def _specialisation(source: Any) -> tuple[Any, ...]:

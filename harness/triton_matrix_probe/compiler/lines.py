@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from triton_matrix_probe.compiler import places
@@ -30,6 +31,15 @@ _PTX_PLACE = re.compile(r"(?:\.loc|inlined_at)\s+(\d+)\s+([1-9]\d*)\s+(\d+)")
 class Numbering:
     files: dict[str, str] = field(default_factory=dict)  # the stand-in for each path
     lines: dict[tuple[str, int], int] = field(default_factory=dict)  # the number for each path and line
+
+    @classmethod
+    def of(cls, lines: Iterable[tuple[str, int]]) -> Numbering:
+        """With these as its first."""
+        numbering = cls()
+        for path, line in lines:
+            numbering._stand_in(path)
+            numbering._line_number(path, line)
+        return numbering
 
     def apply(self, ir: str) -> str:
         """Extends the numbering by what is new in this text. Nothing may be restored until the last has been seen."""
@@ -54,9 +64,13 @@ class Numbering:
         return _PTX_LINE.sub(lambda found: f"{found[1]}{self._place(int(found[2]))[1]}", ptx)
 
     def _number(self, found: re.Match[str]) -> str:
-        name = self.files.setdefault(found[1], f"{_FILE}{len(self.files)}")
-        number = self.lines.setdefault((found[1], int(found[2])), (len(self.lines) + 1) * _STEP)
-        return f'("{name}":{number}:'
+        return f'("{self._stand_in(found[1])}":{self._line_number(found[1], int(found[2]))}:'
+
+    def _stand_in(self, path: str) -> str:
+        return self.files.setdefault(path, f"{_FILE}{len(self.files)}")
+
+    def _line_number(self, path: str, line: int) -> int:
+        return self.lines.setdefault((path, line), (len(self.lines) + 1) * _STEP)
 
     def _place(self, number: int) -> tuple[str, int]:
         further = number % _STEP

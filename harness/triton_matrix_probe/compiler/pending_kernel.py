@@ -92,13 +92,14 @@ class PendingKernel:
                     compiled = self._compile_here()
                 self._real = self.handle = self._own(compiled)
                 return
-            key, job, lowered = front_end.make_job(self.src, self.target, self.options, self._host.orders.triton_build)
+            build = self._host.orders.triton_build
+            key, job, lowered = front_end.make_job(self.src, self.target, self.options, build, self._host)
         except Exception as error:
             self._front_failure = errors.compile_failure(error, read_output(self._host.output))
             self._failing_line = errors.line_in_kernel(error)
             tag(error, self._front_failure)
             raise
-        self.writes, self._numbering = lowered.writes, lowered.numbering
+        self.writes, self._numbering = front_end.writes_of(lowered), lines.Numbering.of(lowered.lines)
         self.uses_descriptors = bool(_DESCRIPTOR.search(job.sources[0]))
         config = sources.config(self.src, self.options, _default_options(self.target))
         request = Compile(key, job, self.src.name, config, sources.signature(self.src), digest(key, "PTX"))

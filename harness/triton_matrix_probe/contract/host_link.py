@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from triton_matrix_probe.contract import messages
 from triton_matrix_probe.contract.channel import Channel
+from triton_matrix_probe.contract.digests import digest
 
 
 class HostLink:
@@ -20,6 +21,7 @@ class HostLink:
         self.replayed: set[str] = set()  # the tests of which no result is wanted
         self._compiled: dict[str, messages.Compiled] = {}
         self._batches: list[list[str]] = []
+        self._recalled: list[messages.Recalled] = []
         self._lock = threading.RLock()  # a backward pass launches from a thread of its own
 
     @property
@@ -61,10 +63,25 @@ class HostLink:
         self._wait_until(lambda: bool(self._batches))
         return self._batches.pop()
 
+    def recall(self, key: str) -> messages.Lowered | None:
+        """The host answers at once, so this is no wait for which it should give the core to another."""
+        with self._lock:
+            self.channel.send(messages.Recall(self._on_this_gpu(key)))
+            while not self._recalled:
+                self._take_one()
+            return self._recalled.pop().lowered
+
+    def remember(self, key: str, lowered: messages.Lowered) -> None:
+        self.tell(messages.Remember(self._on_this_gpu(key), lowered))
+
     def take_what_has_arrived(self) -> None:
         with self._lock:
             while self.channel.has_message():
                 self._take_one()
+
+    def _on_this_gpu(self, key: str) -> str:
+        """A kernel may ask Triton for the present GPU, which need not be the one that it is compiled for."""
+        return digest(key, self.orders.target.arch)
 
     def _wait_until(self, done: Callable[[], bool]) -> None:
         with self._lock:
@@ -81,6 +98,8 @@ class HostLink:
         if isinstance(message, messages.NextTests):
             self._batches.append(message.tests)
             self.replayed.update(message.replayed)
+        elif isinstance(message, messages.Recalled):
+            self._recalled.append(message)
         else:
             assert isinstance(message, messages.Compiled)
             self._compiled[message.key] = message

@@ -95,6 +95,19 @@ class JobDone:
     retiring: bool = False  # it has grown, and should not get another job
 
 
+@dataclass(frozen=True)
+class Lowered:
+    """What Triton's front end made of a kernel. The host keeps it for later runs."""
+
+    sources: list[str]  # as in `Job`
+    content: str  # a digest of the last
+    options_read: list[str]
+    lines: list[tuple[str, int]]  # with their files, in the order of their numbers in `sources`
+    written_pointers: Sequence[bool] | None  # and `writes_anywhere`: as in `compiler/writes.py`
+    writes_anywhere: bool
+    helpers: list[tuple[str, str]]  # the file and name of each function that it called
+
+
 # From the host to a runner.
 
 
@@ -145,6 +158,13 @@ class Compiled:
     outcome: Outcome
     binary_path: str = ""
     reassembled: Compiled | None = None  # if the orders ask for that
+
+
+@dataclass(frozen=True)
+class Recalled:
+    """The answer to `Recall`."""
+
+    lowered: Lowered | None
 
 
 # From a runner to the host. `facts` names the fields of the target that the suite has asked for so far.
@@ -226,6 +246,17 @@ class Lowering:
 
 
 @dataclass(frozen=True)
+class Recall:
+    key: str
+
+
+@dataclass(frozen=True)
+class Remember:
+    key: str
+    lowered: Lowered
+
+
+@dataclass(frozen=True)
 class Compile:
     key: str
     job: Job
@@ -274,16 +305,18 @@ FromRunner = Union[
     Running,
     Ran,
     Lowering,
+    Recall,
+    Remember,
     Compile,
     Waiting,
     Reported,
     Void,
     PytestEnded,
 ]
-FromHost = Union[Fork, Job, Orders, NextTests, Compiled]
+FromHost = Union[Fork, Job, Orders, NextTests, Compiled, Recalled]
 Message = Union[FromZygote, JobDone, FromRunner, FromHost]
 
-_PARTS = (Built, Failure, Gpu, Kernel, Checked, Reassembly, Result, SpotCheck, Tier, WrongElement)
+_PARTS = (Built, Failure, Gpu, Kernel, Checked, Lowered, Reassembly, Result, SpotCheck, Tier, WrongElement)
 _TYPES = {kind.__name__: kind for kind in (*get_args(Message), *_PARTS)}
 # No test's id, variable or constexpr has this name, so it tells a record from a plain dict.
 _TYPE_KEY = "\0"

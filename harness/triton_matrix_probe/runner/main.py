@@ -12,6 +12,7 @@ import pytest
 from _pytest.config import default_plugins
 
 from triton_matrix_probe import attempt, fake_cuda
+from triton_matrix_probe.compiler import front_end_inputs
 from triton_matrix_probe.contract import messages, tiers
 from triton_matrix_probe.contract.channel import Channel
 from triton_matrix_probe.contract.failures import describe
@@ -54,6 +55,7 @@ def main(channel: Channel, output: str) -> None:
         host.tell(messages.CannotRun(str(error)))
         return
     child.expect(executor)
+    front_end_inputs.remember_triton()
 
     file_guards.in_runner(orders)
     attempt.begin_afresh()

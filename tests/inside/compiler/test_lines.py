@@ -6,9 +6,9 @@ import re
 import pytest
 import torch
 import triton
-from launching import HOPPER, compile_call
+from launching import HOPPER, compile_call, make_job
 
-from triton_matrix_probe.compiler import back_end, binaries, front_end, lines
+from triton_matrix_probe.compiler import back_end, binaries, lines
 from triton_matrix_probe.contract.failures import Failure
 
 SOURCE = """
@@ -40,7 +40,8 @@ def call_in(path, text, **options):
 
 
 def job_for(source, target, options):
-    return front_end.make_job(source, target, triton.compiler.make_backend(target).parse_options(options), "any build")
+    key, job, lowered = make_job(source, target, options)
+    return key, job, lines.Numbering.of(lowered.lines)
 
 
 def places_in(ptx):
@@ -51,8 +52,8 @@ def places_in(ptx):
 
 def test_each_instruction_has_the_place_that_tritons_own_compile_gives_it(tmp_path):
     source, target, options = call_in(tmp_path / "mine.py", SOURCE)
-    _, job, lowered = job_for(source, target, options)
-    ours = lowered.numbering.restore_ptx(binaries.assembly_in(back_end.compile_job(job)[1]), str(tmp_path))
+    _, job, numbering = job_for(source, target, options)
+    ours = numbering.restore_ptx(binaries.assembly_in(back_end.compile_job(job)[1]), str(tmp_path))
     assert places_in(ours) == places_in(triton.compile(source, target, options).asm["ptx"])
     assert ("mine.py", LINE_OF_THE_ASSEMBLY) in {place[:2] for place in places_in(ours)}
 
@@ -66,10 +67,10 @@ def test_a_kernel_that_moves_keeps_its_key_unless_its_binary_prints_its_line(tmp
 
 
 def test_what_ptxas_refuses_is_traced_to_its_line(tmp_path):
-    _, job, lowered = job_for(*call_in(tmp_path / "mine.py", SOURCE.replace("mov.b32", "bogus.b32")))
+    _, job, numbering = job_for(*call_in(tmp_path / "mine.py", SOURCE.replace("mov.b32", "bogus.b32")))
     with pytest.raises(Exception, match="bogus") as caught:
         back_end.compile_job(job)
-    failure = lowered.numbering.restore_failure(Failure("compile", "", caught.value.source_lines), str(tmp_path))
+    failure = numbering.restore_failure(Failure("compile", "", caught.value.source_lines), str(tmp_path))
     assert lines.blamed_in(failure.log, str(tmp_path)) == [("mine.py", LINE_OF_THE_ASSEMBLY)]
 
 

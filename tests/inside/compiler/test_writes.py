@@ -4,7 +4,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from launching import HOPPER, MI300, compile_call, needs
+from launching import HOPPER, MI300, compile_call, make_job, needs
 from packaging.version import Version
 
 from triton_matrix_probe.compiler import front_end, ttir
@@ -13,10 +13,8 @@ from triton_matrix_probe.compiler.writes import Writes, find_writes
 
 def writes_of(kernel, target=HOPPER):
     """Every kernel here takes the pointers a, b and c, and the number n."""
-    source, target, options = compile_call(target, kernel, torch.ones(64), torch.ones(64), torch.ones(64), 5)
-    parsed = triton.compiler.make_backend(target).parse_options(options)
-    _key, _job, lowered = front_end.make_job(source, target, parsed, "any build")
-    return lowered.writes
+    _key, _job, lowered = make_job(*compile_call(target, kernel, torch.ones(64), torch.ones(64), torch.ones(64), 5))
+    return front_end.writes_of(lowered)
 
 
 def written(kernel, target=HOPPER):
