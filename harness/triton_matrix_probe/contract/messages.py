@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Union, get_args
 
 from triton_matrix_probe.contract.failures import Failure
-from triton_matrix_probe.contract.records import Gpu, Kernel, Result
+from triton_matrix_probe.contract.records import Gpu, Kernel, Result, values_of
 from triton_matrix_probe.contract.spot_checks import Checked, SpotCheck, WrongElement
 from triton_matrix_probe.contract.steps import THE_REST
 from triton_matrix_probe.contract.tiers import Tier
@@ -335,7 +335,7 @@ def _as_fields(record: object) -> dict[str, Any]:
     name = type(record).__name__
     if _TYPES.get(name) is not type(record):
         raise TypeError(f"a {name} cannot be part of a message")
-    return {_TYPE_KEY: name, **vars(record)}
+    return {_TYPE_KEY: name, **values_of(record)}
 
 
 def _from_fields(fields: dict[str, Any]) -> Any:

@@ -11,8 +11,9 @@ A results directory holds one `*.jsonl` file for each run of a cell, one record 
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Union
 
 from triton_matrix_probe.contract.tiers import BY_EVIDENCE, Tier
@@ -32,6 +33,9 @@ WRITTEN = "written"  # in `End.libraries`, in place of the digest of a file that
 UNSUPPORTED_PREFIX = "unsupported: "
 
 TORCH_COMPILE_PASSED = "ok"
+
+# A report reads hundreds of thousands of kernels and results, which slots make a quarter quicker and smaller.
+_SLOTS = {"slots": True} if sys.version_info >= (3, 10) else {}
 
 
 @dataclass(frozen=True)
@@ -91,7 +95,7 @@ class Collected:
     tests: Sequence[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, **_SLOTS)
 class Kernel:
     """One specialisation of a kernel under one config."""
 
@@ -114,7 +118,7 @@ class Kernel:
     spot_check: str = ""  # as `spot_checks.py` says; empty if there was none to make
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, **_SLOTS)
 class Result:
     test: str  # pytest's node id; a file's, for a failure to import it; or WHOLE_SUITE
     status: Status
@@ -159,8 +163,13 @@ class End:
 Record = Union[Cell, Collected, Kernel, Result, End]
 
 
+def values_of(record: Any) -> dict[str, Any]:
+    """What `vars` would give, if the dataclass had no slots."""
+    return {each.name: getattr(record, each.name) for each in fields(record)}
+
+
 def to_fields(record: Record) -> dict[str, Any]:
-    return {"record": type(record).__name__.lower(), **vars(record)}
+    return {"record": type(record).__name__.lower(), **values_of(record)}
 
 
 def to_line(record: Record) -> str:
