@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import json
+import os
 import re
-import shutil
 import tempfile
 from collections import UserDict
 from collections.abc import Callable
@@ -270,15 +270,16 @@ class PendingKernel:
         metadata = {**pipeline.first_metadata(self.target, self.options), **written, "hash": self.key}
         extension = compiler.make_backend(self.target).binary_ext
         contents = {"json": json.dumps(metadata, default=vars).encode(), extension: binary}
-        directory = Path(tempfile.mkdtemp(dir=self._host.orders.scratch))
         files = {}
         for suffix, content in contents.items():
-            file = directory / f"{self.src.name[:_LONGEST_NAME]}.{suffix}"
-            file.write_bytes(content)
-            files[file.name] = str(file)
+            descriptor, path = tempfile.mkstemp(f".{suffix}", dir=self._host.orders.scratch)
+            with open(descriptor, "wb") as file:
+                file.write(content)
+            files[f"{self.src.name[:_LONGEST_NAME]}.{suffix}"] = path
         kernel = CompiledKernel(self.src, files, self.key)
         if not keep_files:
-            shutil.rmtree(directory)
+            for path in files.values():
+                os.unlink(path)
         return kernel
 
 
