@@ -16,6 +16,7 @@ cell_results     which tests a cell still owes a result for
 reuse, resuming  results that need not be measured twice: for a like GPU, and after an interruption
 compile_queue    gives compiles to `workers`, unless `compile_cache` has them or they are `endless_compiles`
 compile_order    which compile goes first; `compile_clock` keeps its time
+ptx_only         lets a compile that stops at PTX and the whole one use each other
 reassembly       follows a compile with another run of ptxas, for the GPU that is to load it
 shortages        whether the machine may be to blame for a failure
 cache_trimming   what `clean` removes

@@ -3,9 +3,10 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
+from triton_matrix.running import ptx_only
 from triton_matrix.running.capacity import Capacity
 from triton_matrix.running.compile_cache import CompileCache
 from triton_matrix.running.compile_order import CompileOrder, Place
@@ -49,31 +50,14 @@ class CompileQueue:
         place = self._places.setdefault(key, self._order.place(request, asker.target))
         place.step = min(place.step, asker.step)  # for whoever is already waiting with it, too
         async with self._turns[key]:
-            outcome = self.cache.get(key) or self._cut_from_the_whole(request)
+            outcome = self.cache.get(key) or ptx_only.from_the_whole(request, self.cache)
             if outcome is None and self.endless.has(key, name_of(request)):
                 outcome = self._workers.timed_out
             elif outcome is None:
-                outcome = await self._measure(self._what_is_left_of(request), asker, place)
+                outcome = await self._measure(ptx_only.what_is_left(request, self.cache), asker, place)
         self._order.note(place, outcome, asker.target)
         binary_path = str(self.cache.path(outcome.binary)) if isinstance(outcome, Built) else ""
         return messages.Compiled(key, outcome, binary_path)
-
-    def _cut_from_the_whole(self, request: messages.Compile) -> Built | None:
-        """For a compile that stops at PTX. It says no more than that would, so results do not depend on the cache."""
-        whole = self._built_otherwise(request) if request.job.stops_at_ptx else None
-        return whole and replace(whole, registers=None, spills=None)
-
-    def _what_is_left_of(self, request: messages.Compile) -> messages.Compile:
-        ptx = None if request.job.stops_at_ptx else self._built_otherwise(request)
-        if ptx is None:
-            return request
-        return replace(request, job=replace(request.job, sources=[str(self.cache.path(ptx.binary))], goes_on_from=ptx))
-
-    def _built_otherwise(self, request: messages.Compile) -> Built | None:
-        if request.job.spot_check or request.job.reassembly:
-            return None
-        outcome = self.cache.get(request.other_key)
-        return outcome if isinstance(outcome, Built) else None
 
     async def _measure(self, request: messages.Compile, asker: Asker, place: Place) -> Outcome:
         is_compile = request.job.spot_check is None

@@ -3,46 +3,21 @@
 from __future__ import annotations
 
 import base64
-import contextlib
 import pickle
 import re
-import warnings
-from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass
-from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Any
 
 from triton._C.libtriton import ir
 from triton.compiler import compiler
 
-from triton_matrix_probe.compiler import front_end_inputs, helpers, pipeline, places, remembered_tools, ttir
+from triton_matrix_probe.compiler import helpers, pipeline, places, remembered_tools, ttir
+from triton_matrix_probe.compiler.front_end_reuse import Store, lowered_once, with_content
 from triton_matrix_probe.compiler.lines import Numbering
 from triton_matrix_probe.compiler.writes import Writes, find_writes
 from triton_matrix_probe.contract.digests import digest
 from triton_matrix_probe.contract.messages import Job, Lowered
 
 _WATCHES_THE_COMPILE = re.compile(r"DUMP|KERNEL_OVERRIDE|REPRODUCER|ALWAYS_COMPILE|REMARK|DIAGNOSTICS|TIMING|_LOC$")
-
-
-class Store(Protocol):
-    """Keeps what the front end has made, from run to run."""
-
-    def recall(self, key: str) -> Lowered | None: ...
-
-    def remember(self, key: str, lowered: Lowered) -> None: ...
-
-
-@dataclass(frozen=True)
-class _Recent:
-    function: Any
-    specialisation: tuple[Any, ...]
-    options: dict[str, Any]
-    lowered: Lowered
-
-
-# The configs of an autotuned kernel come one after another, and most differ only in options that no front end reads.
-_recent: deque[_Recent] = deque(maxlen=64)
 
 
 def needs_tritons_own_compile(target: Any, options: dict[str, Any]) -> bool:
@@ -63,7 +38,7 @@ def make_job(source: Any, target: Any, options: Any, triton_build: str, store: S
     """Returns the job's key too. An error in the kernel's source is raised as Triton raises it."""
     variables = remembered_tools.as_at_first_use(pipeline.compiler_variables())
     toolchain = digest(triton_build, pipeline.own_code(), pipeline.tool_identities(variables))
-    lowered = _lowered(source, target, options, toolchain, store)
+    lowered = lowered_once(source, options, digest(toolchain, target), store, lambda: _lower(source, target, options))
     language = getattr(source, "language", None)
     job = Job(
         sources=lowered.sources,
@@ -112,27 +87,6 @@ def generic_form(module: Any) -> str:
     return str(module.str())
 
 
-def _lowered(source: Any, target: Any, options: Any, toolchain: str, store: Store) -> Lowered:
-    fields = vars(options)
-    specialisation = (source.hash(), repr(source.constants), target, toolchain)
-    for known in reversed(_recent):
-        same_source = known.function is source.fn and known.specialisation == specialisation
-        if same_source and all(fields[name] == known.options[name] for name in known.lowered.options_read):
-            return known.lowered
-
-    inputs = front_end_inputs.digest_of(source)
-    key = inputs and digest(inputs, toolchain, repr(target), pipeline.portable(options))
-    if key and (lowered := store.recall(key)):
-        helpers.called_by(source).update((path, name) for path, name in lowered.helpers)
-    else:
-        with _hearing_warnings() as heard:
-            lowered = _lower(source, target, options)
-        if key and not heard:  # A test may expect a warning, and the audit lists new ones.
-            store.remember(key, lowered)
-    _recent.append(_Recent(source.fn, specialisation, dict(fields), lowered))
-    return lowered
-
-
 def _lower(source: Any, target: Any, options: Any) -> Lowered:
     read: set[str] = set()
     watched = pipeline.watched(options, read.add)
@@ -160,24 +114,9 @@ def writes_of(lowered: Lowered) -> Writes:
 
 
 def _writes(module: Any, content: str) -> Writes:
-    for known in _recent:
-        if known.lowered.content == content:
-            return writes_of(known.lowered)
+    if known := with_content(content):
+        return writes_of(known)
     try:
         return find_writes(ttir.parse(generic_form(module)))
     except Exception:  # IR that we cannot read is no fault of the kernel, which may then have written anything.
         return Writes(anywhere=True)
-
-
-@contextlib.contextmanager
-def _hearing_warnings() -> Iterator[list[str]]:
-    """By a filter ahead of the suite's. Its pattern is shown each text, and matches none."""
-    heard: list[str] = []
-    listener: Any = ("default", SimpleNamespace(pattern="(?!)", match=heard.append), Warning, None, 0)
-    filters: Any = warnings.filters
-    filters.insert(0, listener)
-    try:
-        yield heard
-    finally:
-        with contextlib.suppress(ValueError):
-            filters.remove(listener)

@@ -3,11 +3,7 @@
 from __future__ import annotations
 
 import functools
-import json
-import os
 import re
-import tempfile
-from collections import UserDict
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +17,7 @@ from triton_matrix_probe.compiler import (
     errors,
     front_end,
     helpers,
+    kernel_objects,
     lines,
     originals,
     pipeline,
@@ -38,7 +35,6 @@ from triton_matrix_probe.contract.records import Kernel
 tritons_own_compile = compiler.compile
 tritons_own_load = CompiledKernel._init_handles
 
-_LONGEST_NAME = 150
 _DESCRIPTOR = re.compile(r"tensordesc|tensormap")
 
 # By the `id` of the metadata of Triton's objects for them, which is all that tells a launcher whose it is.
@@ -155,7 +151,7 @@ class PendingKernel:
         if self._real is None:
             self.add_binary()
             real = self._own(self._assemble(self._finished().metadata, self._binary(), keep_files=True))
-            real.asm = _Forms(real.asm, self._stage_names(), lambda: self._compile_here().asm)
+            real.asm = kernel_objects.Forms(real.asm, self._stage_names(), lambda: self._compile_here().asm)
             object.__setattr__(self.handle, "__class__", CompiledKernel)
             vars(self.handle).update(vars(real))
             self._real = self.handle
@@ -266,46 +262,8 @@ class PendingKernel:
         return [name for name, _ in pipeline.stages_from(self.src.ext, backend, self.options, language)]
 
     def _assemble(self, written: dict[str, Any], binary: bytes, keep_files: bool = False) -> Any:
-        """Triton makes its object from files."""
         metadata = {**pipeline.first_metadata(self.target, self.options), **written, "hash": self.key}
-        extension = compiler.make_backend(self.target).binary_ext
-        contents = {"json": json.dumps(metadata, default=vars).encode(), extension: binary}
-        files = {}
-        for suffix, content in contents.items():
-            descriptor, path = tempfile.mkstemp(f".{suffix}", dir=self._host.orders.scratch)
-            with open(descriptor, "wb") as file:
-                file.write(content)
-            files[f"{self.src.name[:_LONGEST_NAME]}.{suffix}"] = path
-        kernel = CompiledKernel(self.src, files, self.key)
-        if not keep_files:
-            for path in files.values():
-                os.unlink(path)
-        return kernel
-
-
-class _Forms(UserDict[str, Any]):
-    """A kernel's `asm`. Only the binary is at hand. For the rest, Triton compiles again what is known to be safe."""
-
-    def __init__(self, at_hand: dict[str, Any], stages: list[str], compile_again: Callable[[], Any]) -> None:
-        self._at_hand = at_hand
-        self._stages = stages
-        self._compile_again = compile_again
-
-    @functools.cached_property
-    def data(self) -> Any:  # type: ignore[override]
-        return self._compile_again()
-
-    def __getitem__(self, name: str) -> Any:
-        return self._at_hand[name] if name in self._at_hand else self.data[name]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._stages or (name == "source" and name in self.data)
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default  # noqa: SIM401
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (dict(self),)
+        return kernel_objects.make(self.src, metadata, binary, self._host.orders.scratch, keep_files)
 
 
 def _beyond(metadata: Any, options: Any) -> dict[str, Any]:

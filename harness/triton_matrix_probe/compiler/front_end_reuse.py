@@ -1,0 +1,75 @@
+"""Spares Triton's front end the work that it has done before: for an earlier config, or in an earlier run."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, Protocol
+
+from triton_matrix_probe.compiler import front_end_inputs, helpers, pipeline
+from triton_matrix_probe.contract.digests import digest
+from triton_matrix_probe.contract.messages import Lowered
+
+
+class Store(Protocol):
+    """Keeps what the front end has made, from run to run."""
+
+    def recall(self, key: str) -> Lowered | None: ...
+
+    def remember(self, key: str, lowered: Lowered) -> None: ...
+
+
+@dataclass(frozen=True)
+class _Recent:
+    function: Any
+    specialisation: tuple[Any, ...]
+    options: dict[str, Any]
+    lowered: Lowered
+
+
+# The configs of an autotuned kernel come one after another, and most differ only in options that no front end reads.
+_recent: deque[_Recent] = deque(maxlen=64)
+
+
+def lowered_once(source: Any, options: Any, compiler: str, store: Store, lower: Callable[[], Lowered]) -> Lowered:
+    """`compiler` is a digest of the toolchain and the target."""
+    fields = vars(options)
+    specialisation = (source.hash(), repr(source.constants), compiler)
+    for known in reversed(_recent):
+        same_source = known.function is source.fn and known.specialisation == specialisation
+        if same_source and all(fields[name] == known.options[name] for name in known.lowered.options_read):
+            return known.lowered
+
+    inputs = front_end_inputs.digest_of(source)
+    key = inputs and digest(inputs, compiler, pipeline.portable(options))
+    if key and (lowered := store.recall(key)):
+        helpers.called_by(source).update((path, name) for path, name in lowered.helpers)
+    else:
+        with _hearing_warnings() as heard:
+            lowered = lower()
+        if key and not heard:  # A test may expect a warning, and the audit lists new ones.
+            store.remember(key, lowered)
+    _recent.append(_Recent(source.fn, specialisation, dict(fields), lowered))
+    return lowered
+
+
+def with_content(content: str) -> Lowered | None:
+    return next((known.lowered for known in _recent if known.lowered.content == content), None)
+
+
+@contextlib.contextmanager
+def _hearing_warnings() -> Iterator[list[str]]:
+    """By a filter ahead of the suite's. Its pattern is shown each text, and matches none."""
+    heard: list[str] = []
+    listener: Any = ("default", SimpleNamespace(pattern="(?!)", match=heard.append), Warning, None, 0)
+    filters: Any = warnings.filters
+    filters.insert(0, listener)
+    try:
+        yield heard
+    finally:
+        with contextlib.suppress(ValueError):
+            filters.remove(listener)
