@@ -41,7 +41,7 @@ def decode(codes: Array, format: Format) -> Array:
     """This is exact."""
     if format is BF16:
         return np.left_shift(codes, 16, dtype=np.uint32).view(np.float32)
-    return _numbers(format).take(unsigned(codes), mode="wrap" if format.bits < 8 else "clip")
+    return _numbers(format).take(unsigned(codes), mode="wrap")  # which is also the quickest
 
 
 def encode(numbers: Array, format: Format, rounding: str = "rn", saturate: bool = False) -> Array:

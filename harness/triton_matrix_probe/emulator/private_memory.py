@@ -17,6 +17,7 @@ _GRANULE = 256
 # An address from `mapa` has one more than the rank of its program from this bit up.
 RANK_SHIFT = 24
 _MOST_REMEMBERED = 1024
+_LINE_BITS = 5  # No access crosses a line of this size.
 
 
 class SharedMemory:
@@ -27,6 +28,7 @@ class SharedMemory:
         self.derived: dict[Any, Any] = {}  # Whatever is worked out from its bytes may be kept here until they change.
         self._size = size
         self._bytes = np.full((programs, self.capacity), GARBAGE, np.uint8)
+        self._last_stores = np.zeros(self.capacity >> _LINE_BITS, np.int64)  # by line, in any program
         self._programs = np.arange(programs)[:, None]
         self._safe: dict[tuple[bytes, int, int], Array] = {}  # Offsets that have been checked, since loops repeat them.
 
@@ -75,10 +77,15 @@ class SharedMemory:
 
     def poke(self, offsets: Array, values: Array, on: Array, programs: Array | None = None) -> None:
         self.stores += 1
+        self._last_stores[offsets >> _LINE_BITS] = self.stores
         self.derived.clear()
         elements, indices = self._bytes.view(values.dtype), offsets >> (values.itemsize.bit_length() - 1)
         indices = (self._programs if programs is None else programs) * elements.shape[1] + indices
         _scatter(elements.reshape(-1), indices, values, on)
+
+    def may_have_changed(self, offsets: Array, stores: int) -> bool:
+        """Since there had been that many stores."""
+        return stores != self.stores and bool(self._last_stores.take(offsets >> _LINE_BITS).max() > stores)
 
 
 class LocalMemory:

@@ -43,6 +43,14 @@ class Races:
         if len(self._kept) > _MOST_KEPT:
             self.synchronise(ALL)
 
+    def check_after_stores(self, loads: Iterable[Access]) -> None:
+        """For loads whose conflicts with later stores are judged elsewhere. They are not kept."""
+        if stores := [access for access in self._kept if access.new is not None]:
+            kept, disagreement, self._kept = self._kept, self.disagreement, [*stores, *loads]
+            for programs in self._programs_alike():
+                self._check(programs)
+            self._kept, self.disagreement = kept, disagreement  # A later store may yet settle one.
+
     def synchronise(self, on: Array) -> None:
         """The warps of these threads take part in a synchronisation."""
         if self._unchecked:

@@ -37,9 +37,9 @@ class Registers(dict[int, Array]):
         return value
 
     def hold(self, total: Sum) -> None:
-        for slot in total.slots:
-            self.pop(slot, None)
-            self._sums[slot] = total
+        for slot in self.keys() & total.slots:
+            del self[slot]
+        self._sums.update(dict.fromkeys(total.slots, total))
 
     def held(self, slots: tuple[int, ...]) -> Array | None:
         """The matrix that just these slots hold, if nothing has touched any of them since."""

@@ -1,13 +1,14 @@
-"""The operands that `wgmma` is still reading from shared memory. Whatever changes one before the wait is a race.
+"""The operands that `wgmma` is still reading from shared memory. Whatever changes one before the wait is a race, and so
+is another warp's store that no barrier has put before the product.
 
-That includes an asynchronous copy, which may land as soon as it begins. But GPUs show it only for the first group of
-copies after the product. Later ones queue behind that group, and an H100 passes kernels that count on it, so they get
-a warning.
+A change includes an asynchronous copy, which may land as soon as it begins. But GPUs show it only for the first group
+of copies after the product. Later ones queue behind that group, and an H100 passes kernels that count on it, so they
+get a warning.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,6 +18,7 @@ from triton_matrix_probe.emulator.errors import Race
 from triton_matrix_probe.emulator.lanes import NONE, WARPGROUP, Array, spread
 from triton_matrix_probe.emulator.pending import Groups, Work
 from triton_matrix_probe.emulator.private_memory import SharedMemory
+from triton_matrix_probe.emulator.races import Access
 from triton_matrix_probe.emulator.shared_matrices import PIECE
 
 
@@ -39,6 +41,7 @@ class RunningProducts:
         self._in_use: Array | None = None  # for each piece of shared memory, in any program
 
     def begin(self, on: Array, offsets: Array, pieces: Array) -> None:
+        self._shared.races.check_after_stores(self._loads(on, offsets))
         operand = _Operand(offsets, pieces, self._shared.stores, self.groups_of_copies)
         self._watched[operand], self._in_use = self._groups.begin(on, partial(self._finish, operand)), None
 
@@ -65,6 +68,13 @@ class RunningProducts:
             del self._watched[operand]
             self._in_use = None
 
+    def _loads(self, on: Array, offsets: Array) -> Iterator[Access]:
+        """Each piece counts as read by one thread of its warpgroup."""
+        by_warpgroup = offsets.reshape(len(offsets), self._shape[1] // WARPGROUP, -1)
+        for first in range(0, by_warpgroup.shape[2], WARPGROUP):
+            share = by_warpgroup.take(np.arange(first, first + WARPGROUP), axis=2, mode="wrap")
+            yield Access(share.reshape(len(offsets), -1), PIECE, on)
+
     def _finish(self, operand: _Operand, threads: Array) -> None:
         if operand in self._watched and self._has_changed(operand, threads):
             raise Race("race in shared memory: an operand of wgmma is overwritten before the wait for it")
@@ -77,7 +87,7 @@ class RunningProducts:
         return self._in_use
 
     def _has_changed(self, operand: _Operand, threads: Array) -> bool:
-        if self._shared.stores == operand.stores:
+        if not self._shared.may_have_changed(operand.offsets, operand.stores):
             return False
         changed = self._shared.peek(operand.offsets, PIECE).view(np.uint64) != operand.pieces.view(np.uint64)
         by_warpgroup = changed.reshape(self._shape[0], self._shape[1] // WARPGROUP, -1).any(axis=2)

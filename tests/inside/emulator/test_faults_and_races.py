@@ -180,6 +180,13 @@ def test_an_operand_of_wgmma_must_not_change_before_the_wait(change):
         run_warpgroup(PRODUCT + change + PRODUCT_WAIT)
 
 
+@pytest.mark.parametrize("fill", [WRITE, COPY + "cp.async.wait_all;"])
+def test_an_operand_of_wgmma_that_other_warps_store_needs_a_barrier(fill):
+    run_warpgroup(fill + "bar.sync 0;" + PRODUCT + PRODUCT_WAIT)
+    with pytest.raises(Race, match="reads byte"):
+        run_warpgroup(fill + PRODUCT + PRODUCT_WAIT)
+
+
 def test_a_copy_beside_an_operand_of_wgmma_or_of_the_same_bytes_is_no_race():
     assert not run_warpgroup(PRODUCT + COPY_BESIDE + "cp.async.wait_all;" + PRODUCT_WAIT)
     assert not run_warpgroup(PRODUCT + COPY + "cp.async.wait_all;" + PRODUCT_WAIT, source=GARBAGE)
