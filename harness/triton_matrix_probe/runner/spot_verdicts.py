@@ -23,12 +23,15 @@ from triton_matrix_probe.runner.kernel_records import Finding
 from triton_matrix_probe.spot_checks import launches
 from triton_matrix_probe.tiers.spot_launches import Spot
 
+_SUSPECT = "its check finds a fault, but its test has no verdict or fails for another reason"
+
 
 @dataclass
 class Check:
     kernel: PendingKernel
     spot: Spot | str  # or the reason why there is none
     location: tuple[str, int]
+    convicts: bool  # An attempt that does not pass may be marked xfail, or follow a guess that is wrong.
     key: str = ""  # once it is started
 
 
@@ -37,10 +40,8 @@ def plan(attempts: Sequence[FinishedAttempt]) -> list[Check]:
     for finished in attempts:
         steps = {use.kernel: step for step in finished.trace.steps.values() for use in step.uses if use.launched}
         for kernel, spot in finished.trace.spots.items():
-            if finished.result.status != "pass":
-                spot = "its test has no verdict, or fails for another reason"
             if kernel in steps:
-                checks.append(Check(kernel, spot, steps[kernel].called_at))
+                checks.append(Check(kernel, spot, steps[kernel].called_at, convicts=finished.result.status == "pass"))
     return checks
 
 
@@ -99,14 +100,16 @@ class SpotVerdicts:
             return Finding(AGREES)
         if checked.verdict == "unchecked":
             return Finding(checked.message)
+        if not check.convicts:
+            return Finding(_SUSPECT)
         message = one_line(f"{kernel.src.name}: {kernel.with_real_lines(checked.message)}")
         if checked.verdict == "device-fault":
             return Finding(WRONG, checked.verdict, message, check.location)
         return Finding(WRONG, checked.verdict, message, check.location, lambda: _script(kernel, spot, checked))
 
 
-def _weight(finding: Finding) -> tuple[bool, bool]:
-    return finding.spot_check == WRONG, finding.spot_check == AGREES
+def _weight(finding: Finding) -> list[bool]:
+    return [finding.spot_check == each for each in (WRONG, _SUSPECT, AGREES)]
 
 
 def _script(kernel: PendingKernel, spot: Spot, checked: Checked) -> str:

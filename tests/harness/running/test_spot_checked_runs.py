@@ -32,6 +32,7 @@ def test_verdicts(project):
         "test_more_elements_than_int32_counts": "device-fault",
         "test_a_graph_gets_its_indices_later": "pass",
         "test_guessed_size": "pass",
+        "test_known_to_be_wrong": "inconclusive",
     }
 
 
@@ -49,8 +50,9 @@ def test_the_sources_own_fault_names_its_line(project):
 
 def test_the_reports_count_the_configs(project):
     reason = "its sizes or indices are unknown"
-    assert report(project)["spot_checks"] == {"configs": 7, "checked": 6, "unchecked": {reason: 1}}
-    assert "6 of 7 configs spot-checked (85%)." in project.printed
+    doubt = "its check finds a fault, but its test has no verdict or fails for another reason"
+    assert report(project)["spot_checks"] == {"configs": 10, "checked": 8, "unchecked": {reason: 1, doubt: 1}}
+    assert "8 of 10 configs spot-checked (80%)." in project.printed
     assert f"1 config: {reason}" in project.printed
 
 
@@ -72,5 +74,5 @@ def test_a_rerun_checks_nothing_again_and_the_flag_turns_them_off(project, tmp_p
     again.out = tmp_path / "out"
     again.run()
     assert (stored(), again.table()) == (before, table)
-    assert {result.status for result in again.run("--no-spot-checks").values()} == {"pass"}
+    assert {result.status for result in again.run("--no-spot-checks").values()} == {"pass", "inconclusive"}
     assert report(again)["spot_checks"] is None

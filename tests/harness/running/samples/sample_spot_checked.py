@@ -60,6 +60,11 @@ def test_guessed_size():
     assert filled(torch.empty(int(sizes.sum()), dtype=torch.int32, device="cuda")).dim() == 1
 
 
+@pytest.mark.xfail
+def test_known_to_be_wrong():
+    bucket[(1,)](torch.randn(512, device="cuda"), torch.empty(512, dtype=torch.half, device="cuda"), -256)
+
+
 def filled(out):
     fill[(1,)](out)
     return out
