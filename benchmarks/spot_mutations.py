@@ -1,40 +1,54 @@
 """Measures how many seeded faults in real kernels' PTX the spot checks catch, of those that change results on a GPU.
 
-Put harness/ and benchmarks/ on PYTHONPATH.
-`check` needs the Python of an environment, and `compare` a GPU and CuPy too.
+Put harness/ and benchmarks/ on PYTHONPATH. Each step but the first needs the Python of an environment.
 
     SPOT_CASES=DIR triton-matrix run TESTS --on virtual --gpu h100 -- -p spot_mutations     # saves each config
     python benchmarks/spot_mutations.py check DIR       # mutates their PTX, and spot-checks each mutant
-    python benchmarks/spot_mutations.py compare DIR     # runs each on the GPU, and prints the share that was caught
+    python benchmarks/spot_mutations.py emulate DIR     # with no GPU: runs more programs of those that were missed
+    python benchmarks/spot_mutations.py compare DIR     # runs each on a Hopper GPU, and counts those that were caught
+
+`compare` needs Triton 3.4 or later, with a ptxas that is no older than the cases' own.
 """
 
 import argparse
+import contextlib
+import ctypes
 import json
+import math
+import multiprocessing
 import os
 import pickle
 import random
 import re
 import subprocess
-import sys
+import tempfile
+import time
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+import triton
 
 from triton_matrix_probe import attempt, emulator
-from triton_matrix_probe.spot_checks import checking, jobs, seeds
-from triton_matrix_probe.spot_checks.compiled import Compiled
+from triton_matrix_probe.contract.failures import DeviceFault
+from triton_matrix_probe.emulator.lanes import ALL
+from triton_matrix_probe.interpreter.values import storage
+from triton_matrix_probe.spot_checks import checking, jobs
+from triton_matrix_probe.spot_checks.compiled import Compiled, Decoded
 from triton_matrix_probe.spot_checks.launches import Pointer
-from triton_matrix_probe.spot_checks.source import Sample, Source
+from triton_matrix_probe.spot_checks.reasons import Unchecked
+from triton_matrix_probe.spot_checks.source import Sample, Source, first_seed
 from triton_matrix_probe.tiers.spot_launches import Spot
 
 # For each kind of fault: the text that it can strike, and what that becomes.
 MUTATIONS = {
     "dropped barrier": (r"(?:bar|barrier)\.sync\s+0;", lambda found: ""),
-    "dropped wait": (r"(?:cp\.async\.wait_group|wgmma\.wait_group\.sync\.aligned)\s+\d+;", lambda found: ""),
+    "dropped wait for copies": (r"cp\.async\.wait_group\s+\w+;", lambda found: ""),
+    "dropped wait for wgmma": (r"wgmma\.wait_group\.sync\.aligned\s+\w+;", lambda found: ""),
     "changed offset": (
         r"(\.(?:shared|global)\b[^;]*?\[ ?%\w+ ?\+ ?)(\d+)",
         lambda found: f"{found[1]}{int(found[2]) ^ 16}",
@@ -44,8 +58,11 @@ MUTATIONS = {
         lambda found: f"{found[1]}{found[3]}, {found[2]}",
     ),
 }
-MOST_BYTES = 1 << 30
-GPU_SECONDS = 20
+MOST_BYTES = 1 << 28  # Each core holds a few copies on the GPU.
+EMULATED_PROGRAMS, EMULATED_BUDGETS = 32, 100
+GPU_RUNS = 5  # A race need not show in each.
+LAUNCH_SECONDS, SILENT_SECONDS = 10, 90
+MOST_DYNAMIC_SHARED_BYTES = 8  # CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 FLOAT_TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}
 
 
@@ -89,41 +106,20 @@ def checked_mutants(file):
     return mutants
 
 
+def cores():
+    return len(os.sched_getaffinity(0))
+
+
 def check(folder):
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor(cores()) as pool:
         mutants = [each for found in pool.map(checked_mutants, sorted(folder.glob("*.case"))) for each in found]
     (folder / "mutants.json").write_text(json.dumps(mutants, indent=1))
     for kind in MUTATIONS:
         print(kind, dict(Counter(each["verdict"] for each in mutants if each["kind"] == kind)))
 
 
-def on_gpu(ptx, compiled, sample):
-    """What the whole launch leaves, from the memory that the check began with."""
-    import cupy
-
-    launch, code = sample.launch, emulator.decode(compiled.ptx)
-    storages = [
-        torch.from_numpy(pattern.copy()).cuda().repeat(each.size // len(pattern) + 1)[: each.size]
-        for each, pattern in zip(launch.storages, sample.patterns, strict=True)
-    ]
-    values = [
-        cupy.uint64(storages[each.storage].data_ptr() + each.offset) if isinstance(each, Pointer) else value[0]
-        for each, value in zip(launch.arguments, sample.values, strict=True)
-    ]
-    values += [cupy.uint64(0)] * (len(code.parameters) - len(values))
-    module = cupy.cuda.Module()
-    module.load(ptx.encode() + b"\0")
-    function = module.get_function(code.name)
-    attribute = cupy.cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-    cupy.cuda.driver.funcSetAttribute(function.ptr, attribute, compiled.shared_bytes)
-    torch.cuda.synchronize()
-    function(launch.grid, (32 * compiled.warps, 1, 1), tuple(values), compiled.shared_bytes)
-    torch.cuda.synchronize()
-    return storages
-
-
 def differ(one, other, element):
-    """By more than the order of atomics could explain."""
+    """Two tensors of bytes, by more than the order of atomics could explain."""
     if element not in FLOAT_TYPES or torch.equal(one, other):
         return not torch.equal(one, other)
     one, other = (each.view(FLOAT_TYPES[element]).float() for each in (one, other))
@@ -131,57 +127,156 @@ def differ(one, other, element):
     return not torch.allclose(one, other, rtol=2.0**-6, atol=2.0**-6 * typical, equal_nan=True)
 
 
-def try_on_gpu(folder, numbers):
-    """Prints what becomes of each mutant, until one faults and takes the GPU's context with it."""
+def load_case(file):
+    """Its code, and the launch with the memory that a check begins with."""
+    ir, compiled, launch = pickle.loads(file.read_bytes())
+    source = Source(ir)
+    return compiled, Sample(source, launch, (), first_seed(source, launch))
+
+
+def mutant_of(compiled, mutant):
+    return replace(compiled, ptx=mutated(compiled.ptx, mutant["kind"], mutant["place"]))
+
+
+def on_emulator(folder, mutant):
+    """The real arguments, and the whole grid or programs from all over it. What was caught has changed here already."""
+    if mutant["verdict"] == "miscompile":
+        return "changed"
+    compiled, sample = load_case(folder / mutant["case"])
+    programs = np.unique(np.linspace(0, math.prod(sample.launch.grid) - 1, EMULATED_PROGRAMS).astype(int))
+    sample = replace(sample, programs=tuple(programs.tolist()), budgets=EMULATED_BUDGETS)
+    right = None
+    try:
+        right = Decoded(compiled).run(sample)
+        wrong = Decoded(mutant_of(compiled, mutant)).run(sample)
+    except (DeviceFault, Unchecked) as error:
+        return "changed" if right and isinstance(error, DeviceFault) else f"not run: {error}"
+    for place, element in enumerate(sample.elements):
+        size = storage(element).itemsize
+        addresses = np.union1d(right.stored(place, size), wrong.stored(place, size))
+        if differ(*(torch.from_numpy(each.load(addresses, size, ALL).view("u1")) for each in (right, wrong)), element):
+            return "changed"
+    return "same"
+
+
+def emulate(folder):
     mutants = json.loads((folder / "mutants.json").read_text())
-    for mutant in (mutants[number] for number in numbers):
-        ir, compiled, launch = pickle.loads((folder / mutant["case"]).read_bytes())
-        sample = Sample(Source(ir), launch, (), seeds.Seed(0, 0))
-        right = on_gpu(compiled.ptx, compiled, sample)
-        is_steady = not any(map(differ, right, on_gpu(compiled.ptx, compiled, sample), sample.elements))
-        print("began", flush=True)
-        wrong = on_gpu(mutated(compiled.ptx, mutant["kind"], mutant["place"]), compiled, sample)
-        has_changed = any(map(differ, right, wrong, sample.elements))
-        print("unsteady" if not is_steady else "changed" if has_changed else "same", flush=True)
+    with ProcessPoolExecutor(cores()) as pool:
+        for mutant, outcome in zip(mutants, pool.map(on_emulator, [folder] * len(mutants), mutants), strict=True):
+            mutant["outcome"] = outcome
+    conclude(mutants, folder / "emulated.json")
 
 
-def outcomes(folder, numbers):
-    found = {}
-    while left := [number for number in numbers if number not in found]:
-        command = ["timeout", str(GPU_SECONDS + len(left)), sys.executable, __file__, "try", folder, *map(str, left)]
-        done = subprocess.run(command, capture_output=True, text=True)
-        words = done.stdout.split()
-        ended = [word for word in words if word != "began"]
-        found.update(zip(left, ended, strict=False))
-        if len(ended) < len(left):
-            faulted = words[-1:] == ["began"] and re.search(
-                "illegal|misaligned|launch fail", done.stderr, re.IGNORECASE
-            )
-            found[left[len(ended)]] = "changed" if faulted else f"not run: {done.stderr.strip()[-200:]}"
-    return found
+class Lost(Exception):
+    """A launch faulted or did not end, so this process cannot use the GPU again."""
+
+
+def call(name, *arguments):
+    if status := getattr(ctypes.CDLL("libcuda.so.1"), name)(*arguments):
+        raise RuntimeError(f"{name} returned {status}")
+
+
+def assemble(ptx):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.ptx").write_text(ptx)
+        command = [triton.knobs.nvidia.ptxas.path, "--gpu-name=sm_90a", "kernel.ptx", "-o", "kernel.cubin"]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+        return Path(folder, "kernel.cubin").read_bytes()
+
+
+def on_gpu(binary, code, compiled, sample):
+    """What the whole launch leaves in each storage."""
+    launch = sample.launch
+    storages = [
+        torch.from_numpy(pattern.copy()).cuda().repeat(each.size // len(pattern) + 1)[: each.size]
+        for each, pattern in zip(launch.storages, sample.patterns, strict=True)
+    ]
+    values = [
+        np.uint64(storages[each.storage].data_ptr() + each.offset) if isinstance(each, Pointer) else value
+        for each, value in zip(launch.arguments, sample.values, strict=True)
+    ]
+    packed = ctypes.create_string_buffer(code.pack(value.tobytes() for value in values))
+    places = [ctypes.addressof(packed) + offset for offset, _ in code.parameters]
+    module, function = ctypes.c_void_p(), ctypes.c_void_p()
+    torch.cuda.synchronize()
+    call("cuModuleLoadData", ctypes.byref(module), binary)
+    call("cuModuleGetFunction", ctypes.byref(function), module, code.name.encode())
+    call("cuFuncSetAttribute", function, MOST_DYNAMIC_SHARED_BYTES, compiled.shared_bytes)
+    shape = *launch.grid, 32 * compiled.warps, 1, 1, compiled.shared_bytes
+    call("cuLaunchKernel", function, *shape, None, (ctypes.c_void_p * len(places))(*places), None)
+    wait_for_gpu()
+    return storages
+
+
+def wait_for_gpu():
+    deadline = time.monotonic() + LAUNCH_SECONDS
+    try:
+        while not torch.cuda.current_stream().query():
+            if time.monotonic() > deadline:
+                raise Lost("it does not end")
+            time.sleep(0.001)
+    except RuntimeError as fault:
+        raise Lost(str(fault).partition("\n")[0]) from None
+
+
+def outcomes_on_gpu(folder, mutants):
+    """Of one case's mutants, up to the first that takes the GPU's context with it."""
+    compiled, sample = load_case(folder / mutants[0]["case"])
+    code, original = emulator.decode(compiled.ptx), assemble(compiled.ptx)
+    right = on_gpu(original, code, compiled, sample)
+
+    def changes(binary):
+        runs = (on_gpu(binary, code, compiled, sample) for _ in range(GPU_RUNS))
+        return any(any(map(differ, right, left, sample.elements)) for left in runs)
+
+    if changes(original):
+        return ["unsteady"] * len(mutants)
+    outcomes = []
+    for mutant in mutants:
+        try:
+            outcomes.append("changed" if changes(assemble(mutant_of(compiled, mutant).ptx)) else "same")
+        except subprocess.CalledProcessError:
+            outcomes.append("not run: ptxas refuses it")
+        except Lost:
+            return [*outcomes, "changed"]
+    return outcomes
+
+
+def try_case(task):
+    folder, mutants = task
+    try:
+        return mutants[0]["case"], outcomes_on_gpu(folder, mutants)
+    except Exception as error:  # This one is not a mutant's doing.
+        return mutants[0]["case"], [f"not run: {error!r:.200}"] * len(mutants)
 
 
 def compare(folder):
-    mutants, processes = json.loads((folder / "mutants.json").read_text()), os.cpu_count()
-    shares = [range(first, len(mutants), processes) for first in range(processes)]
-    with ThreadPoolExecutor(processes) as pool:
-        for found in pool.map(lambda numbers: outcomes(folder, numbers), shares):
-            for number, outcome in found.items():
-                mutants[number]["on_gpu"] = outcome
-    (folder / "compared.json").write_text(json.dumps(mutants, indent=1))
-    print(dict(Counter(each["on_gpu"] for each in mutants)))
+    """Each case gets a new process. This one never touches the GPU, so they can be forked from it."""
+    mutants = json.loads((folder / "mutants.json").read_text())
+    pool = multiprocessing.get_context("fork").Pool(cores(), maxtasksperchild=1)
+    with pool, contextlib.suppress(multiprocessing.TimeoutError):
+        while left := [each for each in mutants if "outcome" not in each]:
+            by_case = {each["case"]: [other for other in left if other["case"] == each["case"]] for each in left}
+            tried = pool.imap_unordered(try_case, [(folder, each) for each in by_case.values()])
+            for case, outcomes in (tried.next(SILENT_SECONDS) for _ in by_case):
+                for mutant, outcome in zip(by_case[case], outcomes, strict=False):
+                    mutant["outcome"] = outcome
+                    print(case, mutant["kind"], mutant["verdict"], outcome, sep=": ", flush=True)
+    conclude(mutants, folder / "compared.json")
+
+
+def conclude(mutants, file):
+    file.write_text(json.dumps(mutants, indent=1))
+    print(dict(Counter(each.get("outcome", "not run") for each in mutants)))
     for kind in (*MUTATIONS, ""):
-        changed = [each for each in mutants if kind in each["kind"] and each["on_gpu"] == "changed"]
+        changed = [each for each in mutants if kind in each["kind"] and each.get("outcome") == "changed"]
         print(f"{kind or 'all'}: {sum(each['verdict'] == 'miscompile' for each in changed)} of {len(changed)} caught")
 
 
 if __name__ == "__main__":
+    steps = {"check": check, "emulate": emulate, "compare": compare}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("step", choices=["check", "compare", "try"])
+    parser.add_argument("step", choices=steps)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("numbers", nargs="*", type=int, help="for `try`, which `compare` starts: the mutants")
     options = parser.parse_args()
-    if options.step == "try":
-        try_on_gpu(options.folder, options.numbers)
-    else:
-        {"check": check, "compare": compare}[options.step](options.folder)
+    steps[options.step](options.folder)

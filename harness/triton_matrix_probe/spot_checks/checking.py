@@ -17,11 +17,13 @@ from triton_matrix_probe.spot_checks import comparing, seeds
 from triton_matrix_probe.spot_checks.comparing import Difference, Reference
 from triton_matrix_probe.spot_checks.compiled import Compiled, Decoded
 from triton_matrix_probe.spot_checks.launches import Launch
-from triton_matrix_probe.spot_checks.reasons import DOUBTFUL_FAULT, TOO_LONG, Unchecked
-from triton_matrix_probe.spot_checks.source import OwnFault, Sample, Source
+from triton_matrix_probe.spot_checks.reasons import DOUBTFUL_FAULT, TOO_LONG, UNKNOWN_INDICES, Unchecked
+from triton_matrix_probe.spot_checks.source import OwnFault, Sample, Source, first_seed
 
 _SHORTER_LENGTHS = (4096, 512, 128, 16, 4)
 _BUDGETS_AT_LAST, _BUDGETS_TO_CONFIRM = 6, 30
+# Only a loop that makes more reads what it has copied in itself, and uses a buffer for the second time.
+_ROUNDS_OF_A_PIPELINE = 5
 _ENOUGH_FINITE = 0.9
 _MOST_ELEMENTS_KEPT = 32
 
@@ -52,8 +54,13 @@ def _runs_to_its_end(compiled: Compiled, sample: Sample) -> bool:
 def _check(source: Source, compiled: Compiled, launch: Launch) -> Checked:
     if len(launch.arguments) != len(source.kernel.parameters):
         raise Unchecked("its arguments do not match its IR")
-    whole = Sample(source, launch, _programs(launch.grid), seeds.Seed(0, 0))
-    reference = _first_that_fits(whole)
+    whole = Sample(source, launch, _programs(launch.grid), first_seed(source, launch))
+    try:
+        reference = _first_that_fits(whole, compiled)
+    except Unchecked as reason:
+        if str(reason) == UNKNOWN_INDICES and _agrees_on_seeded_indices(whole, compiled):
+            return Checked("agrees")
+        raise
     decoded = Decoded(compiled)
     if _finding(reference, decoded) is None:
         return Checked("agrees")
@@ -69,19 +76,44 @@ def _check(source: Source, compiled: Compiled, launch: Launch) -> Checked:
     raise Unchecked("a difference did not repeat with one program and other values")
 
 
-def _first_that_fits(whole: Sample) -> Reference:
+def _agrees_on_seeded_indices(whole: Sample, compiled: Compiled) -> bool:
+    """A difference proves nothing, since they may break a rule that the real ones keep, such as that none repeats."""
+    try:
+        return _finding(_first_that_fits(replace(whole, seeds_indices=True), compiled), Decoded(compiled)) is None
+    except Unchecked:
+        return False
+
+
+def _first_that_fits(whole: Sample, compiled: Compiled) -> Reference:
     """If its programs are too long, the launch gets shorter lengths, then more time, and then keeps only its first."""
     try:
         return _best_reference(whole)
     except Unchecked as reason:
         if str(reason) != TOO_LONG:
             raise
-    shorter = [replace(whole, launch=_shortened(whole, length)) for length in _SHORTER_LENGTHS]
-    shortest = replace(shorter[-1], budgets=_BUDGETS_AT_LAST)
-    for sample in (*shorter, shortest, replace(shortest, programs=(0,))):
-        with contextlib.suppress(Unchecked):
-            return _best_reference(sample)
+    shortest, patient = _SHORTER_LENGTHS[-1], replace(whole, budgets=_BUDGETS_AT_LAST)
+    shorter = [(whole, length) for length in _SHORTER_LENGTHS]
+    for sample, length in (*shorter, (patient, shortest), (replace(patient, programs=(0,)), shortest)):
+        try:
+            reference = _best_reference(replace(sample, launch=_shortened(whole, length)))
+        except Unchecked as reason:
+            if str(reason) == UNKNOWN_INDICES and not whole.seeds_indices:
+                raise
+        else:
+            return _lengthened(reference, whole, length, _ROUNDS_OF_A_PIPELINE if "cp.async" in compiled.ptx else 0)
     raise Unchecked(TOO_LONG)
+
+
+def _lengthened(reference: Reference, whole: Sample, length: int, rounds: int) -> Reference:
+    """Takes more time for longer lengths, until a loop makes more than that many rounds."""
+    with contextlib.suppress(Unchecked):
+        while reference.rounds <= rounds and reference.sample.launch != whole.launch:
+            length *= 2
+            longer = replace(reference.sample, launch=_shortened(whole, length), budgets=_BUDGETS_AT_LAST)
+            reference = _best_reference(longer)
+    if not reference.rounds and reference.sample.launch != whole.launch:  # What made it long has not run at all.
+        raise Unchecked(TOO_LONG)
+    return reference
 
 
 def _shortened(sample: Sample, length: int) -> Launch:
@@ -105,7 +137,7 @@ def _best_reference(sample: Sample) -> Reference:
     """With the first range of seeded floats that the kernel makes ordinary numbers of."""
     tried = []
     for float_range in range(len(seeds.FLOAT_RANGES)):
-        tried.append(_reference(replace(sample, seed=seeds.Seed(0, float_range))))
+        tried.append(_reference(replace(sample, seed=sample.seed._replace(float_range=float_range))))
         if tried[-1].finite_share >= _ENOUGH_FINITE:
             break
     best = max(tried, key=lambda each: each.finite_share)

@@ -41,13 +41,13 @@ class Reference:
 
     def __init__(self, sample: Sample) -> None:
         self.sample = sample
-        self.plain = source.run(sample)
+        self.plain, self.rounds = source.run(sample)
         self._noisy: list[tuple[SparseMemory, Noise]] = []
 
     def noisy(self, run: int) -> tuple[SparseMemory, Noise]:
         while len(self._noisy) <= run:
             noise = Noise(self.sample.seed.number, len(self._noisy))
-            self._noisy.append((source.run(self.sample, noise), noise))
+            self._noisy.append((source.run(self.sample, noise).memory, noise))
         return self._noisy[run]
 
     @functools.cached_property
@@ -62,10 +62,10 @@ class Reference:
 def difference(reference: Reference, left: SparseMemory) -> Difference | None:
     """In the first storage that has one. Noisy runs are made only while something is unexplained."""
     storages = [_Stored(reference, place, left) for place in range(len(reference.sample.elements))]
-    storages = [each for each in storages if len(each.addresses)]
+    storages = [each for each in storages if each.wrong().any()]
     for run in range(NOISY_RUNS + 1):
         if not any(each.wrong().any() for each in storages):
-            if run and not any(each.tells_something() for each in storages):
+            if not all(each.tells_something() for each in storages):
                 raise Unchecked("its results are undefined, or rounding decides them")
             return None
         for each in storages if run < NOISY_RUNS else ():

@@ -28,6 +28,7 @@ class SparseMemory:
 
     def __init__(self, storages: Sequence[Storage], patterns: Sequence[Array]) -> None:
         self.storages_read: set[int] = set()
+        self.has_strayed = False  # A load has reached outside its storage.
         self._storages = storages
         self._patterns = patterns
         self._bases = np.array([address_of(place) for place in range(len(storages))], np.int64)
@@ -90,6 +91,7 @@ class SparseMemory:
         if inside.all() and not np.bitwise_or.reduce(offsets) % size:
             return self._touch(storages, offsets) // size
         self._judge(addresses[~inside | (offsets % size != 0)], size, access)
+        self.has_strayed = True
         cells, begins_inside = np.zeros(len(addresses), np.int64), self._locate(addresses, 1)[2]
         cells[begins_inside] = self._touch(storages[begins_inside], offsets[begins_inside]) // size
         return cells

@@ -20,6 +20,7 @@ FLOAT_RANGES = ((-1.0, 1.0), (2.0**-7, 2.0**-3))
 class Seed(NamedTuple):
     number: int
     float_range: int  # an index into `FLOAT_RANGES`
+    packed: int = 0  # a bit for each storage whose integers hold several numbers side by side
 
 
 def patterns(launch: Launch, elements: Sequence[str], seed: Seed) -> list[Array]:
@@ -34,5 +35,7 @@ def _invented(element: str, place: int, seed: Seed) -> Array:
     random = np.random.default_rng([seed.number, place])
     if is_float(element):
         return encode(random.uniform(*FLOAT_RANGES[seed.float_range], _PERIOD).astype(np.float32), element)
+    if seed.packed >> place & 1 and element != "i1":
+        return np.frombuffer(random.bytes(_PERIOD * storage(element).itemsize), np.uint8).copy()
     # Bytes are mostly quantised data. Wider integers may be counts, which are never negative.
     return random.integers({"i1": 2, "i8": 256}.get(element, 128), size=_PERIOD).astype(storage(element))

@@ -7,6 +7,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from triton_matrix_probe.compiler import writes
 from triton_matrix_probe.compiler.ttir import Operation
@@ -27,6 +28,7 @@ from triton_matrix_probe.spot_checks.reasons import DOUBTFUL_FAULT, TOO_LONG, UN
 # So a check costs a part of what the compile did, which also goes by the length of the code.
 _LEAST_WORK, _ROUNDS = 1000, 3
 _THREADS = 256
+_LOOPS = ("scf.for", "scf.while")
 
 
 class OwnFault(Exception):
@@ -43,6 +45,9 @@ class Source:
         module = self.kernel.module
         self.steering_reads = steering.steering_reads(module)
         self.lengths = steering.lengths(module)
+        self.packed = steering.packed(module)
+        self.loads = {id(each) for each in module.walk() if each.name == "tt.load"}
+        self.innermost_loops = {id(each) for each in module.walk() if each.name in _LOOPS and _loops_in(each) == 1}
         self.writes = writes.find_writes(module)
         self.work = {id(each): _work(each) for each in module.walk()}
         self.budget = _LEAST_WORK + _ROUNDS * sum(self.work.values())
@@ -50,6 +55,16 @@ class Source:
             raise Unchecked("its programs wait for each other")
         if any(each.name == "tt.dot_scaled" for each in module.walk()):
             raise Unchecked("it uses scaled dots")
+
+
+def first_seed(source: Source, launch: Launch) -> seeds.Seed:
+    """Small integers would leave all but the first of the weights that are packed in one at zero."""
+    pointers = (launch.arguments[place] for place in source.packed)
+    return seeds.Seed(0, 0, sum({1 << each.storage for each in pointers if isinstance(each, Pointer)}))
+
+
+def _loops_in(operation: Operation) -> int:
+    return sum(each.name in _LOOPS for each in operation.walk())
 
 
 def _work(operation: Operation) -> float:
@@ -66,6 +81,7 @@ class Sample:
     programs: tuple[int, ...]
     seed: seeds.Seed
     budgets: int = 1  # how many times the usual work it may take
+    seeds_indices: bool = False  # Seeded integers may decide its addresses and loops.
 
     @functools.cached_property
     def elements(self) -> list[str]:
@@ -100,8 +116,13 @@ class Sample:
         return SparseMemory(self.launch.storages, self.patterns)
 
 
-def run(sample: Sample, noise: Noise | None = None) -> SparseMemory:
-    """What the programs leave. It raises `Unchecked`, or without noise perhaps `OwnFault`."""
+class Run(NamedTuple):
+    memory: SparseMemory  # as the programs leave it
+    rounds: float  # the most that an innermost loop made
+
+
+def run(sample: Sample, noise: Noise | None = None) -> Run:
+    """It raises `Unchecked`, or without noise perhaps `OwnFault`."""
     memory = sample.new_memory()
     watcher = _Watcher(sample, memory, noise)
     accesses = UnorderedMemory(memory, noise) if noise else Memory(memory)
@@ -118,12 +139,17 @@ def run(sample: Sample, noise: Noise | None = None) -> SparseMemory:
         raise Unchecked("the interpreter lacks something that it uses") from None
     if false_hints:  # The compiler then owes the kernel nothing.
         raise Unchecked("a hint in it, such as tl.multiple_of, is false")
-    return memory
+    # Agreement would mean little if they had skipped a loop, masked a load out, or led outside a tensor.
+    if sample.seeds_indices and not noise and (watcher.idle_loads or memory.has_strayed):
+        raise Unchecked(UNKNOWN_INDICES)
+    return Run(memory, watcher.rounds)
 
 
 class _Watcher:
     def __init__(self, sample: Sample, memory: SparseMemory, noise: Noise | None) -> None:
         self.is_certain = sample.launch.certain  # A GPU would have made the same accesses so far.
+        self.idle_loads = set(sample.source.loads)  # those that have read nothing yet
+        self.rounds = 0.0
         self._sample = sample
         self._memory = memory
         self._noise = noise
@@ -138,6 +164,8 @@ class _Watcher:
         return self._noise.before(operation, operands) if self._noise else operands
 
     def after(self, operation: Operation, operands: list[Array], results: Sequence[Array]) -> Sequence[Array]:
+        if self._memory.storages_read:
+            self.idle_loads.discard(id(operation))
         if id(operation) in self._sample.source.steering_reads:
             self._note_steering(operation)
         return self._noise.after(operation, operands, results) if self._noise else results
@@ -145,18 +173,21 @@ class _Watcher:
     def _spend(self, operation: Operation, operands: list[Array]) -> None:
         work = self._sample.source.work
         self._work_left -= work[id(operation)]
-        ahead = 0.0
+        ahead, rounds = 0.0, math.inf  # Those of a `while` are not counted.
         if operation.name == "scf.for":  # Giving up before a long loop costs nothing.
             start, stop, step = (each.astype(float) for each in operands[:3])
             body = operation.regions[0][0].operations
-            ahead = ((stop - start) / step).max() * sum(work[id(each)] for each in body[:-1] or body)
+            rounds = ((stop - start) / step).max()
+            ahead = rounds * sum(work[id(each)] for each in body[:-1] or body)
+        if id(operation) in self._sample.source.innermost_loops:
+            self.rounds = max(self.rounds, rounds)
         if ahead > self._work_left:
             raise Unchecked(TOO_LONG)
 
     def _note_steering(self, read: Operation) -> None:
         for place in self._memory.storages_read:
             storage = self._sample.launch.storages[place]
-            if not storage.content and not is_float(self._sample.elements[place]):
+            if not (storage.content or is_float(self._sample.elements[place]) or self._sample.seeds_indices):
                 raise Unchecked(UNKNOWN_INDICES)
             # What the kernel writes may come from seeded values, or from the programs that are left out.
             is_steady = place not in self._sample.written and read.name == "tt.load" and not read.flag("isVolatile")

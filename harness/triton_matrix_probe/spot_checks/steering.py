@@ -19,6 +19,7 @@ _STEERING: _Picks = {
     **dict.fromkeys(("tt.call", "tt.return", "llvm.intr.assume", "tt.atomic_load", "tt.atomic_store"), list),
 }
 _BOUNDS: _Picks = {"scf.for": lambda operands: operands[:2], "scf.condition": lambda operands: operands[:1]}
+_SHIFTED: _Picks = dict.fromkeys(("arith.shrsi", "arith.shrui"), lambda operands: operands[:1])
 
 
 def steering_reads(module: Operation) -> set[int]:
@@ -33,6 +34,12 @@ def lengths(module: Operation) -> list[int]:
     entry, bounds = ttir.entry(module), _behind(module, _BOUNDS)
     parameters = enumerate(zip(entry.regions[0][0].arguments, ttir.parameter_types(entry)))
     return [place for place, (name, type) in parameters if name in bounds and type.element in ("i32", "i64")]
+
+
+def packed(module: Operation) -> list[int]:
+    """The places of the kernel's parameters that lead to bits which it shifts down."""
+    unpacked = _behind(module, _SHIFTED)
+    return [place for place, name in enumerate(ttir.entry(module).regions[0][0].arguments) if name in unpacked]
 
 
 def _behind(module: Operation, table: _Picks) -> set[str]:

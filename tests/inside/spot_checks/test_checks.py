@@ -78,6 +78,36 @@ def test_long_loops_are_shortened_but_only_the_real_launch_convicts():
     assert (found.verdict, found.message) == ("unchecked", "its programs are too long")
 
 
+@triton.jit
+def long_product(x, y, out, n, FAULT_FROM: tl.constexpr):
+    rows, inner = tl.arange(0, 64), tl.arange(0, 128)
+    total = tl.zeros((64, 64), tl.float32)
+    for step in range(n // 128):
+        places = step * 8192 + rows[:, None] * 128 + inner
+        total += tl.dot(tl.load(x + places + 16 * (step >= FAULT_FROM)), tl.load(y + places).T)
+    tl.store(out + rows[:, None] * 64 + rows, total)
+
+
+@pytest.mark.parametrize(("fault_from", "verdict"), [(1000, "agrees"), (5, "miscompile")])
+def test_a_shortened_pipeline_still_comes_round_to_its_first_buffer(fault_from, verdict):
+    tensors = [unknown(1 << 20, dtype=torch.float16) for _ in range(3)]
+    found = check(long_product, 1, *tensors, 4096, FAULT_FROM=1000, code={"FAULT_FROM": fault_from})
+    assert found.verdict == verdict, found.message
+
+
+@triton.jit
+def in_large_steps(x, out, n, FAULT: tl.constexpr):
+    lanes, total = tl.arange(0, 512), tl.zeros((512,), tl.float32)
+    for step in range(n // 1024 * 1024):
+        total += tl.load(x + step + lanes) + FAULT
+    tl.store(out + lanes, total)
+
+
+def test_a_loop_that_is_shortened_to_nothing_shows_no_agreement():
+    found = check(in_large_steps, 1, unknown(1 << 20), unknown(512), 1 << 16, FAULT=0, code={"FAULT": 1})
+    assert (found.verdict, found.message) == ("unchecked", "its programs are too long")
+
+
 def test_code_that_never_ends_is_stopped():
     found = sum_rows(edit=lambda ptx: ptx.replace("ret;", "AGAIN: bra AGAIN;"))
     assert (found.verdict, found.message) == ("unchecked", "its programs are too long")
@@ -142,6 +172,30 @@ def test_what_the_source_leaves_open_raises_no_alarm(how):
     tensors = [unknown(1024) for _ in range(3)]
     found = check(rewritten, 1, *tensors, HOW=how, OTHERWISE=False, code={"OTHERWISE": True})
     assert found.verdict in ("agrees", "unchecked"), found.message
+
+
+@triton.jit
+def two_results(x, copied, total, FAULT: tl.constexpr):
+    lanes = tl.arange(0, 128)
+    row = tl.load(x + lanes, lanes < 100)
+    tl.store(copied + lanes, row, lanes < 100)
+    tl.store(total, tl.sum(row) + FAULT)
+
+
+def test_one_result_that_agrees_does_not_speak_for_another_that_is_undefined():
+    found = check(two_results, 1, unknown(128), unknown(128), unknown(1), FAULT=0, code={"FAULT": 1})
+    assert (found.verdict, found.message) == ("unchecked", "its results are undefined, or rounding decides them")
+
+
+@triton.jit
+def unpack(weights, out, SHIFT: tl.constexpr):
+    tl.store(out + tl.arange(0, 128), (tl.load(weights + tl.arange(0, 128)) >> SHIFT) & 15)
+
+
+@pytest.mark.parametrize(("shift", "verdict"), [(28, "agrees"), (24, "miscompile")])
+def test_packed_weights_are_seeded_in_all_their_bits(shift, verdict):
+    tensors = [unknown(128, dtype=torch.int32) for _ in range(2)]
+    assert check(unpack, 1, *tensors, SHIFT=28, code={"SHIFT": shift}).verdict == verdict
 
 
 @triton.jit
@@ -214,6 +268,22 @@ def test_only_real_values_make_a_fault_the_librarys():
     assert "a store at byte 400 of out, which has 400 bytes" in found.message
     assert scatter_to(torch.arange(128), certain=False).verdict == "unchecked"
     assert scatter_to(unknown(128, dtype=torch.int64)).message == "its sizes or indices are unknown"
+
+
+@triton.jit
+def look_up(table, indices, out, lowest, FAULT: tl.constexpr):
+    places = tl.load(indices + tl.arange(0, 128))
+    tl.store(out + tl.arange(0, 128), tl.load(table + places + FAULT, places >= lowest, 0.0))
+
+
+@pytest.mark.parametrize(
+    ("size", "lowest", "fault", "verdict"),
+    [(256, 0, 0, "agrees"), (256, 0, 1, "unchecked"), (8, 0, 0, "unchecked"), (256, 200, 0, "unchecked")],
+    ids=["right", "wrong", "outside the table", "all masked out"],
+)
+def test_seeded_indices_can_only_show_agreement(size, lowest, fault, verdict):
+    tensors = unknown(size), unknown(128, dtype=torch.int32), unknown(128)
+    assert check(look_up, 1, *tensors, lowest, FAULT=0, code={"FAULT": fault}).verdict == verdict
 
 
 @triton.jit
