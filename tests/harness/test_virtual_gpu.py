@@ -30,6 +30,8 @@ FAILURES = {
     "test_wrong_shape_in_a_helper[triton.testing]": "Not equal to tolerance",
     "test_wrong_shape_in_a_helper[early return]": "must match the size",
     "test_wrong_shape_in_a_helper[report]": "must match the size",
+    "test_wrong_shape_of_values_that_pytest_prints": "assert torch.Size([17]) == (4,)",
+    "test_wrong_shape_in_a_check_of_values": "assert (",
     "test_wrong_dtype_after_a_guess": "dtypes differ",
     "test_unrelated_assertion_after_a_guess": "assert 17 == 3",
     "test_kernel_after_a_check": "CompileTimeAssertionFailure",
@@ -63,6 +65,8 @@ DOUBTS = {
     "test_kernel_on_a_side_that_no_guess_reaches": ("led to the other side", "int(fives().sum())"),
     "test_kernel_behind_a_function_written_in_c": (ONE_SIDE, "out.sum().item()"),
     "test_error_on_one_side_of_a_branch": ("raises RuntimeError on one side", "out.sum() > 0"),
+    "test_wrong_shape_in_a_check_of_a_number": (f"AssertionError {GUESS}", "out.max().item()"),
+    "test_about_free_memory": ("on the free memory", "mem_get_info"),
     "test_unknown_constexpr": ("constexpr depends on values", "copy[(1,)]"),
     "test_constexpr_from_a_plain_number": ("constexpr depends on values", "int(count)"),
     "test_constexpr_from_an_unknown_float": ("constexpr depends on values", "int(out[0].item())"),
@@ -164,6 +168,7 @@ COMPILED = {
     "test_parameter_that_inductor_does_not_know": ("inconclusive", "", "Inductor's own launcher"),
     "test_strides_of_torchs_own_operator": ("inconclusive", "", "lay out its result differently"),
     "test_attention_that_each_device_does_its_own_way": ("inconclusive", "", "scaled_dot_product_attention"),
+    "test_kernel_that_inductor_drops": ("inconclusive", "", "Inductor leaves its launch out"),
     "test_cuda_graphs": ("inconclusive", "", "CUDA graphs"),
     "test_without_a_compiler_for_the_cpu": ("inconclusive", "", "C++ compiler"),
     "test_unknown_number_as_an_argument": ("inconclusive", "", "virtual GPU does differently"),
@@ -171,6 +176,7 @@ COMPILED = {
 INTERPRETED = {
     **COMPILED,
     "test_attention_that_each_device_does_its_own_way": ("pass", "", ""),
+    "test_kernel_that_inductor_drops": ("fail", "error", "CompilationError"),  # the newest torch keeps the launch
     "test_kernel_too_large": ("inconclusive", "", "may fit another"),
     "test_unknown_number_as_an_argument": ("pass", "", ""),
 }

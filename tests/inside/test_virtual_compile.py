@@ -210,6 +210,15 @@ class TestInconclusive:
         options = {"attn_mask": random(4, 4)} if case == "mask" else {"dropout_p": 0.5}
         assert torch.compile(attend)(random(1, 1, 4, 8), **options).is_cuda
 
+    @pytest.mark.skipif(torch.__version__ < "2.10", reason="this torch is too old to drop the launch")
+    def test_kernel_that_inductor_drops(self):
+        def function(x):
+            result = torch.empty_like(x)
+            add_one[(1,)](x, result, 3, 24)  # which is no power of 2
+            return result
+
+        torch.compile(function, fullgraph=True)(random(3))
+
     def test_cuda_graphs(self):
         torch.compile(lambda x: x.exp(), mode="reduce-overhead")(random(3))
 

@@ -133,6 +133,42 @@ def test_autotuner_that_has_chosen_clears_nothing():
         launch()
 
 
+WAITS = {
+    "int": lambda x: int(x[0]),
+    "move to the host": lambda x: x.to("cpu"),
+    "move from the host": lambda x: torch.ones(3).cuda(),
+    "tensor from a list": lambda x: torch.tensor([1, 2], device="cuda"),
+    "copy": lambda x: x.copy_(torch.ones(3, pin_memory=True)),
+    "mask": lambda x: x[x > 0],
+    "unique": torch.unique,
+    "comparison": lambda x: torch.equal(x, x),
+    "print": print,
+}
+
+
+@pytest.mark.parametrize("wait", WAITS.values(), ids=WAITS)
+def test_waiting_while_a_graph_is_captured(wait):
+    x = torch.ones(3, device="cuda")
+    with pytest.raises(RuntimeError, match="capturing"), torch.cuda.graph(torch.cuda.CUDAGraph()):
+        wait(x)
+
+
+def test_what_may_be_captured():
+    x, index, pinned = torch.ones(3, device="cuda"), torch.arange(3, device="cuda"), torch.ones(3, pin_memory=True)
+    graph = torch.cuda.CUDAGraph()
+    with pytest.raises(RuntimeError, match="non-default stream"):
+        graph.capture_begin()
+    with pytest.raises(RuntimeError, match="without a preceding successful capture"):
+        graph.replay()
+    with torch.cuda.graph(graph):
+        x.copy_(pinned, non_blocking=True).copy_(pinned.cuda(non_blocking=True))
+        x[x > 0] = 2
+        x[index].repeat_interleave(index, output_size=3)
+        torch.nn.functional.one_hot(index, 3)
+        assert int(pinned.sum()) == len(pinned.nonzero()) == 3
+    graph.replay()
+
+
 def bucket(value):
     if value > 4:
         if value > 6:

@@ -51,6 +51,9 @@ ON_GPU = {
     "deep copy": lambda: copy.deepcopy(torch.nn.Linear(99, 99).cuda()).weight.data,
     "out": lambda: torch.add(torch.ones(9999).cuda(), 1, out=torch.empty(0, device="cuda")),
     "sparse": lambda: torch.eye(3).cuda().to_sparse().to_dense(),
+    "part of a sparse tensor": lambda: torch.eye(3).cuda().to_sparse_csr().crow_indices(),
+    "host mask": lambda: torch.ones(3).cuda()[torch.ones(3) > 0],
+    "put at host indices": lambda: torch.ones(3).cuda().index_put_((torch.arange(3),), torch.ones(3).cuda()),
     "pinned": lambda: torch.ones(3, pin_memory=True).to("cuda", non_blocking=True),
     "func.grad": lambda: torch.func.grad(lambda x: (x * torch.ones(3, device=x.device)).sum())(torch.ones(3).cuda()),
 }
@@ -68,6 +71,7 @@ ON_HOST = {
     "like": lambda: torch.zeros_like(torch.ones(3).cuda(), device="cpu"),
     "new_ones": lambda: torch.ones(3).cuda().new_ones(2, device="cpu"),
     "copied into": lambda: torch.empty(3).copy_(torch.ones(3).cuda()),
+    "put at the GPU's indices": lambda: torch.ones(3).index_put_((torch.arange(3).cuda(),), torch.ones(3)),
     "from_numpy": lambda: torch.from_numpy(numpy.ones(2)),
 }
 
@@ -96,6 +100,10 @@ def test_subclass():
 
     x = torch.ones(3).as_subclass(Tagged).cuda().to("cuda", torch.half) * 2
     assert (type(x), x.device, x.type()) == (Tagged, GPU, "torch.cuda.HalfTensor")
+
+
+def test_storage_is_where_its_tensor_is():
+    assert [torch.ones(3, device=each).untyped_storage().device.type for each in ("cuda", "cpu")] == ["cuda", "cpu"]
 
 
 def test_addresses_are_aligned_as_by_cuda():
@@ -138,11 +146,31 @@ def test_meta_tensors_stay_meta():
     assert module.to_empty(device="cuda").weight.is_cuda
 
 
+MIXTURES = {
+    "add": torch.add,
+    "mm": torch.mm,
+    "cat": lambda gpu, host: torch.cat([gpu, host]),
+    "equal": torch.equal,
+    "allclose": torch.allclose,
+    "weight": lambda gpu, host: F.layer_norm(gpu, [3], host[0]),
+    "target": lambda gpu, host: F.cross_entropy(gpu, host[0].long()),
+    "index": lambda gpu, host: host[gpu[0].long()],
+    "values to put": lambda gpu, host: gpu.index_put_((gpu[0].long(),), host),
+    "running total": lambda gpu, host: host.sum().add_(gpu.sum()),
+    "out": lambda gpu, host: torch.sum(gpu, 0, out=host[0]),
+}
+
+
+@pytest.mark.parametrize("mix", MIXTURES.values(), ids=MIXTURES)
+def test_devices_that_do_not_mix(mix):
+    with pytest.raises(RuntimeError, match="same device"):
+        mix(torch.ones(3, 3, device="cuda"), torch.ones(3, 3))
+
+
 def test_what_cuda_refuses():
     x = torch.ones(3, 3, device="cuda")
-    for mix in (torch.add, torch.mm, lambda a, b: torch.cat([a, b])):
-        with pytest.raises(RuntimeError, match="same device"):
-            mix(x, torch.ones(3, 3))
+    with pytest.raises(RuntimeError, match="invalid device ordinal"), torch.cuda.device(1):
+        pass
     with pytest.raises(TypeError, match="numpy"):
         x.numpy()
     with pytest.raises(RuntimeError, match="invalid device ordinal"):
@@ -347,6 +375,38 @@ def test_streams_events_and_properties():
     assert (properties.major, properties.minor) == torch.cuda.get_device_capability()
     assert properties.name == torch.cuda.get_device_name(0)
     assert (torch.version.hip is not None) == properties.gcnArchName.startswith("gfx")
+
+
+def test_each_thread_has_its_own_current_stream():
+    seen = []
+    with torch.cuda.stream(stream := torch.cuda.Stream(priority=-1)):
+        thread = threading.Thread(target=lambda: seen.append(torch.cuda.current_stream()))
+        thread.start()
+        thread.join()
+        assert seen_in_backward(torch.cuda.current_stream) == stream != torch.cuda.default_stream()
+    assert (seen, stream.priority) == ([torch.cuda.current_stream()], -1)
+
+
+@pytest.mark.parametrize("make", [torch.cuda.Event, torch.Event], ids=["torch.cuda", "torch"])
+def test_only_some_events_tell_the_time(make):
+    start, end, untimed = make(enable_timing=True), make(enable_timing=True), make()
+    start.record()
+    untimed.record()
+    with pytest.raises((RuntimeError, ValueError), match="enable_timing"):
+        start.elapsed_time(untimed)
+    end.record()
+    end.synchronize()
+    assert start.elapsed_time(end) > 0 and isinstance(start, make)
+
+
+def test_copy_that_does_not_block_is_pinned():
+    x = torch.ones(3, device="cuda")
+    assert [x.to("cpu", non_blocking=each).is_pinned() for each in (True, False)] == [True, False]
+
+
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="this torch is too old to name its accelerator")
+def test_the_accelerator():
+    assert torch.get_device_module() is torch.cuda
 
 
 @pytest.mark.parametrize("n", [10, 2_000_000])

@@ -494,6 +494,11 @@ class TestPasses:
         assert out.unique().numel() == 17
         assert are_close(out, x)
 
+    @pytest.mark.parametrize("compare", [torch.testing.assert_close, torch.sub])
+    def test_length_that_a_kernel_decides(self, compare):
+        values = through_kernel(torch.arange(17, device="cuda"))
+        compare(values[values > 11], torch.arange(12, 17, device="cuda"))
+
     def test_comparison_with_a_bool(self, x, out):
         close = torch.allclose(out, x)
         assert close is True
@@ -768,6 +773,12 @@ class TestFails:
         check(out, x)
         check(out[:5], x[:4])
 
+    def test_wrong_shape_of_values_that_pytest_prints(self):
+        assert torch.full((17,), 0.5, device="cuda").shape == (4,)
+
+    def test_wrong_shape_in_a_check_of_values(self, x, out):
+        assert (out == x).all() and out.shape == (4,)
+
     def test_wrong_dtype_after_a_guess(self, x, out):
         check_with_report(out, x)
         check_with_report(out.half(), x)
@@ -856,6 +867,13 @@ class TestInconclusive:
         peak = float(out.max())
         if (peak > 100) == side:
             fail_to_compile(x)
+
+    def test_wrong_shape_in_a_check_of_a_number(self, out):
+        assert out.max().item() < 9 and out.shape == (4,)
+
+    def test_about_free_memory(self, x):
+        free, total = torch.cuda.mem_get_info()
+        assert free < total
 
     def test_unknown_constexpr(self, x, count):
         through_kernel(x, block=triton.next_power_of_2(count.item()))

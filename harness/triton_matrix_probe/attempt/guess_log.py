@@ -58,6 +58,16 @@ CLEAN: Taint = frozenset()
 
 
 @dataclass(frozen=True)
+class Truth:
+    """The answer to a truth test."""
+
+    of: Any  # the unknown value
+    statement: Any
+    instruction: int
+    answer: bool
+
+
+@dataclass(frozen=True)
 class Doubt:
     reason: str
     location: str = ""  # the suite's line at which it arose
@@ -67,6 +77,7 @@ class Doubt:
 class GuessLog:
     choices: dict[Site, Any] = field(default_factory=dict)  # where not to give the first option
     guesses: dict[Site, Guess] = field(default_factory=dict)
+    latest_truth: Truth | None = None
     readings: dict[Site, Guess] = field(default_factory=dict)
     unfollowed: Taint = CLEAN  # made where they cannot be followed, so they may have reached anything
     inherited: Guess | None = None  # of an earlier attempt, so it cannot be changed, and it steered this one

@@ -26,9 +26,9 @@ class Call:
         self.op, self.args, self.kwargs = op, args, kwargs
         self.tensors = self.read = tensors_in([*args, *kwargs.values()] if kwargs else args)
         marks = [mark_of(each) for each in self.tensors]
-        self._place(marks)
         if op.written:
             self.targets = op.targets(args, kwargs)
+        self._place(marks)
         if not op.reads_values:
             self.read, marks = [], []
         elif op.written and op.overwrites:
@@ -65,13 +65,18 @@ class Call:
         if gpu:
             forks.use()
         if gpu and host and self.op.one_device:
-            _refuse_host_tensors(self.tensors)
+            refuse_mixed_devices(self._bound_to_one_device(), self.targets)
         self.gpu, self.inferred = gpu, not (gpu or host)
         if self.inferred:
             self.gpu = any(mark.gpu for mark in marks) if marks else state.last_on_gpu
         if self.kwargs:
             self._read_options(self.kwargs)
         state.last_on_gpu = self.gpu
+
+    def _bound_to_one_device(self) -> list[Any]:
+        """Torch moves indices itself, unless they are on the GPU and are to pick from a tensor on the CPU."""
+        moves_indices = "index_put" in self.op.name or (self.op.name == "index" and on_gpu(self.args[0]))
+        return tensors_in([self.args[0], *self.args[2:]]) if moves_indices else self.tensors
 
     def _read_options(self, options: dict[str, Any]) -> None:
         device = options.get("device")
@@ -100,9 +105,12 @@ class Call:
                 self.kwargs["generator"] = None
 
 
-def _refuse_host_tensors(tensors: list[Any]) -> None:
+def refuse_mixed_devices(tensors: Sequence[Any], targets: Sequence[Any] = ()) -> None:
+    """A tensor without dimensions may be on the CPU, if it is only read."""
     # In a backward pass torch moves gradients between devices itself, which cannot be seen from here.
-    if not internals.in_backward() and any(each.dim() and not on_gpu(each) for each in tensors):
+    if internals.in_backward() or not any(mark.gpu and not mark.place_is_inferred for mark in map(mark_of, tensors)):
+        return
+    if not all(map(on_gpu, [*targets, *(each for each in tensors if each.dim())])):
         raise RuntimeError(
             "Expected all tensors to be on the same device, but found at least two devices, cuda:0 and cpu!"
         )

@@ -105,6 +105,11 @@ def _measurement(*args: Any, **kwargs: Any) -> int:
     return UnknownInt(guesses.choose((1,), guesses.asker()))
 
 
+def _free_and_total_memory(device: Any = None) -> tuple[int, int]:
+    guesses.note_reading("the free memory of a virtual GPU, which is all that it has", guesses.asker())
+    return fact("memory_bytes"), fact("memory_bytes")
+
+
 def _nothing(*args: Any, **kwargs: Any) -> None:
     pass
 
@@ -122,6 +127,11 @@ def _current_device() -> int:
 def _set_device(device: Any) -> None:
     if not isinstance(device, int) or device >= 0:
         _properties(device)
+
+
+def _exchange_device(index: int) -> int:
+    _set_device(index)
+    return 0 if index >= 0 else -1
 
 
 def _bf16_supported(including_emulation: bool = True) -> bool:
@@ -149,7 +159,7 @@ def _answers() -> dict[str, Any]:
         "get_device_capability": _device_capability,
         "get_arch_list": lambda: [fact("arch")],
         "is_bf16_supported": _bf16_supported,
-        "mem_get_info": lambda device=None: (fact("memory_bytes"), fact("memory_bytes")),
+        "mem_get_info": _free_and_total_memory,
         "memory_stats": lambda device=None: collections.defaultdict(_measurement),
         "memory_summary": lambda *args, **kwargs: "",
         "default_generators": (generators.default,),
@@ -205,7 +215,7 @@ def install() -> None:
     if names := internals.property_names():
         _keep_only(Properties, [name for name in vars(Properties) if not name.startswith("_")], names)
     answers = _answers()
-    internals.start_cuda(raw_stream=lambda index=0: streams.current_stream().cuda_stream)
+    internals.start_cuda(_exchange_device, raw_stream=lambda index=0: streams.current_stream().cuda_stream)
     _replace("torch.cuda", answers)
     _replace(
         "torch.cuda.nvtx", dict.fromkeys(["range_push", "range_pop", "range_start", "range_end", "mark"], _nothing)
@@ -225,4 +235,4 @@ def install() -> None:
     setattr(torch.version, other, None)
     torch.backends.cuda.is_built = lambda: True
     torch.backends.cudnn.is_acceptable = lambda tensor: False
-    torch.Generator = generators.Generator
+    torch.Generator, torch.Event = generators.Generator, streams.EventOfAnyDevice

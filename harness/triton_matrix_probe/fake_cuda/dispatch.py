@@ -8,25 +8,28 @@ from typing import Any
 import torch
 
 from triton_matrix_probe import attempt
-from triton_matrix_probe.fake_cuda import internals, reading, registered, shapes
-from triton_matrix_probe.fake_cuda.calls import Call
+from triton_matrix_probe.fake_cuda import internals, reading, registered, shapes, streams
+from triton_matrix_probe.fake_cuda.calls import Call, on_gpu
 from triton_matrix_probe.fake_cuda.evaluation import compute, compute_anyway, defer, run
-from triton_matrix_probe.fake_cuda.marks import mark_of
+from triton_matrix_probe.fake_cuda.marks import mark_of, state
 from triton_matrix_probe.fake_cuda.operators import Operator, operator_for, tensors_in
 from triton_matrix_probe.unknowns.nested import replaced
 
-_ORDINARY_TYPES = (torch.Tensor, torch.nn.Parameter)
+_MASKS = (torch.bool, torch.uint8)
 
 
 def handle(mode: Any, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> Any:
     op, kwargs = operator_for(func), kwargs or {}
     if internals.modes_below():  # those are torch's tracers, and their tensors are not real
         return func(*args, **kwargs)
-    if types and any(kind not in _ORDINARY_TYPES for kind in types):
+    if types and any(kind not in internals.ORDINARY_TYPES for kind in types):
         return NotImplemented  # the subclass goes first, and comes back with ordinary tensors
     if registered.replaces(op, args, kwargs):
         with internals.reentered(MODE):
             return registered.run(op, args, kwargs)
+    if state.captured is not None:
+        for tensor in _waited_for(op, args, kwargs):
+            streams.wait_for(tensor)
     return _ROUTES[op.route](op, args, kwargs)
 
 
@@ -34,6 +37,27 @@ def run_torchs_own(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Whatever has been registered in its place."""
     op = operator_for(func)
     return _ROUTES[op.route](op, args, kwargs)
+
+
+def _waited_for(op: Operator, args: Any, kwargs: dict[str, Any]) -> list[Any]:
+    """The tensors that the host may have to wait for: those that decide a size, or that it copies to or from."""
+    if op.name == "copy_":
+        is_blocking = not (args[2] if len(args) > 2 else kwargs.get("non_blocking"))
+        pair = tensors_in(args)
+        return pair if is_blocking and any(each.dim() and not on_gpu(each) for each in pair) else []
+    if op.name == "index":
+        return [each for each in tensors_in(args[1]) if each.dtype in _MASKS]
+    decides_a_size = op.route == "reads values" and torch.Tag.dynamic_output_shape in op.func.tags
+    return tensors_in(args) if decides_a_size and kwargs.get("output_size") is None else []
+
+
+def _take_part(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The values or indices of a sparse tensor have a storage of their own."""
+    part = op.call(*args, **kwargs)
+    whole, mark = mark_of(args[0]), mark_of(part)
+    if whole.gpu and not (whole.place_is_inferred or mark.gpu):
+        mark.gpu, mark.unknown, mark.inexact = True, whole.unknown, whole.inexact and part.is_floating_point()
+    return part
 
 
 def _decompose(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -81,7 +105,7 @@ def _without_masks(source: Any, indices: list[Any]) -> list[Any]:
     """Positions in place of masks, so that the values of the masks are needed and those of the source are not."""
     positions: list[Any] = []
     for index in indices:
-        if index is None or index.dtype not in (torch.bool, torch.uint8):
+        if index is None or index.dtype not in _MASKS:
             positions.append(index)
             continue
         first_axis = len(positions)
@@ -95,6 +119,7 @@ def _without_masks(source: Any, indices: list[Any]) -> list[Any]:
 
 _ROUTES: dict[str, Callable[[Operator, Any, dict[str, Any]], Any]] = {
     "view": lambda op, args, kwargs: op.call(*args, **kwargs),
+    "part": _take_part,
     "composite": _decompose,
     "python": _run_python_kernel,
     "reads values": _run_on_values,

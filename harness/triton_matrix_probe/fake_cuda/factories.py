@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from triton_matrix_probe import attempt
-from triton_matrix_probe.fake_cuda import internals, reading
+from triton_matrix_probe.fake_cuda import internals, reading, streams
 from triton_matrix_probe.fake_cuda.internals import Plain
 from triton_matrix_probe.fake_cuda.marks import GPU, HOST, mark_of, names_gpu
 from triton_matrix_probe.fake_cuda.tensors import hidden, moved, parse_type, put, to, with_named_device
@@ -44,6 +44,7 @@ def _from_data(make: Callable[..., Any], copies: bool) -> Callable[..., Any]:
         else:
             result = _built(make, data, args, kwargs)
             result = _placed(result, names_gpu(device)) if copies else moved(result, names_gpu(device))
+            streams.wait_for(result)
         mark_of(result).pinned |= pinned
         return result.requires_grad_() if requires_grad else result
 

@@ -30,8 +30,11 @@ _SETTINGS = {
     "bundled_autotune_remote_cache": False,
 }
 _OTHER_ATTENTION = "torch.compile may build other kernels for this scaled_dot_product_attention on a real GPU"
+_DROPPED = "torch finds no tensor that {} writes, so Inductor leaves its launch out. The kernel may not compile"
 _MEGAHERTZ = 1500  # only its estimates of speed use this
 _MILLISECONDS = 1.0  # all that it times takes as long, so it picks the first
+
+_dropped: list[str] = []  # why a pass proves nothing of the graph that is being compiled
 
 
 def install(directory: str) -> None:
@@ -47,6 +50,7 @@ def install(directory: str) -> None:
             "torch._inductor.runtime.benchmarking": _stop_the_clock,
             "torch._inductor.runtime.triton_heuristics": functools.partial(_adapt_tuner, directory),
             "torch._inductor.async_compile": _watch_cpu_kernels,
+            "torch._higher_order_ops.triton_kernel_wrap": _watch_for_dropped_launches,
             "torch._inductor.compile_fx": _adapt_compiler,
         }
     )
@@ -114,28 +118,50 @@ def _adapt_compiler(compile_fx: Any) -> None:
 
     compile_fx.cudagraphify = cudagraphify
     # A backward graph is compiled when it is first needed, and so not within Dynamo.
-    compile_fx.fx_codegen_and_compile = dynamo.unfollowed(_doubting_attention(compile_fx.fx_codegen_and_compile))
+    compile_fx.fx_codegen_and_compile = dynamo.unfollowed(_doubting(compile_fx.fx_codegen_and_compile))
 
 
-def _doubting_attention(compile_graph: Callable[..., Any]) -> Callable[..., Any]:
-    """Torch's C++ code picks the CPU's way to compute attention, and the kernels around it depend on that choice."""
+def _watch_for_dropped_launches(kernel_wrap: Any) -> None:
+    """If Triton's front end refuses a kernel, older torches only log that, and take the kernel to write nothing.
 
+    On a real GPU the test then reads memory that was never written.
+    """
+    find_written = getattr(kernel_wrap, "identify_mutated_tensors", None)
+    if find_written is None or attempt.current().tier.computes_values:
+        return
+
+    @functools.wraps(find_written)
+    def find_and_note(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        written = find_written(kernel, *args, **kwargs)
+        if not written:
+            _dropped.append(_DROPPED.format(kernel.fn.__name__))
+        return written
+
+    kernel_wrap.identify_mutated_tensors = find_and_note
+
+
+def _doubting(compile_graph: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(compile_graph)
     def function(module: Any, *args: Any, **kwargs: Any) -> Any:
-        if not attempt.current().tier.compiles or not any(map(_may_differ_on_a_gpu, module.graph.nodes)):
-            return compile_graph(module, *args, **kwargs)
-        guesses.note_refusal(_OTHER_ATTENTION)
-        graph = compile_graph(module, *args, **kwargs)
-        run = graph.current_callable
-
-        def run_in_doubt(inputs: Any) -> Any:  # a later test may reuse the graph
+        doubts: list[Callable[[], None]] = []
+        # Torch's C++ code picks the CPU's way to compute attention, and the kernels around it depend on that choice.
+        if attempt.current().tier.compiles and any(map(_may_differ_on_a_gpu, module.graph.nodes)):
+            doubts.append(functools.partial(guesses.note_refusal, _OTHER_ATTENTION))
             guesses.note_refusal(_OTHER_ATTENTION)
-            return run(inputs)
-
-        graph.current_callable = run_in_doubt
+        _dropped.clear()
+        graph = compile_graph(module, *args, **kwargs)
+        doubts += [functools.partial(guesses.note_unproven, reason) for reason in _dropped]
+        if doubts:  # a later test may reuse the graph
+            graph.current_callable = functools.partial(_run_in_doubt, graph.current_callable, doubts)
         return graph
 
     return function
+
+
+def _run_in_doubt(run: Callable[[Any], Any], doubts: list[Callable[[], None]], inputs: Any) -> Any:
+    for note in doubts:
+        note()
+    return run(inputs)
 
 
 def _may_differ_on_a_gpu(node: Any) -> bool:

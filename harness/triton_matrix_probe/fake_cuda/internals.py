@@ -22,6 +22,7 @@ _Key = _C.DispatchKey
 # The C class under torch.Tensor. Its methods are never replaced, so they tell the truth.
 Plain = _C.TensorBase
 Generator = _C.Generator
+ORDINARY_TYPES = (torch.Tensor, torch.nn.Parameter)
 without_dispatch = _C._DisableTorchDispatch
 without_overrides = _C.DisableTorchFunction
 modes_below = _C._len_torch_dispatch_stack  # inside a handler, which has taken its own mode off the stack
@@ -380,13 +381,14 @@ def stream_and_event_bases() -> tuple[Any, Any]:
     return torch.Stream, torch.Event
 
 
-def start_cuda(raw_stream: Callable[..., int]) -> None:
+def start_cuda(exchange_device: Callable[[int], int], raw_stream: Callable[..., int]) -> None:
     """Makes torch.cuda believe that it has met its driver."""
     torch.cuda._initialized = True
     for name in ("_exchange_device", "_maybe_exchange_device"):  # Dynamo refuses one function under two names.
-        setattr(torch.cuda, name, lambda index: 0 if index >= 0 else -1)
+        setattr(torch.cuda, name, lambda index: exchange_device(index))
     torch.cuda._sleep = lambda cycles: None
     _C._cuda_getCurrentRawStream = raw_stream
+    _C._get_accelerator = lambda check=False: torch.device("cuda")
     _C._cuda_getDevice = lambda: 0
     _C._cuda_getDeviceCount = lambda: 1
     for name in ("_cuda_synchronize", "_cuda_clearCublasWorkspaces", "_host_emptyCache"):

@@ -48,6 +48,7 @@ class Mark:
 class _State(threading.local):
     hidden = False  # tensors look like what they are
     last_on_gpu = False  # where the latest operator ran
+    stream: Any = None  # the current one, unless that is the default
     captured: list[Mark] | None = None  # what a CUDA graph being captured writes
 
 

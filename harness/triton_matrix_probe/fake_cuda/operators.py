@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -10,7 +11,7 @@ import torch
 
 from triton_matrix_probe.fake_cuda import internals
 
-Route = Literal["view", "composite", "python", "reads values", "compute"]
+Route = Literal["view", "part", "composite", "python", "reads values", "compute"]
 
 
 def _names(text: str) -> frozenset[str]:
@@ -28,7 +29,10 @@ _MOVE_VALUES = _names(
     "_to_copy clone copy_ cat stack fill_ zero_ index index_select gather repeat flip constant_pad_nd index_put_"
     " zeros_like ones_like full_like new_zeros new_ones new_full zeros ones full arange eye scalar_tensor"
 )
-_ONE_DEVICE = MATMULS | _names("cat stack embedding gather index_select scatter scatter_add convolution")
+_PARTS = _names("values _values indices _indices crow_indices col_indices ccol_indices row_indices")
+# Torch checks the devices in each kernel that it has for CUDA, but for these. The others have no kernel of their own.
+_MIXES_DEVICES = re.compile(r"copy_$|bernoulli|is_set_to|_(foreach|fused|nested|validate)_|.*(ctc_loss|sparse)")
+_ONE_DEVICE = _names("allclose stack embedding convolution index_put index_put_")
 _SIZED_BY_INTEGERS = _names("one_hot embedding_dense_backward repeat_interleave")
 _HINTS = {
     **dict.fromkeys(_names("eq le lt isclose"), True),
@@ -95,11 +99,17 @@ def _describe(func: Any) -> Operator:
         exact=name in _MOVE_VALUES,
         # Attention is tagged for its dropout, but is better deferred like any other arithmetic.
         random=torch.Tag.nondeterministic_seeded in func.tags and "attention" not in name,
-        one_device=name in _ONE_DEVICE or (torch.Tag.pointwise in func.tags and name != "copy_"),
+        one_device=_needs_one_device(func, name),
         takes_sizes=name in _SIZED_BY_INTEGERS or any(str(each.type) == "List[int]" for each in schema.arguments),
         hint=_HINTS.get(name),
         negates=name in ("logical_not", "bitwise_not"),
     )
+
+
+def _needs_one_device(func: Any, name: str) -> bool:
+    if func.namespace != "aten" or _MIXES_DEVICES.match(name):
+        return False
+    return name in _ONE_DEVICE or torch.Tag.pointwise in func.tags or internals.has_kernel(func, "CPU", "CUDA")
 
 
 def _implementation(func: Any, name: str, overload: str) -> Callable[..., Any]:
@@ -126,6 +136,8 @@ def _route(func: Any, name: str) -> Route:
         if internals.has_python_kernel(func):
             return "python"
         return "view" if func.namespace in ("profiler", "prim", "c10d") else "compute"
+    if name in _PARTS:
+        return "part"
     if func.is_view or torch.Tag.inplace_view in func.tags or name in _UNDECLARED_VIEWS:
         return "view"
     if torch.Tag.dynamic_output_shape in func.tags or torch.Tag.data_dependent_output in func.tags:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -9,8 +10,8 @@ from typing import Any
 import torch
 
 from triton_matrix_probe import attempt
-from triton_matrix_probe.fake_cuda import internals, recipes, shapes, streams
-from triton_matrix_probe.fake_cuda.internals import Plain
+from triton_matrix_probe.fake_cuda import calls, internals, recipes, shapes, streams
+from triton_matrix_probe.fake_cuda.internals import ORDINARY_TYPES, Plain
 from triton_matrix_probe.fake_cuda.marks import HOST, mark_of, state
 from triton_matrix_probe.unknowns import guesses, instruments, outside, scalars
 from triton_matrix_probe.unknowns.nested import replaced
@@ -81,6 +82,8 @@ def stand_in(tensor: Any) -> Any:
 
 def agree(compare: Callable[..., Any], first: Any, second: Any, *args: Any, **kwargs: Any) -> Any:
     """`torch.equal` or `torch.allclose`."""
+    calls.refuse_mixed_devices([first, second])
+    streams.wait_for(first)
     if available([first, second]):
         with internals.without_dispatch():
             return compare(first, second, *args, **kwargs)
@@ -94,7 +97,7 @@ def agree(compare: Callable[..., Any], first: Any, second: Any, *args: Any, **kw
 def _comparing(compare: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(compare)
     def method(input: Any, other: Any, *args: Any, **kwargs: Any) -> Any:
-        if not all(type(each) in (torch.Tensor, torch.nn.Parameter) for each in (input, other)):
+        if not all(type(each) in ORDINARY_TYPES for each in (input, other)):
             return compare(input, other, *args, **kwargs)
         return agree(compare, input, other, *args, **kwargs)
 
@@ -117,9 +120,19 @@ def _bool(self: Any) -> bool:
     if self.numel() != 1 or mark_of(self).unusual:
         return bool(Plain.__bool__(self))
     if not available([self]):
-        return guesses.decide(_likely_truth(self), guesses.asker())
+        return guesses.truth_of(self, _likely_truth(self))
     with internals.without_dispatch():
         return bool(Plain.__bool__(self))
+
+
+def _waiting(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Torch's C++ code reads numbers in the same way, also in checks that it makes only on a CPU."""
+
+    def method(self: Any) -> Any:
+        streams.wait_for(self)
+        return convert(self)
+
+    return method
 
 
 def _likely_truth(tensor: Any) -> bool:
@@ -174,9 +187,12 @@ def _printable(tensor: Any) -> bool:
 
 def _printing(real_repr: Callable[..., str]) -> Callable[..., str]:
     def method(self: Any, **options: Any) -> str:
-        if _printable(self):
+        streams.wait_for(self)
+        if not _printable(self):
+            return f"tensor(<unknown>, size={tuple(self.shape)}, dtype={self.dtype}, device='{self.device}')"
+        # To lay out the text torch computes with the values, and what a GPU computes would have to be guessed.
+        with internals.without_dispatch() if type(self) in ORDINARY_TYPES else contextlib.nullcontext():
             return real_repr(self, **options)
-        return f"tensor(<unknown>, size={tuple(self.shape)}, dtype={self.dtype}, device='{self.device}')"
 
     return method
 
@@ -234,6 +250,7 @@ def install() -> None:
     if attempt.current().tier.computes_values:
         return
     tensor.item, tensor.tolist, tensor.__bool__, tensor.__format__ = _item, _tolist, _bool, _format
+    tensor.__int__, tensor.__float__ = _waiting(Plain.__int__), _waiting(Plain.__float__)
     tensor.__repr__ = _printing(tensor.__repr__)
     for name in ("__reduce_ex__", "__dlpack__", "share_memory_"):
         setattr(tensor, name, _exporting(getattr(tensor, name)))

@@ -1,4 +1,4 @@
-"""Streams, events, graphs and generators of a GPU on which everything is over as soon as it is asked for."""
+"""Streams, events and graphs of a GPU on which everything is over as soon as it is asked for."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ import torch
 from triton_matrix_probe import attempt
 from triton_matrix_probe.attempt import timings
 from triton_matrix_probe.fake_cuda import internals
-from triton_matrix_probe.fake_cuda.marks import GPU, HOST, Mark, mark_of, state
+from triton_matrix_probe.fake_cuda.marks import GPU, HOST, Mark, mark_of, names_gpu, state
 from triton_matrix_probe.unknowns import guesses
 from triton_matrix_probe.unknowns.scalars import UnknownFloat
 
 _StreamBase, _EventBase = internals.stream_and_event_bases()
+_TorchsEvent = torch.Event
 _handles = itertools.count()
 
 
@@ -49,11 +50,11 @@ class _Finished:
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         return super().__new__(cls)
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self.cuda_stream = self.cuda_event = next(_handles)
-
     def __eq__(self, other: object) -> bool:
         return self is other
+
+    def __ne__(self, other: object) -> bool:
+        return self is not other
 
     def __hash__(self) -> int:
         return id(self)
@@ -68,8 +69,28 @@ class _Finished:
 class Event(_Finished, _EventBase):  # type: ignore[misc, valid-type]
     wait = record = _Finished.synchronize
 
-    def elapsed_time(self, end: Event) -> float:
+    def __init__(self, enable_timing: bool = False, *args: Any, **kwargs: Any) -> None:
+        self.cuda_event, self._is_timed = next(_handles), enable_timing
+
+    def elapsed_time(self, end_event: Event) -> float:
+        if not (self._is_timed and end_event._is_timed):
+            raise RuntimeError("Both events must be created with argument 'enable_timing=True'.")
         return unknown_time()
+
+
+class _AnyEvent(type):
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, (_TorchsEvent, Event))
+
+    def __subclasscheck__(cls, kind: type) -> bool:
+        return issubclass(kind, (_TorchsEvent, Event))
+
+
+class EventOfAnyDevice(_TorchsEvent, metaclass=_AnyEvent):  # type: ignore[misc, valid-type]
+    """Stands in for `torch.Event`."""
+
+    def __new__(cls, device: Any = None, **options: Any) -> Any:
+        return Event(**options) if device is None or names_gpu(device) else _TorchsEvent(device, **options)
 
 
 class Stream(_Finished, _StreamBase):  # type: ignore[misc, valid-type]
@@ -79,6 +100,14 @@ class Stream(_Finished, _StreamBase):  # type: ignore[misc, valid-type]
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         return internals.new_stream(cls, HOST)
 
+    def __init__(self, device: Any = None, priority: int = 0, **kwargs: Any) -> None:
+        self.cuda_stream, self.priority = next(_handles), priority
+        self._outer: list[Stream] = []
+
+    @staticmethod
+    def priority_range() -> tuple[int, int]:
+        return (0, -1) if torch.version.hip else (0, -3)
+
     def synchronize(self) -> None:
         if self is current_stream():
             wait()
@@ -87,48 +116,52 @@ class Stream(_Finished, _StreamBase):  # type: ignore[misc, valid-type]
         return event or Event()
 
     def __enter__(self) -> Stream:
-        _entered.append(self)
+        self._outer.append(current_stream())
+        set_stream(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        _entered.pop()
+        set_stream(self._outer.pop())
 
 
 class ExternalStream(Stream):
     def __init__(self, stream_ptr: int, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
         self.cuda_stream = stream_ptr
 
 
 default_stream = Stream()
-_entered: list[Stream] = [default_stream]
 
 
 def current_stream(device: Any = None) -> Stream:
-    return _entered[-1]
+    return state.stream or default_stream
 
 
 @contextmanager
 def using(stream: Stream | None) -> Iterator[None]:
-    _entered.append(stream or current_stream())
+    outer = current_stream()
+    set_stream(stream or outer)
     try:
         yield
     finally:
-        _entered.pop()
+        set_stream(outer)
 
 
 def set_stream(stream: Stream) -> None:
-    _entered[-1] = stream
+    state.stream = stream
 
 
 class CUDAGraph:
     """Its work runs once, while it is captured. A replay only makes what that wrote unknown."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self._written: list[Mark] = []
+        self._written: list[Mark] | None = None
 
     def capture_begin(self, *args: Any, **kwargs: Any) -> None:
         if attempt.current().tier.computes_values:
             guesses.give_up("the interpreter cannot capture a CUDA graph")
+        if current_stream() is default_stream:
+            raise RuntimeError("CUDA graphs must be captured on a non-default stream.")
         state.captured = self._written = []
 
     def capture_end(self) -> None:
@@ -136,6 +169,8 @@ class CUDAGraph:
         self.replay()
 
     def replay(self) -> None:
+        if self._written is None:
+            raise RuntimeError("Called CUDAGraph::replay without a preceding successful capture.")
         for mark in self._written:
             if mark.gpu:
                 mark.forget_values()
@@ -150,9 +185,10 @@ class CUDAGraph:
 
 
 @contextmanager
-def graph(cuda_graph: CUDAGraph, *args: Any, **kwargs: Any) -> Iterator[None]:
-    cuda_graph.capture_begin()
-    try:
-        yield
-    finally:
-        cuda_graph.capture_end()
+def graph(cuda_graph: CUDAGraph, pool: Any = None, stream: Any = None, *args: Any, **kwargs: Any) -> Iterator[None]:
+    with using(stream or Stream()):
+        cuda_graph.capture_begin()
+        try:
+            yield
+        finally:
+            cuda_graph.capture_end()

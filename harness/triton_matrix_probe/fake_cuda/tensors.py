@@ -15,6 +15,7 @@ from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import internals, memory, offsets, shapes, streams
 from triton_matrix_probe.fake_cuda.internals import TRACED_GPU, Plain
 from triton_matrix_probe.fake_cuda.marks import GPU, HOST, Mark, mark_of, names_gpu, state, storage_of
+from triton_matrix_probe.unknowns.frames import is_the_suites
 
 # Storages whose address the host took, so that a kernel may write to them without being given them.
 addressed: weakref.WeakSet[Mark] = weakref.WeakSet()
@@ -22,6 +23,7 @@ addressed: weakref.WeakSet[Mark] = weakref.WeakSet()
 _WANT_REAL_ADDRESSES = ("triton.", f"{triton_matrix_probe.__name__}.")
 _real_address = torch.UntypedStorage.data_ptr
 _plain_device = Plain.device.__get__
+_plain_storage_device = torch.UntypedStorage.device.__get__
 
 
 def _says_gpu(tensor: Any) -> bool:
@@ -50,7 +52,9 @@ def put(tensor: Any, gpu: bool) -> Any:
     return tensor
 
 
-def moved(tensor: Any, gpu: bool, dtype: Any = None, copy: bool = False, memory_format: Any = None) -> Any:
+def moved(
+    tensor: Any, gpu: bool, dtype: Any = None, copy: bool = False, memory_format: Any = None, non_blocking: bool = False
+) -> Any:
     if _is_traced(tensor):
         device = None if gpu == _is_cuda(tensor) else GPU if gpu else HOST
         return Plain.to(tensor, device=device, dtype=dtype, copy=copy, memory_format=memory_format)
@@ -58,6 +62,8 @@ def moved(tensor: Any, gpu: bool, dtype: Any = None, copy: bool = False, memory_
     moves = gpu != was_on_gpu and not state.hidden
     if tensor.is_meta:
         raise NotImplementedError("Cannot copy out of meta tensor; no data!")
+    if moves and not non_blocking and not mark_of(tensor).place_is_inferred and tensor.numel():
+        streams.wait()
     # A move is a copy within the CPU, which a library's kernel for copies within the GPU must not take for one.
     with hidden() if moves else contextlib.nullcontext():
         result = Plain.to(
@@ -65,6 +71,7 @@ def moved(tensor: Any, gpu: bool, dtype: Any = None, copy: bool = False, memory_
         )
     if moves:
         put(result, gpu)
+        mark_of(result).pinned = non_blocking and not gpu
         memory.note(mark_of(result), result.numel() * result.element_size())
         if result.grad_fn:
             result.grad_fn.register_hook(
@@ -78,12 +85,12 @@ def to(self: Any, *args: Any, copy: bool = False, **kwargs: Any) -> Any:
         return Plain.to(self, args[0], copy=copy)
     if len(args) > 2 and isinstance(args[-1], bool) and isinstance(args[-2], bool):  # non_blocking, copy
         args, copy = args[:-1], args[-1]
-    device, dtype, _, memory_format = _parse_to(*args, **kwargs)
+    device, dtype, non_blocking, memory_format = _parse_to(*args, **kwargs)
     if device is not None and device.type not in ("cpu", "cuda"):
         return Plain.to(self, *args, copy=copy, **kwargs)
     if device is None:
         return Plain.to(self, *args, copy=copy, **kwargs)
-    return moved(self, names_gpu(device), dtype, copy, memory_format)
+    return moved(self, names_gpu(device), dtype, copy, memory_format, non_blocking)
 
 
 def _parse_to(*args: Any, **kwargs: Any) -> tuple[Any, Any, bool, Any]:
@@ -103,11 +110,11 @@ def with_named_device(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _cuda(self: Any, device: Any = None, non_blocking: bool = False, memory_format: Any = None) -> Any:
-    return moved(self, names_gpu(GPU if device is None else device), memory_format=memory_format)
+    gpu = names_gpu(GPU if device is None else device)
+    return moved(self, gpu, memory_format=memory_format, non_blocking=non_blocking)
 
 
 def _cpu(self: Any, memory_format: Any = None) -> Any:
-    streams.wait_for(self)
     return moved(self, False, memory_format=memory_format)
 
 
@@ -162,6 +169,12 @@ def _storage_address(self: Any, caller: FrameType | None = None) -> int:
         addressed.add(self.virtual_mark)
         offsets.note_address(self.virtual_mark, caller or sys._getframe(1))
     return address_shown(self) if scaled else int(_real_address(self))
+
+
+def _storage_device(self: Any) -> Any:
+    """Torch's own code goes on to make tensors on it in ways that would need the driver."""
+    says_gpu = getattr(self, "virtual_mark", Mark).gpu and is_the_suites(sys._getframe(1))
+    return GPU if says_gpu else _plain_storage_device(self)
 
 
 def address_shown(storage: Any) -> int:
@@ -225,4 +238,5 @@ def install() -> None:
     for name, member in members.items():
         setattr(torch.Tensor, name, member)
     torch.UntypedStorage.clone, torch.UntypedStorage.data_ptr = _clone_storage, _storage_address
+    torch.UntypedStorage.device = property(_storage_device)
     internals.replace_parse_to(_parse_to)

@@ -76,7 +76,8 @@ class Exploration:
         first, *others = self._outcomes
         culprit = first.culprits[0]
         is_one_question = all(len(each.culprits) == 1 for each in self._outcomes) and culprit.rounds == 1
-        if is_one_question and culprit.kind is bool and self._fails_alike(others, first, [culprit]):
+        ends_alike = all((each.name, each.place) == (first.name, first.place) for each in others)
+        if is_one_question and culprit.kind is bool and ends_alike and _were_changed([culprit], others):
             return None
         furthest = max(self._outcomes, key=lambda each: len(each.log.guesses))
         return _blame(furthest, furthest.culprits[0])
@@ -98,9 +99,7 @@ class Exploration:
 
     def _fails_alike(self, outcomes: Sequence[Outcome], failed: Outcome, guesses: Sequence[Guess]) -> bool:
         """Whether all these end in that failure, and each of the guesses was asked for and got another answer."""
-        answers = [(site, guess.answer) for each in outcomes for site, guess in each.log.guesses.items()]
-        changed = all(any(site == each.site and answer != each.answer for site, answer in answers) for each in guesses)
-        return changed and all(each.failure == failed.failure for each in outcomes)
+        return _were_changed(guesses, outcomes) and all(each.failure == failed.failure for each in outcomes)
 
     def _one_sided(self, for_a_failure: bool = False) -> list[Guess]:
         """The numbers that decided a branch whose other side no attempt has taken."""
@@ -152,6 +151,11 @@ class Exploration:
         else:
             candidates = _ways_out(hopeful if self._outcomes[-1] in hopeful else [])
         return next((each for each in candidates if each not in tried), None)
+
+
+def _were_changed(guesses: Sequence[Guess], outcomes: Sequence[Outcome]) -> bool:
+    answers = [(site, guess.answer) for each in outcomes for site, guess in each.log.guesses.items()]
+    return all(any(site == each.site and answer != each.answer for site, answer in answers) for each in guesses)
 
 
 def _blame(failed: Outcome, culprit: Guess) -> Doubt:
@@ -248,4 +252,6 @@ def _ways_out(failed: list[Outcome]) -> Iterator[Choices]:
             yield {**outcome.log.choices, **{guess.site: guess.kind(number) for guess, number in pairs}}
         # An answer that was changed on the way here is not changed back.
         for guess in [each for each in own if each.kind is not bool or not each.answer]:
-            yield from ({**outcome.log.choices, guess.site: each} for each in _other_answers(guess, guess.numbers))
+            sizes = [each for each in outcome.sizes if guess.kind is int and guess.varies and each != guess.answer]
+            answers = [*sizes, *_other_answers(guess, guess.numbers)]
+            yield from ({**outcome.log.choices, guess.site: each} for each in answers)

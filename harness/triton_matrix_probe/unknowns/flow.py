@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from types import TracebackType
+from types import FrameType, TracebackType
 
 from triton_matrix_probe import attempt
 from triton_matrix_probe.attempt.guess_log import CLEAN, Guess, Taint
@@ -27,10 +27,20 @@ def introduce(guess: Guess) -> None:
     if not frames:  # a doctest, say
         attempt.current().guess_log.unfollowed |= taint
         return
+    if _pytest_is_asking(frames[0]):
+        return
     for frame in frames:
         follower_of(frame).may_raise(frame, taint)
     follower_of(frames[0]).receive(frames[0], taint)
     watch.start()
+
+
+def _pytest_is_asking(suites_frame: FrameType) -> bool:
+    """It looks at the parts of an assertion that has already failed, in order to explain it."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_back is not suites_frame:
+        frame = frame.f_back
+    return frame.f_globals.get("__name__") == "_pytest.assertion.rewrite"
 
 
 def withdraw(innocent: Taint) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeVar
 
 import triton_matrix_probe
 from triton_matrix_probe import attempt
-from triton_matrix_probe.attempt.guess_log import Doubt, Guess, Site
+from triton_matrix_probe.attempt.guess_log import Doubt, Guess, Site, Truth
 from triton_matrix_probe.compiler import places
 from triton_matrix_probe.unknowns import checks, comparisons, flow, statements
 from triton_matrix_probe.unknowns.frames import is_the_suites, suites_frames
@@ -142,6 +142,18 @@ def number(kind: type, plain: bool, likely: Sequence[float] = ()) -> Any:
     if plain and who.checking and not (statement := statements.running(who.frames[0])).orders:
         likely = comparisons.bounds(statement, who.frames[0])[:1] or likely
     return guess_among([kind(each) for each in [*likely, *options]], who, plain).answer
+
+
+def truth_of(value: Any, hint: bool) -> bool:
+    """In `assert a and b`, as pytest rewrites it, a false `a` is tested twice. It must not be true the second time."""
+    who, log = asker(), attempt.current().guess_log
+    if not who.frames:
+        return decide(hint, who)
+    statement, instruction, latest = statements.running(who.frames[0]), who.frames[0].f_lasti, log.latest_truth
+    if latest and latest.of is value and latest.statement is statement and latest.instruction < instruction:
+        return latest.answer
+    log.latest_truth = truth = Truth(value, statement, instruction, decide(hint, who))
+    return truth.answer
 
 
 def decide(hint: bool, who: Asker) -> bool:

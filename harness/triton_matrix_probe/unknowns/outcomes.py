@@ -23,6 +23,7 @@ _NEEDS_HARDWARE = re.compile(
     r"not linked with support for cuda|CUDA_ERROR_(NO_DEVICE|NOT_INIT)|Cannot access accelerator|without ATen_cuda"
     r"|attribute '_cuda_\w+|dummy base class|Unsupported dtype Half"
     r"|must be (on CUDA|a CUDA tensor)|\.is_cuda\(\) to be true"
+    r"|raw Tensor object is already associated"  # a subclass's plain constructor, which fails under any dispatch mode
 )
 # Modules that record or check a program. They may see through the virtual GPU, so their errors prove nothing.
 _TRACERS = re.compile(r"torch\.(_?export|profiler|testing\._internal\.optests)")
@@ -31,6 +32,8 @@ _MISSING_EXCEPTION = re.compile(r"^DID NOT (RAISE|WARN)|^\w+ not (raised|trigger
 _DEVICE_ERRORS = re.compile(r"\b(RuntimeError|AcceleratorError|(Base)?Exception)\b")
 _NEW_IN_EACH_ATTEMPT = re.compile(r"0x[0-9a-f]+|/tmp/\w+")  # addresses and temporary folders
 _QUOTES_AN_UNKNOWN = re.compile(r""".*?('[^'\n]*|"[^"\n]*)<unk""")  # in its first line; pytest may cut the word short
+_OTHER_SHAPE = re.compile(r"torch\.Size\(\[([\d, ]+)\]\) != torch\.Size\(\[([\d, ]+)\]\)")
+_OTHER_SIZE = re.compile(r"size of tensor a \((\d+)\) must match the size of tensor b \((\d+)\)")
 _OUT_OF_MEMORY = "OutOfMemoryError"
 
 
@@ -41,6 +44,7 @@ class Outcome:
     name: str = ""  # of the exception's class
     place: Any = None  # the suite's lines that it came through
     constants: Sequence[float] = ()  # in the last of those
+    sizes: Sequence[int] = ()  # those that torch says do not go together
     by_triton: bool = False
     is_check: bool = False
     culprits: tuple[Guess, ...] = ()  # the guesses that reached the failure, the latest first
@@ -79,6 +83,7 @@ def outcome_of(log: GuessLog, error: BaseException | None) -> Outcome:
         name=type(error).__name__,
         place=place,
         constants=statements.running(*frames[-1]).constants if frames else (),
+        sizes=_mismatched_sizes(message),
         by_triton=by_triton,
         is_check=is_check,
         culprits=culprits,
@@ -86,6 +91,12 @@ def outcome_of(log: GuessLog, error: BaseException | None) -> Outcome:
         wrong_guess=bool(culprits) and not by_triton and (only_raises or not guilty <= reach.control - reach.values),
         doubt=doubt,
     )
+
+
+def _mismatched_sizes(message: str) -> list[int]:
+    match = _OTHER_SHAPE.search(message) or _OTHER_SIZE.search(message)
+    axes = zip(*(shape.split(",") for shape in match.groups())) if match else ()
+    return [int(size) for sizes in axes if len(set(sizes)) > 1 for size in sizes]
 
 
 def _gpu_might_raise(log: GuessLog, message: str, frame: FrameType, line: int) -> bool:

@@ -26,7 +26,7 @@ class Unknown(Uncomputed):
     hint = False
 
     def __bool__(self) -> bool:
-        return guesses.decide(self.hint, guesses.asker())
+        return guesses.truth_of(self, self.hint)
 
     def __repr__(self) -> str:
         return "<unknown>"
@@ -151,12 +151,10 @@ for _function in (abs, round, operator.neg, operator.pos, operator.invert, math.
 
 
 def teach_math() -> None:
-    """Makes the functions of `math` that checks use keep an unknown number unknown."""
+    """Makes `math.isclose` of an unknown number unknown."""
+    real = math.isclose
 
-    def aware(function: Callable[..., Any], result: Any) -> Callable[..., Any]:
-        def replacement(*args: Any, **kwargs: Any) -> Any:
-            return result if any(isinstance(each, Unknown) for each in args) else function(*args, **kwargs)
+    def isclose(*args: Any, **kwargs: Any) -> Any:
+        return UnknownBool(True) if any(isinstance(each, Unknown) for each in args) else real(*args, **kwargs)
 
-        return replacement
-
-    math.isclose = aware(math.isclose, UnknownBool(True))
+    math.isclose = isclose
