@@ -24,7 +24,7 @@ from triton_matrix.running.sightings import Sightings
 from triton_matrix.running.work import Timeouts, Watch
 from triton_matrix.running.workload import Workload
 from triton_matrix.running.workplace import Workplace
-from triton_matrix.selection import Selector
+from triton_matrix.selection import Selector, used_files
 from triton_matrix.selection.data_files import DataFiles
 from triton_matrix.selection.edits import Edits
 from triton_matrix.selection.kernel_census import CensusTaker
@@ -139,9 +139,10 @@ class Measurement:
         self.is_finished = True
         seconds = time.monotonic() - self._began if self._began else 0
         census = self._shared.census.take(results.kernel_files, _import_path(self._workplace))
-        loaded = Path(self._orders.loaded_files)
-        libraries = digests_of_loaded(loaded) | self._shared.data.digests(loaded)
-        if self.file and (edited := self._shared.edits().so_far(self._shared.scratch.glob("loaded-*"))):
+        used = used_files.listed_in([Path(self._orders.loaded_files)])
+        libraries = digests_of_loaded(used) | self._shared.data.digests(used)
+        used_by_any_cell = used_files.listed_in(self._shared.scratch.glob("loaded-*"))
+        if self.file and (edited := self._shared.edits().so_far(used_by_any_cell)):
             reason = f"{edited[0]} was edited during the run, so its results may be of either version; run it again"
             self.file.append([Result(WHOLE_SUITE, "not-run", message=reason)])
         results.finish(seconds, self._gpus.seconds_held, self._plan, census, libraries)

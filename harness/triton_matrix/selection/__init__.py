@@ -7,6 +7,8 @@ impact         `--changed-since`: the tests that those changes can affect, and w
 ordering       the tests most likely to fail go first
 sampling       the tests of a sample, and those that a test may rest on
 history        what earlier results say
+used_files     which files the suite has read and written
+moments        whether a file has been touched since some moment
 data_files     which state the suite's data is in
 edits          whether the project has changed since the command began
 libraries      which state the code outside the project is in

@@ -6,12 +6,13 @@ since this command began. One that the suite wrote is marked, since a later run 
 
 import contextlib
 import os
-import time
 from functools import cache, cached_property
 from pathlib import Path
 
 from triton_matrix.plan.cells import Plan
-from triton_matrix.selection import imports, suite_version
+from triton_matrix.selection import suite_version
+from triton_matrix.selection.moments import Moment
+from triton_matrix.selection.used_files import UsedFiles
 from triton_matrix_probe.contract.digests import digest_of_file
 from triton_matrix_probe.contract.records import WRITTEN
 
@@ -22,22 +23,19 @@ _READ_UNSEEN = (".safetensors", ".parquet", ".arrow", ".h5", ".hdf5", ".gguf", *
 class DataFiles:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._began = time.time()
+        self._beginning = Moment()
         self._digest = cache(digest_of_file)
 
-    def digests(self, listing: Path) -> dict[str, str]:
-        """As `End.libraries` has them, given the files that a cell's runners have listed. Names start with a dot."""
-        listed = {os.fsdecode(name) for name in imports.read(listing).split(b"\0") if name}
-        written = {name.removeprefix(WRITTEN) for name in listed if name.startswith(WRITTEN)}
-        read = {name for name in listed if not name.startswith(WRITTEN)}
+    def digests(self, used: UsedFiles) -> dict[str, str]:
+        """As `End.libraries` has them, given the files that a cell has used. Names start with a dot."""
         found = {}
-        for file in sorted(map(Path, read | written | self._untracked)):
+        for file in sorted(map(Path, used.read | used.written | self._untracked)):
             with contextlib.suppress(OSError):
                 if not self._is_data(file):
                     continue
-                if file.stat().st_ctime < self._began:
+                if not self._beginning.touched_since(str(file)):
                     found[self._name_of(file)] = self._digest(file)[:12]
-                elif str(file) in written:
+                elif str(file) in used.written:
                     found[self._name_of(file)] = WRITTEN
         return found
 

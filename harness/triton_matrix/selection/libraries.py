@@ -17,6 +17,7 @@ from packaging.utils import canonicalize_name
 from triton_matrix.environments import fingerprints
 from triton_matrix.plan.cells import Environment, EnvironmentSpec, Plan
 from triton_matrix.selection import imports, suite_version
+from triton_matrix.selection.used_files import UsedFiles
 from triton_matrix_probe.contract.digests import digest, digest_of_bytes
 
 _SOURCES = (".py", ".json", ".toml", ".yaml", ".yml")
@@ -104,9 +105,9 @@ class Libraries:
         return sorted(folder for folder in folders if folder not in self._root.parents and any(folder.glob("*")))
 
 
-def digests_of_loaded(listing: Path) -> dict[str, str]:
-    """As `End.libraries` has them, for the files that a cell's runners have listed."""
-    files = {Path(os.fsdecode(name)) for name in imports.read(listing).split(b"\0") if name.endswith(b".py")}
+def digests_of_loaded(used: UsedFiles) -> dict[str, str]:
+    """As `End.libraries` has them, for the files that a cell has used."""
+    files = (Path(name) for name in used.read if name.endswith(".py"))
     by_name: defaultdict[str, set[str]] = defaultdict(set)
     for file in filter(Path.is_file, files):
         top = next(folder for folder in file.parents if not (folder / "__init__.py").exists())

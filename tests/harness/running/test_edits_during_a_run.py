@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from triton_matrix.selection import edits, suite_version
+from triton_matrix.selection.used_files import UsedFiles
 
 SUITE = """
 import os, pathlib, time
@@ -20,6 +21,19 @@ def test_it():
     (signals / "running").touch()
     while not (signals / "edited").exists():
         time.sleep(0.02)
+"""
+# As a build does that writes the version into the project's code.
+WITH_A_STAMPING_BUILD = """
+import pathlib, sys, time
+from triton_matrix.cli.main import main
+from triton_matrix.environments import building
+
+def prepare_and_stamp(*arguments, prepare=building.prepare, **options):
+    pathlib.Path("_version.py").write_text(f"BUILT = {time.time_ns()}")
+    return prepare(*arguments, **options)
+
+building.prepare = prepare_and_stamp
+sys.exit(main())
 """
 
 
@@ -35,7 +49,8 @@ def commit(project):
 def test_only_an_edit_that_may_matter_leaves_the_run_incomplete(new_project, tmp_path, in_git, edited, named):
     project = new_project().copy()
     project.write("test_it.py", SUITE)
-    for name in ("kernels.py", "generated.py", "sizes.txt", "notes.txt"):
+    project.program = ["-c", WITH_A_STAMPING_BUILD]
+    for name in ("_version.py", "kernels.py", "generated.py", "sizes.txt", "notes.txt"):
         project.write(name, "16")
     if in_git:
         commit(project)
@@ -50,6 +65,7 @@ def test_only_an_edit_that_may_matter_leaves_the_run_incomplete(new_project, tmp
     assert run.returncode == (3 if named else 0), printed
     assert (f"{edited} was edited" in " ".join(printed.split())) == named
     assert project.results()["test_it"].status == "pass"
+    assert "BUILT" in (project.root / "_version.py").read_text() and "_version.py" not in printed
 
 
 @pytest.fixture
@@ -62,22 +78,31 @@ def plan(tmp_path):
     return plan
 
 
-def test_committing_earlier_work_is_no_edit(plan, tmp_path):
+def test_committing_earlier_work_is_no_edit(plan):
     (plan.root / "kernels.py").rename(plan.root / "ops.py")
     (plan.root / "shapes.json").write_text("[]")
-    listing = tmp_path / "listing"
-    listing.write_text(f"{plan.root}/shapes.json")
+    used = UsedFiles(read={f"{plan.root}/shapes.json"})
     watcher = edits.Edits(plan)
     commit(plan)
-    assert watcher.so_far([listing]) == []
+    assert watcher.so_far(used) == []
     (plan.root / "ops.py").write_text("BLOCK = 128")
-    assert watcher.so_far([listing]) == ["ops.py"]
+    assert watcher.so_far(used) == ["ops.py"]
+
+
+def test_git_is_asked_only_once_something_that_matters_is_touched(plan, monkeypatch):
+    watcher = edits.Edits(plan)
+    (plan.root / "sizes.txt").write_text("128")
+    with monkeypatch.context() as patch:
+        patch.setattr(suite_version, "git", None)
+        assert watcher.so_far(UsedFiles()) == []
+    (plan.root / "kernels.py").unlink()
+    assert watcher.so_far(UsedFiles(read={f"{plan.root}/sizes.txt"})) == ["kernels.py", "sizes.txt"]
 
 
 def test_a_file_that_cannot_be_read_does_not_stop_the_run(plan):
     (plan.root / "sizes.txt").unlink()
     (plan.root / "sizes.txt").symlink_to("/proc/self/mem")  # reading its start fails, even for root
-    assert edits.Edits(plan).so_far([]) == []
+    assert edits.Edits(plan).so_far(UsedFiles()) == []
 
 
 def test_each_edit_in_a_submodule_is_another_version_of_the_suite(plan):
