@@ -16,6 +16,7 @@ from triton_matrix.selection import imports, suite_version
 
 # Code in these is no part of what a project's users install.
 _NOT_LIBRARY = re.compile(r"tests?|benchmarks?|examples?|tutorials?|docs?|scripts|build|third_party|3rdparty")
+_PROBE = "triton_matrix_probe"  # its kernel is no part of a suite, not even of the bundled one
 _TEST_FILES = ("test_*.py", "*_test.py", "conftest.py")
 _TOOLCHAIN = ("torch", "triton")
 
@@ -63,7 +64,7 @@ class CensusTaker:
         return sorted(Path(file) for file in suite_version.files_of(self._plan)[0] if file.endswith(".py"))
 
     def _listing(self, files: Iterable[Path], base: Path) -> Listing:
-        return {os.path.relpath(file, base): names for file in files if (names := self._names_in(file))}
+        return {_name_of(file, base): names for file in files if (names := self._names_in(file))}
 
 
 def jit_functions(source: str) -> list[str]:
@@ -96,9 +97,15 @@ def _spellings_of_jit(code: str) -> set[str]:
     return spellings
 
 
+def _name_of(file: Path, base: Path) -> str:
+    """The project itself may lie among the installed packages, as the bundled suite does."""
+    installed = re.split("/(?:site|dist)-packages/", str(file))
+    return installed[-1] if len(installed) > 1 else os.path.relpath(file, base)
+
+
 def _is_library(path: Path) -> bool:
     is_test = any(fnmatch(path.name, pattern) for pattern in _TEST_FILES)
-    return not is_test and not any(map(_NOT_LIBRARY.fullmatch, path.parts[:-1]))
+    return not is_test and _PROBE not in path.parts and not any(map(_NOT_LIBRARY.fullmatch, path.parts[:-1]))
 
 
 def _installed(file: str, root: Path, import_path: Sequence[str]) -> Iterator[tuple[Path, Path]]:

@@ -1,8 +1,8 @@
 import ast
-from pathlib import Path
 
 import pytest
 
+from triton_matrix.config import shipped
 from triton_matrix.plan.cells import Plan
 from triton_matrix.selection.kernel_census import Census, CensusTaker, jit_functions
 
@@ -11,8 +11,8 @@ KERNEL = "import triton\n@triton.jit\ndef {}(): pass\n"
 
 @pytest.fixture
 def census(tmp_path):
-    def take(files, launched=(), paths=(), import_path=("../site-packages",)):
-        root = tmp_path / "project"
+    def take(files, launched=(), paths=(), import_path=("../site-packages",), project="project"):
+        root = tmp_path / project
         for file, name in files.items():
             (root / file).parent.mkdir(parents=True, exist_ok=True)
             (root / file).write_text(KERNEL.format(name) if name else "")
@@ -46,7 +46,7 @@ def test_scanning_agrees_with_parsing_on_our_own_kernels():
     def is_jit(function):
         return any(ast.unparse(each).startswith(("triton.jit", "gluon.jit")) for each in function.decorator_list)
 
-    files = list(Path(__file__).parents[2].rglob("*.py"))
+    files = [file for top in ("harness", "tests", "benchmarks") for file in (shipped.root() / top).rglob("*.py")]
     found = {file: jit_functions(file.read_text()) for file in files}
     assert sum(map(len, found.values())) > 50
     for file in files:
@@ -82,3 +82,16 @@ def test_without_a_library_the_chosen_tests_own_are_listed(census):
     files = {"tests/test_a.py": "a", "tests/test_b.py": "b", "tests/utils.py": "c"}
     found = census(files, launched=["tests/utils.py"], paths=("tests/test_a.py::test_it",))
     assert found == Census(tests={"tests/test_a.py": ["a"], "tests/utils.py": ["c"]})
+
+
+def test_the_bundled_suite_counts_its_own_kernels_in_the_checkout(census):
+    found = census({}, launched=["tests/kernels/test_matmul.py"], paths=("tests/kernels",), project=shipped.root())
+    assert not found.library
+    assert "tests/kernels/test_matmul.py" in found.tests
+    assert all(file.startswith("tests/kernels/") for file in found.tests)
+
+
+def test_a_project_among_the_installed_packages_is_named_as_its_kernels_are(census):
+    launched = "tool/shipped/tests/test_a.py"
+    found = census({"tests/test_a.py": "a"}, [launched], import_path=["../.."], project="site-packages/tool/shipped")
+    assert found == Census(tests={launched: ["a"]})
