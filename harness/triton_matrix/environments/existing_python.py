@@ -18,7 +18,7 @@ from triton_matrix.plan.cells import Environment, EnvironmentSpec
 from triton_matrix_probe.contract.digests import digest, stamp
 
 _SITES = ("site-packages", "dist-packages")
-_PATH_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "PYTHONNOUSERSITE", "PYTHONUSERBASE")
+_PATH_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +33,8 @@ class _Memo:
 
 def borrow(spec: EnvironmentSpec, python: Path, cache: Path) -> Environment:
     root = spec.project.root.resolve() if spec.project else Path.cwd()
-    key = digest(python, root, [os.environ.get(name) for name in _PATH_VARIABLES], length=fingerprints.LENGTH)
+    folders = [_folders_in(name, root) for name in _PATH_VARIABLES]
+    key = digest(python, folders, os.environ.get("PYTHONNOUSERSITE"), length=fingerprints.LENGTH)
     file = cache / "inspected" / f"{key}.json"
     memo = _remembered(file, python, root)
     if memo is None:
@@ -50,6 +51,12 @@ def borrow(spec: EnvironmentSpec, python: Path, cache: Path) -> Environment:
         declared_triton=project.declared_triton(required),
         import_path=tuple(memo.path),
     )
+
+
+def _folders_in(variable: str, root: Path) -> list[str]:
+    """Only a relative one makes what imports depend on the project, so most projects share one inspection."""
+    value = os.environ.get(variable)
+    return [os.path.join(root, entry) for entry in value.split(os.pathsep)] if value else []
 
 
 def _remembered(file: Path, python: Path, root: Path) -> _Memo | None:

@@ -122,3 +122,14 @@ def test_a_torch_that_is_not_pypis_is_traced_to_its_index(borrow, tmp_path, monk
     unpack(tmp_path / "front", "torch", version, source="__version__ = '2.6.0+cu126'")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "front"))
     assert borrow().torch_index == index
+
+
+def test_projects_share_an_inspection_unless_they_import_from_their_own_folders(borrow, tmp_path, monkeypatch):
+    other = Project(root=tmp_path / "other")
+    unpack(other.root / "vendored", "triton", "3.4.0")
+    with monkeypatch.context() as patch:
+        first = borrow()
+        patch.setattr(subprocess, "Popen", None)
+        assert borrow(project=other) == first
+    monkeypatch.setenv("PYTHONPATH", "vendored")
+    assert (borrow().triton, borrow(project=other).triton) == ("3.2.0", "3.4.0")
