@@ -169,6 +169,9 @@ def _request(task: _Task, slurm: Slurm) -> dict[str, Any]:
         "cpus_per_task": slurm.gpu_cpus if task.executes_on_gpu else slurm.cpus,
         "mem": f"{slurm.memory_gb}G" if slurm.memory_gb else None,
         "time": slurm.minutes,
+        # Or the job's shell would end at once on SIGTERM, and Slurm would call the job ended while its Python still
+        # holds what the next attempt resumes from.
+        "setup": ["trap : TERM"],
         "additional_parameters": dict(slurm.sbatch),
     }
     # A batch script needs no srun for one task. No warning is needed either, since results are written as they come.

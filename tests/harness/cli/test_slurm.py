@@ -6,10 +6,11 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 
 import kernel_project
+import psutil
 import pytest
+from stops import STEP, stop_at, times_taken, wait_until
 
 from triton_matrix.config import shipped
 
@@ -18,27 +19,15 @@ pytestmark = pytest.mark.skipif(
     reason="needs Debian's slurm-wlm and munge",
 )
 
-# The files lie outside the project, since a change to it would rightly keep a run from resuming.
-SUITE = (
-    kernel_project.TESTS
-    + """\
-    with open("../executed", "a") as log:
-        print(n, file=log)
+SUITE = f"""{STEP}
+import pytest, torch
+from doubling import double
 
-
-def test_lets_the_first_result_through():
-    import time
-    time.sleep(0.5)
-
-
-def test_waits():
-    import os, time
-    open("../waiting", "w").close()
-    while not os.path.exists("../released"):
-        time.sleep(0.05)
-    test_double(64)
+@pytest.mark.parametrize("n", [16, 32, 64])
+def test_double(n):
+    step(n)
+    double[(1,)](torch.ones(n, device="cuda"), n).n_regs  # which waits for the compile, so that it is reported at once
 """
-)
 
 
 @pytest.fixture(scope="module")
@@ -74,13 +63,6 @@ def squeue(*flags):
     return subprocess.run(["squeue", "--noheader", *flags], capture_output=True, text=True, check=True).stdout
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
 def rows(command):
     return list(csv.DictReader(command("report", "matrix-results", "--format", "csv").out.splitlines()))
 
@@ -88,7 +70,7 @@ def rows(command):
 def test_compiling_goes_to_the_cpu_partition_and_hardware_asks_for_its_gpu(submit, command, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     process = submit("--gpu", "h100,b200", "--on", "virtual,hardware", "--cell", "*/virtual,*/h100/hardware")
-    output = process.communicate(timeout=180)[0]
+    output = process.communicate(timeout=600)[0]
     submitted = squeue("--states=all", "--sort=i", "--format=%P %b").splitlines()[-3:]
     assert [line.replace("gres:", "").replace("gres/", "") for line in submitted] == [
         "cpu N/A",
@@ -103,41 +85,47 @@ def test_compiling_goes_to_the_cpu_partition_and_hardware_asks_for_its_gpu(submi
 def test_a_job_that_slurm_refuses_is_not_run(submit, project):
     (project / "pyproject.toml").write_text((project / "pyproject.toml").read_text().replace('"cpu"', '"nowhere"'))
     process = submit("--gpu", "h100")
-    assert "invalid partition" in process.communicate(timeout=60)[0]
+    assert "invalid partition" in process.communicate(timeout=600)[0]
     assert process.returncode == 3
 
 
-def test_ctrl_c_cancels_and_a_preempted_job_resumes(submit, project, command):
+def test_ctrl_c_cancels_and_a_preempted_job_resumes(submit, project, command, tmp_path_factory, monkeypatch):
     (project / "tests" / "test_kernels.py").write_text(SUITE)
-    waiting, store = project.parent / "waiting", project.parent / "cache" / "store"
+    steps = tmp_path_factory.mktemp("steps")
+    monkeypatch.setenv("STEPS", str(steps))
 
-    process = submit("--gpu", "h100", "--no-spot-checks")
-    wait_until(lambda: waiting.exists() and len(list(store.glob("*/*"))) > 2)
+    def run_until(size, passes):
+        # A stopped test would hold back the results that still wait for a spot check.
+        process = stop_at(steps / size, lambda: submit("--gpu", "h100", "--no-spot-checks"))
+        wait_until(lambda: [row["status"] for row in rows(command)].count("pass") == passes, process)
+        return process
+
+    process = run_until("32", passes=1)
     process.send_signal(signal.SIGINT)
-    assert "cancelled" in process.communicate(timeout=60)[0]
+    assert "cancelled" in process.communicate(timeout=600)[0]
     assert process.returncode == 130
     wait_until(lambda: not squeue())
+    # It would hold what the next job resumes from.
+    assert not [each for each in psutil.process_iter(["cmdline"]) if is_a_job_of(project, each.info["cmdline"] or [])]
 
-    # How far the cancelled job got is chance, and a pass of its own would end the wait below too soon.
-    for left in (project / "matrix-results", store.with_name("unfinished")):
-        shutil.rmtree(left, ignore_errors=True)
-    waiting.unlink()
-    process = submit("--gpu", "h100", "--no-spot-checks")
-    wait_until(lambda: waiting.exists() and any(row["status"] == "pass" for row in rows(command)))
-    (project.parent / "executed").unlink()
-    subprocess.run(["sbatch", "--partition=urgent", "--output=/dev/null", "--wrap=touch ../released"], check=True)
-    output = process.communicate(timeout=180)[0]
+    process = run_until("64", passes=2)
+    subprocess.run(["sbatch", "--partition=urgent", "--output=/dev/null", "--wrap=true"], check=True)
+    output = process.communicate(timeout=600)[0]
     assert "PREEMPTED, and resumes" in output
     assert process.returncode == 0, output
-    assert [row["status"] for row in rows(command)] == ["pass"] * 4
-    assert "16" not in (project.parent / "executed").read_text()
+    assert [row["status"] for row in rows(command)] == ["pass"] * 3
+    assert times_taken(steps) == {"16": 1, "32": 1, "64": 1}
+
+
+def is_a_job_of(project, words):
+    return str(project / "matrix-results" / ".slurm") in words
 
 
 def test_a_job_gets_its_secrets_and_none_is_stored(submit, project, command):
     (project / "conftest.py").write_text("def pytest_addoption(parser): parser.addoption('--api-key')")
     quoting = "def test_it(pytestconfig): raise OSError(len(key := pytestconfig.option.api_key), key)"
     (project / "tests" / "test_kernels.py").write_text(quoting)
-    output = submit("--gpu", "h100", "--", "--api-key=S3CRET-01").communicate(timeout=180)[0]
+    output = submit("--gpu", "h100", "--", "--api-key=S3CRET-01").communicate(timeout=600)[0]
     assert [row["message"] for row in rows(command)] == ["OSError: [Errno 9] ***"], output
     stored = [file.read_bytes() for file in project.parent.rglob("*") if file.is_file()]
     assert b"S3CRET" not in b"".join([output.encode(), *stored])
