@@ -1,7 +1,7 @@
 """Runs a cell's tests: a first pass, and more over those whose result cannot be trusted yet."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
 from dataclasses import replace
 from functools import partial
 
@@ -18,6 +18,7 @@ _BATCHES_PER_CORE = 4
 _MOST_SECONDS_AHEAD = 60  # for a test's own code on a CPU, where a GPU may need far less
 # Each costs the GPU a start-up. Any more failures than this are repeated together.
 _MOST_REPEATED_ALONE = 16
+_MAY_REST_ON_OTHERS = ("error", "mismatch")
 
 
 async def on_cpu(results: CellResults, setup: RunnerSetup, cores: lanes.Cores) -> None:
@@ -30,7 +31,7 @@ async def on_cpu(results: CellResults, setup: RunnerSetup, cores: lanes.Cores) -
 
     def hold_back_collisions(measured: Measured) -> None:
         result = measured.result
-        is_doubtful = result.kind in ("error", "mismatch") or result.message == NOT_COLLECTED_AGAIN
+        is_doubtful = result.kind in _MAY_REST_ON_OTHERS or result.message == NOT_COLLECTED_AGAIN
         if is_doubtful and measured.reusable and (setup.company.may_collide() or result.test in lack_earlier_tests):
             suspects.add(result.test)
             results.suspect(result.test, result.message)
@@ -88,8 +89,12 @@ async def ahead(results: CellResults, setup: RunnerSetup, cores: lanes.Cores) ->
 
 
 async def on_gpus(results: CellResults, setup: RunnerSetup, gpus: lanes.Gpus) -> None:
-    """A failure counts only once a fresh process has repeated it, with the same autotune configs."""
+    """A failure counts only once a fresh process has repeated it, with the same autotune configs.
+
+    If it first came in a file that was taken up halfway, it must then also come after the earlier tests.
+    """
     suspects: dict[str, Result] = {}
+    resumed = set(results.order) - results.owed.keys()
 
     def hold_back_failures(measured: Measured) -> None:
         if measured.result.status == "fail":
@@ -98,24 +103,31 @@ async def on_gpus(results: CellResults, setup: RunnerSetup, gpus: lanes.Gpus) ->
         else:
             results.add(measured)
 
-    def confirm(measured: Measured) -> None:
-        results.add(Measured(_after_repeat(suspects[measured.result.test], measured.result)))
-
     first = Work(results=results, deliver=hold_back_failures, make_batches=partial(_for_gpus, results, gpus.count))
     await lanes.run(first, setup, gpus)
 
+    known = (*results.reusable.results.values(), *suspects.values())
+    first.deadly |= {result.test for result in known if _ended_its_process(result, results)}
+    unbroken = set(results.order) - resumed - first.deadly
+    lack_earlier_tests = set(sampling.after_a_gap(unbroken, results.order, results.files or {}))
+
+    def confirm(measured: Measured) -> None:
+        result = _after_repeat(suspects[measured.result.test], measured.result)
+        if result.kind not in _MAY_REST_ON_OTHERS or result.test not in lack_earlier_tests:
+            results.add(Measured(result))
+
+    async def repeat(tests: Collection[str], work: Work) -> None:
+        work.alone = setup.company.may_collide()
+        files = sorted({(results.files or {})[test] for test in tests})
+        choices = [choice for test in tests for choice in suspects[test].choices]
+        await lanes.run(work, replace(setup, orders=replace(setup.orders, only_files=files, choices=choices)), gpus)
+
     gpus.count = 1  # each group of repeats gets one process
     for tests in _groups_to_repeat(suspects, results):
-        files = sorted({(results.files or {})[test] for test in tests})
-        repeat = Work(
-            results=results,
-            deliver=confirm,
-            make_batches=partial(_by_file, tests, results),
-            alone=setup.company.may_collide(),
-            not_loaded=first.not_loaded,
-        )
-        choices = [choice for test in tests for choice in suspects[test].choices]
-        await lanes.run(repeat, replace(setup, orders=replace(setup.orders, only_files=files, choices=choices)), gpus)
+        batches = partial(_by_file, tests, results)
+        await repeat(tests, Work(results=results, deliver=confirm, make_batches=batches, not_loaded=first.not_loaded))
+    if doubtful := suspects.keys() & results.owed.keys():
+        await repeat(doubtful, _again(first, doubtful, deliver=results.add, alone=False))
 
 
 async def once_on_a_gpu(results: CellResults, setup: RunnerSetup, gpus: lanes.Gpus) -> None:
@@ -129,6 +141,10 @@ def _after_repeat(failure: Result, repeat: Result) -> Result:
         log = f"It first failed with: {failure.message}\n{failure.log}"
         return replace(repeat, flaky=True, log=log, warnings=failure.warnings or repeat.warnings)
     return repeat if repeat.status in ("fail", "not-run") else failure
+
+
+def _ended_its_process(result: Result, results: CellResults) -> bool:
+    return result.kind in ("crash", "timeout", "device-fault") and not results.refused_a_kernel(result)
 
 
 def _groups_to_repeat(suspects: Mapping[str, Result], results: CellResults) -> list[list[str]]:

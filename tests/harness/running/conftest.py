@@ -4,7 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
+from stops import wait_until
 
 from triton_matrix.results import merging
 
@@ -38,6 +40,7 @@ class Project:
 
     def start(self, *flags, gpu="h100", on="virtual", **variables):
         own = ["--python", self.python, "--gpu", gpu, "--on", on, "--out", self.out, *self.spot_checks]
+        own += ["--jobs", "1"]  # With more, the machine's speed decides which files share a runner.
         return subprocess.Popen(
             [sys.executable, *self.program, "run", *own, *flags],
             cwd=self.root,
@@ -54,6 +57,18 @@ class Project:
         self.printed, self.code = process.communicate()[0], process.returncode
         assert self.code in (0, 1, 3), self.printed
         return self.results(gpu.split(",")[-1])
+
+    def wait_for_passes(self, count, process):
+        """Only once `process` has reached its suite, since until then it moves earlier results about."""
+
+        def passes():
+            return sum(file.read_text().count('"status":"pass"') for file in self.out.glob("*.jsonl"))
+
+        wait_until(lambda: passes() >= count, process)
+
+    def wait_for_its_processes_to_end(self):
+        """One that was killed takes a moment to go."""
+        wait_until(lambda: not any(each.info["cwd"] == str(self.root) for each in psutil.process_iter(["cwd"])))
 
     def cell(self, gpu="h100"):
         return next(cell for cell in merging.load([self.out]).cells if cell.about.gpu in (gpu, "cpu"))
@@ -81,7 +96,14 @@ class Project:
 
 @pytest.fixture(scope="session")
 def new_project(tmp_path_factory, environment):
-    def make(triton="3.6.0", python=None):
-        return Project(tmp_path_factory.mktemp("run"), python or environment(triton))
+    """What is known of an environment takes longer to find out than most runs do, so projects share it."""
+    inspected = tmp_path_factory.mktemp("inspected")
+
+    def make(triton="3.6.0", python=None, shares_inspections=True):
+        project = Project(tmp_path_factory.mktemp("run"), python or environment(triton))
+        if shares_inspections:
+            project.cache.mkdir()
+            (project.cache / "inspected").symlink_to(inspected)
+        return project
 
     return make

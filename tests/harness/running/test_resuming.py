@@ -3,8 +3,10 @@
 import os
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
+from stops import STEP, stop_at
 
 from triton_matrix.running import resuming
 from triton_matrix.running.resuming import UnfinishedCell, digest_of_files, steady_variables
@@ -13,20 +15,18 @@ from triton_matrix_probe.contract.bounds import Bounds
 from triton_matrix_probe.contract.messages import Listed, Reported
 from triton_matrix_probe.contract.records import Result
 
-SUITE = """
-import os, pathlib, time
+SUITE = f"""{STEP}
+import pathlib
 from little_kernels import increment, ones
 
 def test_first(tmp_path):
     assert "increment" in pathlib.Path(__file__).resolve().with_name("little_kernels.py").read_text()
     assert not os.path.exists("no/such/file") and not list(tmp_path.iterdir())
-    with open(os.environ["RUNS"], "a") as runs:
-        runs.write(".")
+    step("first")
     increment[(1,)](ones(64), ones(64), 64).n_regs  # which waits for the compile, so that it is reported at once
 
 def test_second():
-    while os.path.exists(os.environ["RUNS"] + ".hold"):
-        time.sleep(0.05)
+    step("second")
 """
 
 
@@ -132,34 +132,71 @@ def test_a_run_that_is_still_going_is_not_taken_for_an_interrupted_one(tmp_path,
     assert not list(tmp_path.iterdir())
 
 
-def interrupt_second_test(project, runs):
-    hold = runs.with_suffix(".hold")
-    hold.touch()
-    run = project.start(RUNS=str(runs))
-    while not any('"status":"pass"' in file.read_text() for file in project.out.glob("*.jsonl")):
-        assert run.poll() is None
-        time.sleep(0.02)
-    run.terminate()  # a shell has its background jobs ignore SIGINT
+def interrupt_second_test(project, steps, **options):
+    run = stop_at(steps / "second", lambda: project.start(STEPS=str(steps), **options))
+    project.wait_for_passes(1, run)
+    run.terminate()
     run.communicate()
-    hold.unlink()
 
 
 def test_a_resumed_test_does_not_fail_for_want_of_the_earlier_ones(new_project, tmp_path):
-    project, runs = new_project().copy(), tmp_path / "runs"
+    project = new_project().copy()
     project.write("test_it.py", SUITE + "    assert increment.device_caches  # which its first launch fills\n")
-    interrupt_second_test(project, runs)
-    assert [result.status for result in project.run(RUNS=str(runs)).values()] == ["pass", "pass"]
+    interrupt_second_test(project, tmp_path)
+    assert [result.status for result in project.run(STEPS=str(tmp_path)).values()] == ["pass", "pass"]
     assert "resuming an interrupted run, with 1 result" in project.printed
 
 
+ON_A_GPU = f"""{STEP}
+import triton, triton.language as tl
+from little_kernels import ones
+
+DONE = []
+
+@triton.jit
+def far_store(out, offset):
+    tl.store(out + offset, 1.0)
+
+def test_first():
+    DONE.append("first")
+
+def test_second():
+    if "FAKE_GPU" in os.environ:
+        step("second")
+    assert DONE == ["first"]
+
+def test_faults():
+    far_store[(1,)](ones(1), 1 << 40)
+
+def test_after_the_fault():
+    assert DONE == ["first"]
+
+def test_wrong():
+    assert not DONE, "after the earlier tests"
+    assert DONE, "without them"
+"""
+
+
+def test_nor_does_one_on_a_gpu_even_after_a_fault(new_project, tmp_path):
+    project = new_project().copy()
+    project.program = [Path(__file__).with_name("fake_gpu") / "with_fake_gpus.py"]
+    project.write("test_it.py", ON_A_GPU)
+    interrupt_second_test(project, tmp_path, on="hardware")
+    results = project.run(STEPS=str(tmp_path), on="hardware")
+    assert "hardware: resuming an interrupted run, with 1 result" in project.printed
+    failed = {test: result.kind for test, result in results.items() if result.status != "pass" or result.flaky}
+    assert failed == {"test_faults": "device-fault", "test_wrong": "error"}
+    assert "after the earlier tests" in results["test_wrong"].message
+
+
 def test_the_same_command_resumes_once_and_says_so_but_no_other_does(new_project, tmp_path):
-    project, runs = new_project().copy(), tmp_path / "runs"
+    project, runs = new_project().copy(), tmp_path / "first"
     project.write("test_it.py", SUITE)
-    interrupt_second_test(project, runs)
+    interrupt_second_test(project, tmp_path)
 
     def resumes(*flags, **variables):
         runs.write_text("")
-        results = project.run(*flags, RUNS=str(runs), **variables)
+        results = project.run(*flags, STEPS=str(tmp_path), **variables)
         assert [result.status for result in results.values()] == ["pass", "pass"]
         assert project.kernels("test_first")
         assert ("resuming an interrupted run, with 1 result" in project.printed) == (runs.read_text() == "")
