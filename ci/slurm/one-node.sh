@@ -14,8 +14,16 @@ usage() { echo "usage: $0 start|stop DIR" >&2; exit 2; }
 dir=$(realpath -m "$2")
 export SLURM_CONF=$dir/slurm.conf
 
-free_port() {
-    python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])'
+# They lie below those that the kernel hands out, so no connection takes one before its daemon has started.
+two_free_ports() {
+    python3 - <<'PYTHON'
+import contextlib, random, socket
+taken = []
+while len(taken) < 2:
+    with contextlib.suppress(OSError):
+        taken.append(socket.create_server(("127.0.0.1", random.randrange(20000, 32768))))
+print(*(each.getsockname()[1] for each in taken))
+PYTHON
 }
 
 # Slurm's daemons bind to the address of the host's name, so they get a name of their own if that is not loopback.
@@ -32,11 +40,12 @@ start() {
     mkdir -p "$dir"/{state,spool}
     (umask 077 && head -c 128 /dev/urandom > "$dir/munge.key")
     echo "Name=gpu Type=h100 File=/dev/null" > "$dir/gres.conf"
+    ports=$(two_free_ports)
     cat > "$SLURM_CONF" <<CONF
 ClusterName=one-node
 SlurmctldHost=localhost(127.0.0.1)
-SlurmctldPort=$(free_port)
-SlurmdPort=$(free_port)
+SlurmctldPort=${ports% *}
+SlurmdPort=${ports#* }
 CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
 SlurmUser=$(id -un)
 SlurmdUser=$(id -un)
@@ -56,7 +65,9 @@ SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
 SlurmdParameters=config_overrides
 PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
-KillWait=5
+KillWait=30
+MessageTimeout=60
+MinJobAge=3600
 GresTypes=gpu
 NodeName=localhost NodeAddr=127.0.0.1 CPUs=8 RealMemory=64000 Gres=gpu:h100:1
 PartitionName=cpu Nodes=localhost Default=YES
@@ -68,7 +79,7 @@ CONF
         --log-file="$dir/munged.log" --seed-file="$dir/munge.seed"
     on_loopback slurmctld -c
     on_loopback slurmd -c -N localhost
-    for _ in $(seq 150); do
+    for _ in $(seq 600); do
         if [ "$(sinfo --noheader --partition=cpu --format=%T)" = idle ]; then trap - EXIT; return; fi
         sleep 0.2
     done

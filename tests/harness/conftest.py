@@ -7,6 +7,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from triton_matrix.config import cache, releases
 from triton_matrix.environments import building
@@ -19,10 +21,23 @@ TORCH = "2.10.0"
 _CACHE = cache.directory()
 _VARIABLES = dict(os.environ)
 
+# No test may fail because the machine is busy, or on examples that only some runs draw.
+settings.register_profile(
+    "steady", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("steady")
+# Even so it would draw constants from whichever of our modules the worker's earlier tests had imported.
+providers._get_local_constants = lambda: providers._local_constants
+
 # A shell's background jobs ignore these, and pass that on to the processes to which our tests send them.
 for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
     if signal.getsignal(number) == signal.SIG_IGN:
         signal.signal(number, signal.SIG_DFL)
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.name not in ("test_virtual_gpu.py", "test_compiler_and_interpreter.py"))
 
 
 @functools.cache

@@ -107,7 +107,7 @@ def run_pytest(suite):
 
     def run(*arguments, target="test_stand_in.py"):
         command = [sys.executable, "-m", "pytest", "-q", "--strict-markers", "-p", "no:hypothesispytest", target]
-        return subprocess.run([*command, *arguments], cwd=suite, capture_output=True, text=True, timeout=60)
+        return subprocess.run([*command, *arguments], cwd=suite, capture_output=True, text=True, timeout=600)
 
     return run
 

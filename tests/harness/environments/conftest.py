@@ -9,9 +9,9 @@ from triton_matrix.environments import building
 from triton_matrix.plan import choosing
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def indexes(tmp_path_factory):
-    """A small PyPI, and the vendors' indexes as PyTorch lays them out."""
+    """A small PyPI, and the vendors' indexes as PyTorch lays them out. Tests add to it, so each file gets its own."""
     served = TinyIndexes(tmp_path_factory.mktemp("indexes"))
     for name, versions in {"numpy": ["1.26.4", "2.3.0", "2.4.0"], "pytest": ["9.0.0"], "setuptools": ["80.0"]}.items():
         for version in versions:

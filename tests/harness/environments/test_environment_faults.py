@@ -43,7 +43,7 @@ def still_running(children):
         except psutil.NoSuchProcess:
             return False
 
-    deadline = time.monotonic() + 10
+    deadline = time.monotonic() + 300
     while any(map(runs, children)) and time.monotonic() < deadline:
         time.sleep(0.02)
     return list(filter(runs, children))
@@ -63,7 +63,7 @@ def test_no_installer_and_no_temporary_file_outlives_the_host(loopback, indexes,
     monkeypatch.setenv("TRITON_MATRIX_INDEX_TRITON_NIGHTLY", indexes.url("stall"))
     indexes.stalled.clear()
     with start_host("3.0-nightly") as host:
-        assert indexes.stalled.wait(30)
+        assert indexes.stalled.wait(300)
         children = psutil.Process(host.pid).children(recursive=True)
         assert "uv" in [child.name() for child in children]
         assert list(tmp_path.glob("triton-matrix-*/pyproject.toml"))
@@ -77,9 +77,9 @@ def test_stop_all_frees_a_thread_that_waits_for_uv(build, indexes, monkeypatch):
     indexes.stalled.clear()
     with ThreadPoolExecutor() as threads:
         waiting = threads.submit(build, "3.0-nightly")
-        assert indexes.stalled.wait(30)
+        assert indexes.stalled.wait(300)
         subprocesses.stop_all()
-        assert "killed" in str(waiting.exception(10))
+        assert "killed" in str(waiting.exception(300))
 
 
 def test_a_build_killed_at_any_moment_is_made_good(build, cache):
@@ -90,7 +90,10 @@ def test_a_build_killed_at_any_moment_is_made_good(build, cache):
         shutil.rmtree(cache)
         with start_host() as host:
             time.sleep(seconds * fraction)
+            host.send_signal(signal.SIGSTOP)
+            children = psutil.Process(host.pid).children(recursive=True)
             host.kill()
+        assert not still_running(children)  # which would go on writing for a moment
         assert build() == expected
         assert evaluate(expected, "import triton; print(triton.__version__)") == "3.2.0"
 

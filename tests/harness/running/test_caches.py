@@ -41,18 +41,16 @@ def project(new_project):
 
     project.rerun = rerun
     assert rerun() == (1, 3)  # with the kernel that shows whether the GPU is supported
+    project.first_table = project.table()
     return project
 
 
 def test_an_unchanged_suite_runs_again_and_compiles_nothing(project):
-    project.rerun()
-    table = project.table()
     assert project.rerun() == (1, 0)
-    assert project.table() == table
+    assert project.table() == project.first_table
 
 
 def test_another_gpu_shares_the_run_unless_the_suite_can_tell_them_apart(project):
-    project.rerun()
     assert project.rerun(gpu="h100,h800") == (1, 0)
     assert project.table("h800") == project.table("h100")
     assert project.rerun(gpu="h100,h800", ASK="1") == (2, 0)

@@ -2,9 +2,16 @@ import asyncio
 
 import pytest
 
+from triton_matrix.running import capacity as capacity_module
 from triton_matrix.running.capacity import Capacity, Priority, free_memory
 
 GIB = 1 << 30
+
+
+@pytest.fixture(autouse=True)
+def measured_once(monkeypatch):
+    """The compiles here take no memory, so after a stall a second measurement would find room for more."""
+    monkeypatch.setattr(capacity_module, "_SETTLING_SECONDS", float("inf"))
 
 
 def most_at_once(cores, free, alone=()):

@@ -4,6 +4,7 @@ import asyncio
 import random
 import socket
 from collections import deque
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +13,8 @@ from triton_matrix.running import lanes
 from triton_matrix.running.capacity import Capacity
 from triton_matrix.running.company import Company
 from triton_matrix.running.work import Watch, Work
+
+WITH_ANY_MEMORY = Path(__file__).with_name("samples") / "with_any_memory.py"
 
 # Whoever gets the thing first keeps it until another runner has failed to get it.
 CLAIMS = """
@@ -39,7 +42,7 @@ def claim(thing):
     collided = pathlib.Path("collided")
     try:
         with thing():
-            deadline = time.monotonic() + 100
+            deadline = time.monotonic() + 600
             while not collided.exists() and time.monotonic() < deadline:
                 time.sleep(0.05)
     except (OSError, RuntimeError):
@@ -57,6 +60,7 @@ SUITES = {
 @pytest.mark.parametrize("where", SUITES)
 def test_a_collision_fails_no_test_and_hides_no_failure(new_project, where):
     project = new_project()
+    project.program = [WITH_ANY_MEMORY]
     project.write("claims.py", CLAIMS)
     project.write("test_it.py", SUITES[where] + WRONG)
     with socket.socket() as reserved:  # it does not listen, so the suite may, and nobody else is given the port
@@ -84,7 +88,7 @@ WAITS = """
 import os, time
 
 def test_{name}():
-    deadline = time.monotonic() + 100
+    deadline = time.monotonic() + 600
     while (os.path.exists("collided") or not os.path.islink("collided")) and time.monotonic() < deadline:
         time.sleep(0.05)
 """
@@ -92,6 +96,7 @@ def test_{name}():
 
 def test_a_second_runner_that_cannot_load_the_suite_costs_no_result(new_project):
     project = new_project()
+    project.program = [WITH_ANY_MEMORY]
     project.write("conftest.py", SERVES)
     for name in "abc":
         project.write(f"test_{name}.py", WAITS.format(name=name))

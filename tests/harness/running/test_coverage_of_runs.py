@@ -45,7 +45,7 @@ def test_a_run_counts_the_librarys_kernels_and_the_helpers_that_were_compiled_in
 
 
 def test_an_environment_off_torchs_pin_tries_torch_compile_once(new_project):
-    project = new_project("3.9.0").copy()
+    project = new_project("3.9.0", shares_inspections=False).copy()
     project.write("lib.py", LIBRARY)
     project.write("test_it.py", "import lib\ndef test_it(): lib.run()")
     assert list(project.run(gpu="a100,h100")) == ["test_it"]

@@ -25,7 +25,7 @@ def forgetful(monkeypatch):
 
 
 def test_a_run_stores_and_prints_none(new_project):
-    project = new_project()
+    project = new_project(shares_inspections=False)
     project.write("conftest.py", "def pytest_addoption(parser): parser.addoption('--api-key')")
     project.write("test_it.py", SUITE)
     secrets = {"HUB_TOKEN": "S3CRET" * 12, "MIRROR": "https://me:S3CRET2@mirror.invalid/simple"}

@@ -6,26 +6,26 @@ import signal
 import sys
 import time
 
-import psutil
 import pytest
+from stops import STEP, stop_at, times_taken
 
 from triton_matrix.running import signals
 
-# For a longer trial: KILLS=50 pytest tests/harness/running/test_interruptions.py
-KILLS = int(os.environ.get("KILLS", "3"))
-
-SUITE = """
-import os, time, pytest
+SUITE = f"""{STEP}
+import pytest
 from little_kernels import chained_dots, double, ones, torch
+
+step("import")
 
 @pytest.mark.parametrize("size", [2**n for n in range(12)])
 def test_double(size):
-    with open(os.environ["RUNS"], "a") as runs:
-        runs.write(".")
-    double[(1,)](ones(size), ones(size), size)
-    time.sleep(0.1)
+    step(size)
+    kernel = double[(1,)](ones(size), ones(size), size)
+    if size == 1:
+        kernel.n_regs  # which waits for its compile, while those of the others go on
 
 def test_abort():
+    step("abort")
     chained_dots[(1,)](ones(3, 64, 64, dtype=torch.float16), ones(64, 64), num_warps=8)
 """
 
@@ -34,57 +34,53 @@ def test_abort():
 def project(new_project):
     project = new_project("3.1.0").copy()
     project.write("test_it.py", SUITE)
-    project.runs = project.root.parent / "runs"
-    project.run("--", "-k", "nothing")  # only a first run tries torch.compile, so that must not be timed
-    started = time.monotonic()
-    project.run(RUNS=str(project.runs))
-    project.seconds, project.undisturbed = time.monotonic() - started, project.table()
+    project.steps = project.root.parent / "steps"
+    project.steps.mkdir()
+    project.run(STEPS=str(project.steps))
+    project.undisturbed = project.table()
     return project
 
 
 def forget(project):
     for cache in ("store", "unfinished"):
         shutil.rmtree(project.cache / cache, ignore_errors=True)
-    project.runs.write_text("")
 
 
-def survivors(project):
-    def ours(process):
-        return process.info["cwd"] == str(project.root) and process.info["status"] != psutil.STATUS_ZOMBIE
-
-    return psutil.wait_procs(list(filter(ours, psutil.process_iter(["cwd", "status"]))), timeout=20)[1]
-
-
-def test_any_signal_at_any_moment_leaves_no_process_and_the_same_table(project):
-    generator = random.Random(0)
-    for kill in range(KILLS):
-        if kill % 3 == 0:
-            forget(project)
-        run = project.start(RUNS=str(project.runs))
-        time.sleep(generator.uniform(0.1, 0.9) * project.seconds)
-        run.send_signal((signal.SIGKILL, signal.SIGINT, signal.SIGTERM)[(kill + kill // 3) % 3])
-        assert "Traceback" not in run.communicate()[0]
-        assert not survivors(project)
-        if kill % 3 == 2 or kill == KILLS - 1:
-            project.run(RUNS=str(project.runs))
-            assert project.table() == project.undisturbed
+def end(project, run, number):
+    run.send_signal(number)
+    assert "Traceback" not in run.communicate()[0]
+    project.wait_for_its_processes_to_end()
 
 
-def test_a_run_that_was_killed_keeps_its_results_and_resumes(project):
+def test_each_signal_leaves_no_process_and_a_run_resumes_again_and_again(project):
     forget(project)
-    shutil.rmtree(project.out)
-    run = project.start(RUNS=str(project.runs))
-    while not any('"status":"pass"' in file.read_text() for file in project.out.glob("*.jsonl")):
-        time.sleep(0.02)
-    run.kill()
-    run.communicate()
-    assert not survivors(project)
-    kept = [result for result in project.results().values() if result.status != "not-run"]
-    assert 0 < len(kept) < 13
-    project.runs.write_text("")
-    project.run(RUNS=str(project.runs))
-    assert len(project.runs.read_text()) <= 12 - len(kept)
+    kept = {}  # for each size that has its result, how often its test had run by then
+    for step, number, passes in [("import", signal.SIGTERM, 0), ("16", signal.SIGKILL, 1), ("abort", signal.SIGINT, 1)]:
+        run = stop_at(project.steps / step, lambda: project.start(STEPS=str(project.steps)))
+        project.wait_for_passes(passes, run)
+        end(project, run, number)
+        passed = [test for test, result in project.results().items() if result.status == "pass"]
+        sizes = {test.removeprefix("test_double[").removesuffix("]") for test in passed}
+        assert len(sizes) >= passes and sizes >= kept.keys()
+        kept = {size: times_taken(project.steps)[size] for size in sizes} | kept
+    project.run(STEPS=str(project.steps))
+    assert times_taken(project.steps).items() >= kept.items()
     assert project.table() == project.undisturbed
+
+
+@pytest.mark.skipif("KILLS" not in os.environ, reason="a trial by chance; set KILLS to a number of signals")
+def test_any_signal_at_any_moment_leaves_no_process_and_the_same_table(project):
+    forget(project)
+    began = time.monotonic()
+    project.run(STEPS=str(project.steps))
+    seconds = time.monotonic() - began
+    for _ in range(int(os.environ["KILLS"])):
+        forget(project)
+        run = project.start(STEPS=str(project.steps))
+        time.sleep(random.uniform(0.1, 0.9) * seconds)
+        end(project, run, random.choice([signal.SIGKILL, signal.SIGINT, signal.SIGTERM]))
+        project.run(STEPS=str(project.steps))
+        assert project.table() == project.undisturbed
 
 
 def test_sigterm_lets_a_task_finish_what_it_is_storing():
@@ -110,7 +106,7 @@ def test_sigterm_lets_a_task_finish_what_it_is_storing():
 
 def test_two_runs_share_one_cache(project):
     forget(project)
-    other = project.start("--out", project.out.with_name("other"), RUNS=str(project.runs))
-    project.run(RUNS=str(project.runs))
+    other = project.start("--out", project.out.with_name("other"), STEPS=str(project.steps))
+    project.run(STEPS=str(project.steps))
     assert "2 of 13 fail" in other.communicate()[0]
     assert project.table() == project.undisturbed

@@ -83,7 +83,13 @@ def test_each_failure_is_repeated_in_a_process_of_its_own(fake):
 
 
 def test_gpus_share_the_tests_and_each_runs_one_at_a_time(fake):
-    tests = "@pytest.mark.parametrize('n', range(48))\ndef test_slow(n): time.sleep(0.25)"
+    tests = """
+@pytest.mark.parametrize("n", range(48))
+def test_waits_for_both_gpus(n):
+    open(os.environ["LOG"] + os.environ["FAKE_GPU"], "w").close()
+    while not all(os.path.exists(os.environ["LOG"] + gpu) for gpu in "01"):
+        time.sleep(0.05)
+"""
     results, log = fake.run_logged(tests, FAKE_GPUS="2")
     assert [result.status for result in results.values()] == ["pass"] * 48
     assert len(log) == 48

@@ -12,6 +12,7 @@ from triton_matrix_probe.contract.records import Result
 
 WITH_FAKE_GPUS = Path(__file__).with_name("fake_gpu") / "with_fake_gpus.py"
 SAMPLE = "test_on_a_card.py"
+UNHURRIED = ("--trace-timeout", "900")
 
 
 def with_a_card(new_project, sample):
@@ -146,7 +147,7 @@ def test_another_machine_can_assemble_for_the_card_and_runs_each_test_once(proje
 def test_wrong_values_are_traced_to_their_stage(new_project, tmp_path):
     project = with_a_card(new_project, "sample_traced.py")
     variables = {"FAKE_HARDWARE": "emulated_hardware", "BAD_PTXAS": "spoilt timed", "MARK": str(tmp_path / "mark")}
-    results = project.run(on="hardware", **variables)
+    results = project.run(*UNHURRIED, on="hardware", **variables)
     traces = {test: project.cell().trace_of(result.test) for test, result in results.items()}
     assert {test: trace.partition(":")[0] for test, trace in traces.items()} == {
         "test_wrong_in_the_source": "the kernel or the test is wrong",
@@ -167,7 +168,7 @@ def test_wrong_values_are_traced_to_their_stage(new_project, tmp_path):
 def test_a_failure_in_the_cards_own_machine_code_has_no_verdict(new_project, tmp_path):
     project = with_a_card(new_project, "sample_spoilt_for_the_card.py")
     (tmp_path / "mark-luck").mkdir()
-    results = project.run(gpu="a100", on="other-gpu", BAD_PTXAS="spoilt", MARK=str(tmp_path / "mark"))
+    results = project.run(*UNHURRIED, gpu="a100", on="other-gpu", BAD_PTXAS="spoilt", MARK=str(tmp_path / "mark"))
     first = int((tmp_path / "mark").read_text())
     traced, wrong_as_well, alike = (results[f"test_spoilt[{(first + step) % 3}]"] for step in range(3))
     assert (traced.status, wrong_as_well.kind, alike.status) == ("inconclusive", "mismatch", "inconclusive")

@@ -36,7 +36,7 @@ def run_alone(tmp_path):
         (tmp_path / "script.py").write_text(text, encoding="utf-8")
         variables = {"PATH": os.environ["PATH"], "TRITON_CACHE_DIR": str(tmp_path / "cache")}
         command = [sys.executable, "-S", "script.py"]
-        return subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True, timeout=120)
+        return subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True, timeout=600)
 
     return run
 

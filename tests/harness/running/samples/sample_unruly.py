@@ -30,8 +30,8 @@ def test_unruly(how):
     if how == "disk":
         with open("/dev/full", "wb", buffering=0) as full:
             full.write(b"x")
-    for _ in range(256):
-        os.write(1, b"x" * (1 << 20))
+    os.ftruncate(1, 255 << 20)  # On a busy disk, writing it all could outlast the time limit.
+    os.write(1, b"x" * (1 << 20))
     raise ValueError("after the flood")
 
 
