@@ -1,7 +1,9 @@
 """Reads the files that users write, however their editors saved them."""
 
 import json
+import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +27,16 @@ def read_text(path: Path) -> str:
 
 def read_toml(path: Path) -> dict[str, Any]:
     """A TOML file, with each float as a `Number`."""
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path), parse_float=Number)
+        return tomllib.loads(text, parse_float=Number)
     except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}") from None
+        raise UsageError(f"{path} is not valid TOML: {error}{_look_alike(text, error)}") from None
+
+
+def _look_alike(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Pasted text may have a no-break space or a curly quote, which nobody would see at the place of the error."""
+    if not (place := re.search(r"at line (\d+), column (\d+)", str(error))):
+        return ""
+    character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+    return "" if character.isascii() else f"; the character there is {unicodedata.name(character, ascii(character))}"

@@ -51,6 +51,8 @@ def test_settings_mean_the_same_however_they_were_saved(project, planned, conten
         ("slurm.partition = 'a'", "-partition'"),
         ("tile-rules.nonsense = 1", "nonsense"),
         ("triton = [", "is not valid TOML"),
+        ('gpu =\N{NO-BREAK SPACE}"h100"', "line 2, column 6); the character there is NO-BREAK SPACE"),
+        ("gpu = \N{LEFT DOUBLE QUOTATION MARK}h100", "the character there is LEFT DOUBLE QUOTATION MARK"),
     ],
 )
 def test_a_bad_setting_gets_one_line(configure, command, text, message):
