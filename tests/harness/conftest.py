@@ -32,7 +32,7 @@ providers._get_local_constants = lambda: providers._local_constants
 # A shell's background jobs ignore these, and pass that on to the processes to which our tests send them.
 for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
     if signal.getsignal(number) == signal.SIG_IGN:
-        signal.signal(number, signal.SIG_DFL)
+        signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
 
 
 def pytest_collection_modifyitems(items):
