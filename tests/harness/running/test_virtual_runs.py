@@ -142,7 +142,8 @@ def test_the_interpreter_checks_values_with_one_config(new_project):
 @pytest.mark.parametrize("triton", ["3.2.0", "3.9.0"])
 def test_the_machine_code_is_that_of_tritons_own_compile(new_project, triton):
     project = new_project(triton).copy("sample_same_code.py")
-    project.run(gpu="h100,mi300x")
+    # Each GPU then keeps one worker. An older Triton's first compile in a process gives other code than its later ones.
+    project.run("--jobs", "2", gpu="h100,mi300x")
     for gpu in ("h100", "mi300x"):
         assert [result.log or result.status for result in project.results(gpu).values()] == ["pass"] * 6
 
