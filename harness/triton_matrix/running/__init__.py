@@ -7,6 +7,7 @@ measuring        takes a cell through the three steps, and reuses what it can
 scouting         the samples of the first two steps; `workload` says whether they pay
 sightings        prints each cause when it is first met
 passes           a first pass over a cell's tests, and more over those whose result cannot be trusted yet
+gpu_passes       the same on real GPUs, where every failure is repeated
 lanes            one pass: as many runners as pay off, which share its `work`
 company          lets a pass run alone, if runners may have collided
 supervisor       one runner: hands it tests, keeps its time, and takes its messages

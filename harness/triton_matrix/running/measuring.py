@@ -14,7 +14,7 @@ from triton_matrix.config.errors import NotRunError
 from triton_matrix.plan import planning
 from triton_matrix.plan.cells import Plan, PlannedCell
 from triton_matrix.results.writing import ResultFile
-from triton_matrix.running import assemblers, lanes, passes, resuming, reuse, tracing
+from triton_matrix.running import assemblers, gpu_passes, lanes, passes, resuming, reuse, tracing
 from triton_matrix.running.capacity import Capacity
 from triton_matrix.running.cell_results import CellResults, Measured
 from triton_matrix.running.company import Company
@@ -200,7 +200,7 @@ class Measurement:
     async def _run_passes(self, results: CellResults, this: Round) -> None:
         if self.cell.tier.needs_device:
             self._gpus.count = len(self.cell.executors)
-            await passes.on_gpus(results, self._setup(this), self._gpus)
+            await gpu_passes.on_gpus(results, self._setup(this), self._gpus)
         elif self.file:
             await passes.on_cpu(results, self._setup(this), self._cores(this.step))
         else:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
 from triton_matrix.config.errors import NotRunError
-from triton_matrix.running import lanes, passes, reassembly, variables
+from triton_matrix.running import gpu_passes, lanes, passes, reassembly, variables
 from triton_matrix.running.cell_results import CellResults, Measured
 from triton_matrix.running.threads import in_thread
 from triton_matrix.running.workload import Workload
@@ -227,7 +227,7 @@ class Tracer:
         obstacle = "the test was not collected"
         try:
             if orders.tier.needs_device:
-                await passes.once_on_a_gpu(results, setup, self.gpus)
+                await gpu_passes.once_on_a_gpu(results, setup, self.gpus)
             else:
                 await passes.on_cpu(results, setup, self.cores)
         except NotRunError as error:
