@@ -9,7 +9,7 @@ from triton_matrix_probe.contract.messages import Built, Compile
 def from_the_whole(request: Compile, cache: CompileCache) -> Built | None:
     """The outcome of one that stops at PTX. It says no more than that would, so no result depends on the cache."""
     whole = _the_other(request, cache) if request.job.stops_at_ptx else None
-    return whole and replace(whole, registers=None, spills=None)
+    return whole and replace(whole, registers=None, spills=None, seconds=whole.seconds_to_ptx)
 
 
 def what_is_left(request: Compile, cache: CompileCache) -> Compile:

@@ -49,7 +49,7 @@ def compile_job(job: Job) -> tuple[Built, bytes]:
         module, stages_done = parse(job, context)
 
     for name, stage in stages[stages_done:]:
-        last_input = module
+        last_input, seconds_before = module, round(_cpu_seconds() - started, 3)
         if name == "cubin" and job.stops_at_ptx:
             module = b""
             break
@@ -68,7 +68,8 @@ def compile_job(job: Job) -> tuple[Built, bytes]:
     registers, spills = binaries.registers_and_spills(module)
     stored = binaries.with_assembly(module, last_input)
     seconds = round(_cpu_seconds() - started, 3)
-    return Built(_written(metadata, initial), digest_of_bytes(stored), registers, spills, seconds), stored
+    written = _written(metadata, initial)
+    return Built(written, digest_of_bytes(stored), registers, spills, seconds, seconds_before), stored
 
 
 def parse(job: Job, context: Any) -> tuple[Any, int]:

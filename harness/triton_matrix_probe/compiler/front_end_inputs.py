@@ -11,24 +11,28 @@ import ast
 import functools
 import inspect
 import math
+import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import FunctionType, ModuleType
 from typing import Any
 
 import triton.language as tl
+from triton.backends import backends
+from triton.compiler import compiler
+from triton.compiler.code_generator import CodeGenerator
 from triton.runtime.jit import JITFunction
 
 from triton_matrix_probe.compiler import places, sources
-from triton_matrix_probe.contract.digests import digest
+from triton_matrix_probe.contract.digests import digest, digest_of_file
 
 _FRONT_END = ("triton._C", "triton._utils", "triton.compiler", "triton.language", "triton.runtime.jit")
 _PLAIN = (type(None), bool, int, float, str)
 _ABSENT = object()
 
-# Triton's modules and classes, each with what it held before the suite was imported.
-_untouched: list[tuple[Any, dict[str, Any]]] = []
-_tritons_names: dict[int, str] = {}  # by the `id` of each of those members
+# Triton's namespaces and tables, each with what it held before the suite was imported.
+_untouched: list[tuple[Mapping[Any, Any], dict[Any, Any]]] = []
+_tritons_names: dict[int, str] = {}  # by the `id` of each of its modules and their members
 
 
 class _ArbitraryPython(Exception):
@@ -39,13 +43,17 @@ def remember_triton() -> None:
     """Call this before any of the suite's code runs. Until then, nothing has a description."""
     names = sorted(name for name in sys.modules if name == "triton" or name.startswith(_FRONT_END))
     for name in names:
-        module = sys.modules[name]
-        classes = [value for value in vars(module).values() if isinstance(value, type) and value.__module__ == name]
-        _untouched.extend((owner, dict(vars(owner))) for owner in (module, *classes))
-        _tritons_names.setdefault(id(module), name)
-        for member, value in sorted(vars(module).items()):
+        _tritons_names.setdefault(id(sys.modules[name]), name)
+        for member, value in sorted(vars(sys.modules[name]).items()):
             if not isinstance(value, (ModuleType, list, dict, set)):
                 _tritons_names.setdefault(id(value), f"{name}.{member}")
+    # A back end has a say in the front end's work. Its module is not always in `sys.modules`.
+    of_back_ends = [backend.compiler.parse_options.__globals__ for backend in backends.values()]
+    for module in (*(vars(sys.modules[name]) for name in names), *of_back_ends):
+        classes = [vars(each) for each in module.values() if _is_class_of(each, module["__name__"])]
+        tables = [each for members in classes for each in members.values() if type(each) is dict]
+        _untouched.extend((each, dict(each)) for each in (module, *classes, *tables))
+    _tritons_files()  # now, since a test may watch or replace `open`
 
 
 def digest_of(source: Any) -> str | None:
@@ -57,16 +65,34 @@ def digest_of(source: Any) -> str | None:
         arguments = [_describe(each, functions) for each in (source.fn, *source.constants.values())]
     except Exception:  # Whatever else stands in the way is for the front end to complain of.
         return None
-    return digest(source.hash(), repr(source.signature), repr(list(source.constants)), arguments, [*functions.values()])
+    specialisation = source.hash(), repr(source.signature), repr(list(source.constants))
+    return digest(_tritons_files(), _knobs_set_in_python(), specialisation, arguments, [*functions.values()])
 
 
-def _is_changed(owner: Any, before: dict[str, Any]) -> bool:
-    now = vars(owner)
+def _is_class_of(value: Any, module: str) -> bool:
+    return isinstance(value, type) and value.__module__ == module
+
+
+def _is_changed(now: Mapping[Any, Any], before: dict[Any, Any]) -> bool:
     if any(now.get(name, _ABSENT) is not value for name, value in before.items()):
         return True
     # Python itself adds submodules, and notes such as `__warningregistry__`.
     added = (name for name in now.keys() - before.keys() if not isinstance(now[name], ModuleType))
-    return any(callable(now[name]) or not name.startswith("__") for name in added)
+    return any(callable(now[name]) or not str(name).startswith("__") for name in added)
+
+
+@functools.cache
+def _tritons_files() -> str:
+    """With their places, which the IR names. Some may be a package's that patched Triton as Python started."""
+    functions = (each for _, members in _untouched for each in members.values() if type(each) is FunctionType)
+    paths = sorted({function.__code__.co_filename for function in functions})
+    return digest([(path, digest_of_file(path)) for path in paths if os.path.isfile(path)])
+
+
+def _knobs_set_in_python() -> list[str]:
+    """Triton need not copy them to its variables."""
+    knobs = getattr(compiler, "knobs", None)  # Early Tritons have none.
+    return [repr(sorted(vars(group).items())) for group in (knobs.language, knobs.compilation)] if knobs else []
 
 
 def _describe(value: Any, functions: dict[int, Any]) -> Any:
@@ -81,8 +107,8 @@ def _describe(value: Any, functions: dict[int, Any]) -> Any:
         return "dtype", value.name
     if value is _ABSENT:
         return "absent"
-    if id(value) in _tritons_names and value is not tl.static_print:  # which a test may listen for
-        return "triton", _tritons_names[id(value)]
+    if value is not tl.static_print and (name := _tritons_name_for(value)):  # A test may listen for what that prints.
+        return "triton", name
     if type(value) is JITFunction:
         if id(value) not in functions:
             functions[id(value)] = None  # in case it names itself
@@ -93,25 +119,58 @@ def _describe(value: Any, functions: dict[int, Any]) -> Any:
     raise _ArbitraryPython
 
 
+def _tritons_name_for(value: Any) -> str:
+    """Empty unless it is Triton's own. A suite may be the first to import a module, such as `libdevice`."""
+    if id(value) in _tritons_names or type(value) is not FunctionType:
+        return _tritons_names.get(id(value), "")
+    layers = [value]
+    while hasattr(layers[-1], "__wrapped__"):
+        layers.append(layers[-1].__wrapped__)
+    modules = [getattr(layer, "__globals__", {}) for layer in layers]
+    is_tritons = all(module.get("__name__", "").startswith(_FRONT_END) for module in modules)
+    name = value.__name__
+    return f"{modules[-1]['__name__']}.{name}" if is_tritons and modules[-1].get(name) is value else ""
+
+
 def _describe_function(function: Any, functions: dict[int, Any]) -> Any:
     python = function.fn
     if places.is_generated(python.__code__.co_filename) or _names_its_kernels(function):
         raise _ArbitraryPython
-    scope = {**python.__globals__, **(inspect.getclosurevars(python).nonlocals if python.__closure__ else {})}
-    annotations = scope.get("__annotations__", {})  # in early Tritons, `constexpr` there lets a kernel use a global
+    # Only later Tritons read the closure.
+    scopes = [function.__globals__, inspect.getclosurevars(python).nonlocals if python.__closure__ else {}]
+    annotations = scopes[0].get("__annotations__", {})  # in early Tritons, `constexpr` there lets a kernel use a global
     named = []
     for path in _dotted_names(function.src):
-        try:
-            modules, value = _look_up(path, scope)
-            named.append((path, modules, _describe(value, functions), repr(annotations.get(path[0]))))
-        except _ArbitraryPython:
-            if path[0] not in python.__code__.co_varnames:  # or else a global only shares its name with a variable
-                raise
-    settings = {name: value for name, value in vars(function).items() if type(value) in _PLAIN and name != "hash"}
+        for number, scope in enumerate(scopes):
+            annotation = repr(annotations.get(path[0]))
+            if path[0] in scope and not _only_shares_its_name(path[0], scope[path[0]], annotation, function):
+                modules, value = _look_up(path, scope)
+                named.append((path, number, modules, _describe(value, functions), annotation))
+    attributes = {
+        name: _describe(value, functions)
+        for name, value in vars(function).items()
+        if type(value) in (*_PLAIN, tl.constexpr, tl.dtype, JITFunction) and name != "hash"
+    }
     defaults = [_describe(each.default, functions) for each in function.params if each.has_default]
     # Triton swaps each of libdevice's functions in the scope for the back end's own, used or not, which may be missing.
-    imported = sorted(_tritons_names.get(id(value), "") for value in scope.values() if type(value) is FunctionType)
-    return sources.definition(python), function.src, settings, defaults, named, list(filter(None, imported))
+    imported = {_tritons_names.get(id(each), "") for each in scopes[0].values() if type(each) is FunctionType} - {""}
+    return sources.definition(python), python.__name__, function.src, attributes, defaults, named, sorted(imported)
+
+
+def _only_shares_its_name(name: str, value: Any, annotation: str, function: Any) -> bool:
+    """Whether a variable hides this global. Until one is assigned, Triton reads a global of a kind that it allows."""
+    if name in function.arg_names:
+        return True
+    is_allowed = (
+        isinstance(value, (ModuleType, tuple, *_PLAIN))
+        or name in CodeGenerator.builtin_namespace
+        or any(kind.__module__.startswith("triton") for kind in type(value).__mro__)
+        or str(getattr(value, "__module__", "")).startswith("triton")
+        or any(hasattr(value, mark) for mark in ("__triton_builtin__", "__triton_aggregate__"))
+        or "constexpr" in annotation
+        or "TRITON_ALLOW_NON_CONSTEXPR_GLOBALS" in os.environ
+    )
+    return name in function.fn.__code__.co_varnames and not is_allowed
 
 
 def _names_its_kernels(function: Any) -> bool:
@@ -121,9 +180,9 @@ def _names_its_kernels(function: Any) -> bool:
     return getattr(function, "_repr", _ABSENT) is not None
 
 
-def _look_up(path: tuple[str, ...], scope: dict[str, Any]) -> tuple[list[str], Any]:
+def _look_up(path: tuple[str, ...], scope: Mapping[str, Any]) -> tuple[list[str], Any]:
     """The names of the modules that the path leads through, some of which Triton swaps, and what it finds there."""
-    modules, value = [], scope.get(path[0], _ABSENT)
+    modules, value = [], scope[path[0]]
     for name in path[1:]:
         if not isinstance(value, ModuleType):
             break

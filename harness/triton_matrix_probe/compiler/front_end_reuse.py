@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -68,8 +69,17 @@ def _hearing_warnings() -> Iterator[list[str]]:
     listener: Any = ("default", SimpleNamespace(pattern="(?!)", match=heard.append), Warning, None, 0)
     filters: Any = warnings.filters
     filters.insert(0, listener)
+    warnings._filters_mutated()  # type: ignore[attr-defined]  # or one that has been shown before reaches no filter
+    calls = _calls_of_warn_once()
     try:
         yield heard
     finally:
+        if _calls_of_warn_once() != calls:
+            heard.append("one that only the first kernel to meet it gets")
         with contextlib.suppress(ValueError):
             filters.remove(listener)
+
+
+def _calls_of_warn_once() -> Any:
+    warn_once = getattr(sys.modules.get("triton._utils"), "warn_once", None)  # Early Tritons have none.
+    return warn_once.cache_info() if warn_once else None

@@ -110,9 +110,9 @@ class PendingKernel:
 
     def add_binary(self) -> None:
         """Has `ptxas` run after all, which may then refuse the kernel."""
-        if self._whole is not None and not self.compile_failure():
-            whole, self._whole, self._loads, self._refusals = self._whole, None, [], []
+        if (whole := self._whole) and not self.compile_failure():  # Another thread may come here during that wait.
             self._ask(whole)
+            self._whole, self._loads, self._refusals = None, [], []
 
     def compile_failure(self) -> Failure | None:
         """This and all that follow wait for the worker."""

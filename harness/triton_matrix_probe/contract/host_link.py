@@ -21,7 +21,8 @@ class HostLink:
         self.replayed: set[str] = set()  # the tests of which no result is wanted
         self._compiled: dict[str, messages.Compiled] = {}
         self._batches: list[list[str]] = []
-        self._recalled: list[messages.Recalled] = []
+        self._recalled: messages.Lowered | None = None  # the latest answer
+        self._open_recalls = 0  # A test's own alarm may end a wait, whose answer then comes ahead of the next.
         self._lock = threading.RLock()  # a backward pass launches from a thread of its own
 
     @property
@@ -35,6 +36,7 @@ class HostLink:
     def continue_in_fork(self) -> None:
         """The socket stays the parent's, and the lock may be held by a thread that is gone."""
         self.is_in_fork, self._channel, self._lock = True, None, threading.RLock()
+        self._open_recalls = 0
 
     def tell(self, message: messages.FromRunner) -> None:
         with self._lock:
@@ -67,9 +69,10 @@ class HostLink:
         """The host answers at once, so this is no wait for which it should give the core to another."""
         with self._lock:
             self.channel.send(messages.Recall(self._on_this_gpu(key)))
-            while not self._recalled:
+            self._open_recalls += 1
+            while self._open_recalls > 0:
                 self._take_one()
-            return self._recalled.pop().lowered
+            return self._recalled
 
     def remember(self, key: str, lowered: messages.Lowered) -> None:
         self.tell(messages.Remember(self._on_this_gpu(key), lowered))
@@ -99,7 +102,7 @@ class HostLink:
             self._batches.append(message.tests)
             self.replayed.update(message.replayed)
         elif isinstance(message, messages.Recalled):
-            self._recalled.append(message)
+            self._recalled, self._open_recalls = message.lowered, self._open_recalls - 1
         else:
             assert isinstance(message, messages.Compiled)
             self._compiled[message.key] = message

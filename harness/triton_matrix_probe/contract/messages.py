@@ -83,6 +83,7 @@ class Built:
     registers: int | None
     spills: int | None
     seconds: float
+    seconds_to_ptx: float = 0.0  # the part of them before `ptxas`
 
 
 Outcome = Union[Built, Checked, Failure]

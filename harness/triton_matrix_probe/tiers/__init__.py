@@ -5,6 +5,7 @@ virtual, interpreter,             one module for each tier, with its `Executor`
 emulator, other_gpu, hardware
 on_cpu                            what the tiers without a GPU share
 compiling, launching, autotune    how Triton's `compile`, launcher and autotuner are handed to an executor
+later_configs                     which autotune configs a virtual GPU need not assemble
 disguise, card_binaries           what a real GPU says it is, and what it loads, when it stands in for another
 choices                           has a rerun's autotuners pick what they picked on the GPU
 real_timings                      notices when the suite times something on a real GPU

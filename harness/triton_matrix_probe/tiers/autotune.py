@@ -123,6 +123,11 @@ def only_triton_sees_errors(tuner: Any) -> bool:
     return has_tritons_hook and type(tuner)._bench is Autotuner._bench
 
 
+def has_own_benchmark(step: Step) -> bool:
+    """It is the suite's, and sees a config's error before the autotuner does."""
+    return bool(vars(step.tuner).get("_suites_benchmark"))
+
+
 def _steered_run(own_run: Callable[..., Any], tuning: Tuning, measure: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(own_run)
     def run(self: Any, *args: Any, **kwargs: Any) -> Any:

@@ -15,12 +15,12 @@ from triton.runtime.jit import JITFunction
 from triton_matrix_probe import attempt, fake_cuda
 from triton_matrix_probe.attempt import FinishedAttempt
 from triton_matrix_probe.attempt.trace import Use
-from triton_matrix_probe.compiler import errors, sources
+from triton_matrix_probe.compiler import sources
 from triton_matrix_probe.compiler.pending_kernel import PendingKernel
 from triton_matrix_probe.compiler.writes import Writes
 from triton_matrix_probe.contract.records import Result
 from triton_matrix_probe.fake_cuda import driver, limits
-from triton_matrix_probe.tiers import autotune, compiling, launching, spot_launches
+from triton_matrix_probe.tiers import autotune, compiling, later_configs, launching, spot_launches
 from triton_matrix_probe.tiers.executor import LauncherCall
 from triton_matrix_probe.tiers.on_cpu import CpuExecutor
 
@@ -36,16 +36,7 @@ class Executor(CpuExecutor):
         JITFunction.run = _run_with_unknown_scalars
 
     def needs_binary(self, kernel: PendingKernel) -> bool:
-        """An autotuner that drops what `ptxas` refuses needs only one config that it accepts. `Step` finds that one."""
-        trace, options = attempt.current().trace, kernel.options
-        step = trace.step_tuning(kernel)
-        if self.orders.assembles_all or step is None or id(trace.trying) not in step.later_configs:
-            return True
-        drops_refusals = errors.AUTOTUNER_DROPS_WHAT_PTXAS_REFUSES and autotune.only_triton_sees_errors(step.tuner)
-        if kernel.target.backend != "cuda" or not drops_refusals or launching.has_hooks():
-            return True
-        # With these, the device may refuse a launch for the registers that it takes, and no autotuner catches that.
-        return bool(options.maxnreg or options.num_ctas > 1 or getattr(options, "launch_cooperative_grid", False))
+        return self.orders.assembles_all or not later_configs.can_stop_at_ptx(kernel)
 
     def launch_early(self, kernel: PendingKernel, grid: Sequence[Any], stream: Any, arguments: Sequence[Any]) -> None:
         trace = attempt.current().trace
@@ -53,6 +44,8 @@ class Executor(CpuExecutor):
         is_trial = step is not None and trace.trying is not None
         is_watched = launching.has_hooks() or (step is not None and autotune.shows_errors_to_the_suite(step.tuner))
         must_wait = self.orders.careful or is_watched or (trace.careful and not is_trial)
+        if kernel.lacks_binary and self.needs_binary(kernel):  # Triton has kept it from a launch that did not.
+            kernel.add_binary()
 
         if not must_wait and not _depends_on_its_compile(kernel):
             trace.launched_provisionally.add(kernel)

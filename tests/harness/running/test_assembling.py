@@ -1,4 +1,9 @@
+from types import SimpleNamespace
+
 import pytest
+
+from triton_matrix.running import ptx_only
+from triton_matrix_probe.contract.messages import Built
 
 WITH_EACH_TUNER = pytest.mark.parametrize("tuner", ["Autotuner", "OwnTuner"])
 
@@ -24,7 +29,8 @@ def test_leaving_binaries_out_changes_no_verdict(tables):
     assert {test: kind for test, (status, kind, *_) in verdicts.items() if status != "pass"} == {
         "test_none_fits[Autotuner]": "resources",
         "test_none_fits[OwnTuner]": "resources",
-        "test_a_later_config_is_then_launched_by_hand": "compile",
+        "test_a_later_config_is_then_launched_by_hand[1]": "compile",
+        "test_a_later_config_is_then_launched_by_hand[3]": "compile",
     }
 
 
@@ -38,6 +44,12 @@ def test_ptxas_runs_only_until_a_config_fits(tables, tuner):
 
 def test_binaries_in_the_cache_change_no_result(tables):
     assert tables["default after all"] == tables["default"]
+
+
+def test_a_whole_compile_in_the_cache_adds_nothing_to_the_time_of_one_that_stops_at_ptx():
+    job = SimpleNamespace(stops_at_ptx=True, spot_check=None, reassembly=None)
+    cache = {"whole": Built({}, "binary", 32, 0, seconds=9.0, seconds_to_ptx=2.0)}
+    assert ptx_only.from_the_whole(SimpleNamespace(job=job, other_key="whole"), cache).seconds == 2.0
 
 
 def test_a_triton_whose_autotuner_raises_what_ptxas_refuses_assembles_every_config(new_project):

@@ -4,20 +4,26 @@ import importlib
 import linecache
 import sys
 import warnings
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
 import triton
 import triton.language as tl
 from launching import HOPPER, Store, compile_call, make_job
+from triton.compiler.code_generator import CodeGenerator
 
 from triton_matrix_probe.compiler import front_end, front_end_inputs, helpers
+from triton_matrix_probe.contract import messages
+from triton_matrix_probe.contract.host_link import HostLink
 
 LIBRARY = """
 import math
 import triton
 import triton.language as tl
 import settings
+from triton.language.extra import libdevice
 from settings import inner
 
 SCALE = tl.constexpr(2)
@@ -26,7 +32,7 @@ value = object()  # a variable of the kernel has this name too
 
 @triton.jit
 def helper(x, shift=SCALE):
-    return inner(x) + shift
+    return libdevice.tanh(inner(x)) + shift
 
 def make():
     @triton.jit
@@ -79,9 +85,9 @@ def lower(tmp_path, monkeypatch):
     runs, tritons_own = [], front_end.make_ir
     monkeypatch.setattr(front_end, "make_ir", lambda *args: runs.append(args) or tritons_own(*args))
 
-    def run(store, old="", new=""):
-        assert old in LIBRARY + SETTINGS
-        for name, text in {"library": LIBRARY, "settings": SETTINGS}.items():
+    def run(store, old="", new="", library=LIBRARY):
+        assert old in library + SETTINGS
+        for name, text in {"library": library, "settings": SETTINGS}.items():
             (tmp_path / f"{name}.py").write_text(text.replace(old, new))
             monkeypatch.delitem(sys.modules, name, raising=False)
         importlib.invalidate_caches()
@@ -112,6 +118,7 @@ def test_it_is_reused_after_no_edit_or_one_elsewhere(lower, edit):
         ("tl.constexpr(3)", "tl.constexpr(4)"),
         ("tl.float16", "tl.bfloat16"),
         ("tl.exp", "tl.log"),
+        ("libdevice.tanh", "libdevice.sinh"),
         ("import math", "import types; math = types.ModuleType('math'); math.pi = 3.0"),
         ("@triton.jit\ndef inner", "@triton.jit(debug=True, noinline=False)\n\ndef inner"),
         ("    @triton.jit\n", "    @triton.jit(repr=lambda _: 'renamed')\n"),
@@ -122,6 +129,82 @@ def test_an_edit_that_changes_what_it_makes_is_seen(lower, edit):
     before, _ = lower(store)
     after, _ = lower(store, *edit)
     assert after == lower(Store(), *edit)[0] != before
+
+
+HEADER = "import types\nimport triton\nimport triton.language as tl\n"
+# Each gives its kernel the number 3 by a way that Triton's own key does not follow.
+ROUNDABOUT = {
+    "an attribute of a function": """
+@triton.jit
+def holder():
+    pass
+holder.BIAS = tl.constexpr(3)
+@triton.jit
+def kernel(pointer, N: tl.constexpr):
+    tl.store(pointer, holder.BIAS)
+""",
+    "a global that a variable hides only later": """
+limits = types.ModuleType("limits")
+limits.of = types.SimpleNamespace(bias=3)
+@triton.jit
+def kernel(pointer, N: tl.constexpr):
+    limits = limits.of.bias
+    tl.store(pointer, limits)
+""",
+    "a function whose name the caller has for a variable": """
+limits = types.ModuleType("limits")
+limits.of = types.SimpleNamespace(bias=tl.constexpr(3))
+@triton.jit
+def bias():
+    return limits.of.bias
+@triton.jit
+def helper():
+    return bias()
+@triton.jit
+def kernel(pointer, N: tl.constexpr):
+    bias = helper()
+    tl.store(pointer, bias)
+""",
+    "a global and a closure of one name": """
+limits = types.ModuleType("limits")
+limits.BIAS = tl.constexpr(3)
+def make(limits):
+    @triton.jit
+    def kernel(pointer, N: tl.constexpr):
+        tl.store(pointer, limits.BIAS)
+    return kernel
+kernel = make(types.ModuleType("limits") if triton.__version__.startswith(("3.1.", "3.2.")) else limits)
+""",
+}
+
+
+@pytest.mark.parametrize("way", ROUNDABOUT)
+def test_an_edit_of_what_a_kernel_reaches_in_a_roundabout_way_is_seen(lower, way):
+    store, library = Store(), HEADER + ROUNDABOUT[way]
+    edit = ("bias=3", "bias=4") if "bias=3" in library else ("constexpr(3)", "constexpr(4)")
+    before, _ = lower(store, library=library)
+    assert lower(store, *edit, library)[0] == lower(Store(), *edit, library)[0] != before
+
+
+@pytest.mark.skipif(not hasattr(triton, "knobs"), reason="this Triton has no knobs")
+def test_a_knob_that_is_not_copied_to_its_variable_is_seen(lower, monkeypatch):
+    store = Store()
+    lower(store)
+    monkeypatch.setitem(vars(triton.knobs.language), "fp32_default", "ieee")
+    assert not lower(store)[1]
+
+
+def test_a_patch_from_before_the_suite_is_part_of_the_key(lower, monkeypatch, tmp_path):
+    store, path = Store(), tmp_path / "patch.py"
+    for text, is_reused in [("lambda: 1", False), ("lambda: 1", True), ("lambda: 2", False)]:
+        path.write_text(text)
+        with monkeypatch.context() as patch:
+            patch.setattr(tl, "added", eval(compile(text, str(path), "eval")), raising=False)
+            patch.setattr(front_end_inputs, "_untouched", [])
+            patch.setattr(front_end_inputs, "_tritons_names", {})
+            patch.setattr(front_end_inputs, "_tritons_files", front_end_inputs._tritons_files.__wrapped__)
+            front_end_inputs.remember_triton()
+            assert lower(store)[1] == is_reused
 
 
 @pytest.mark.parametrize(
@@ -137,7 +220,7 @@ def test_python_of_the_suites_own_and_printing_run_every_time(lower, edit):
     assert not store
 
 
-@pytest.mark.parametrize("owner", [tl, tl.tensor, tl.semantic])
+@pytest.mark.parametrize("owner", [tl, tl.tensor, tl.semantic, type(triton.compiler.make_backend(HOPPER))])
 @pytest.mark.parametrize("name", ["__doc__", "added"])
 def test_nothing_is_reused_or_kept_while_triton_is_patched(lower, monkeypatch, owner, name):
     store = Store()
@@ -148,6 +231,40 @@ def test_nothing_is_reused_or_kept_while_triton_is_patched(lower, monkeypatch, o
         assert not lower(store)[1]
     assert store == kept
     assert lower(store)[1]
+
+
+def test_nothing_is_kept_while_the_front_end_has_a_builtin_of_the_suites(lower, monkeypatch):
+    monkeypatch.setitem(CodeGenerator.builtin_namespace, "round", round)
+    store = Store()
+    lower(store)
+    assert not store
+
+
+@pytest.mark.parametrize("way", ["Python's", "Triton's"])
+def test_nothing_is_kept_of_a_kernel_whose_warning_another_has_had(lower, monkeypatch, recwarn, way):
+    warn_once = getattr(sys.modules.get("triton._utils"), "warn_once", None)
+    if way == "Triton's" and not warn_once:
+        pytest.skip("this Triton has no warn_once")
+    warn, tritons_own = warn_once if way == "Triton's" else warnings.warn, front_end._lower
+    lowered = []
+    monkeypatch.setattr(front_end, "_lower", lambda *args: lowered.append(tritons_own(*args)) or lowered[0])
+    lower(Store())
+    # From here on without the front end, since some Tritons' own changes of the filters make Python forget.
+    monkeypatch.setattr(front_end, "_lower", lambda *args: warn("old") or lowered[0])
+    warnings.simplefilter("default")
+    store = Store()
+    for _ in range(2):
+        lower(store)
+    assert not store
+
+
+def test_the_answer_to_a_recall_that_was_interrupted_is_not_taken_for_the_next():
+    answers = [TimeoutError(), messages.Recalled("first"), messages.Recalled("second")]
+    channel = SimpleNamespace(send=lambda _: None, receive=mock.Mock(side_effect=answers))
+    host = HostLink(channel, SimpleNamespace(target=HOPPER), "")
+    with pytest.raises(TimeoutError):
+        host.recall("first")
+    assert host.recall("second") == "second"
 
 
 def test_a_front_end_that_warns_does_so_every_time(lower, monkeypatch):

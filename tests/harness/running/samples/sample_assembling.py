@@ -6,16 +6,16 @@ import triton
 import triton.language as tl
 from triton.runtime.autotuner import Autotuner
 
-GOOD, REFUSED, TOO_DEEP = range(3)
+GOOD, REFUSED, TOO_DEEP, BOTH = range(4)
 
 
 @triton.jit
 def body(x, POSITION: tl.constexpr, SORT: tl.constexpr):
     offsets = tl.arange(0, 16)
     value = tl.load(x + offsets) + POSITION
-    if SORT == 1:
+    if SORT % 2 == 1:
         value = tl.inline_asm_elementwise("bogus.b32 $0, $1;", "=r,r", [value], tl.float32, is_pure=True, pack=1)
-    if SORT == 2:
+    if SORT >= 2:
         long = tl.arange(0, 4096)
         left = tl.load(x + offsets[:, None] * 4096 + long[None, :]).to(tl.float16)
         right = tl.load(x + long[:, None] * 16 + offsets[None, :]).to(tl.float16)
@@ -28,9 +28,9 @@ class OwnTuner(Autotuner):
         return super().run(*args, **kwargs)
 
 
-def tuned(tuner, *sorts):
+def tuned(tuner, *sorts, **settings):
     configs = [triton.Config({"POSITION": position, "SORT": sort}) for position, sort in enumerate(sorts)]
-    kernel = triton.autotune(configs, key=[])(triton.jit(body.fn))
+    kernel = triton.autotune(configs, key=[], **settings)(triton.jit(body.fn))
     kernel.__class__ = tuner
     return kernel
 
@@ -60,8 +60,29 @@ def test_none_fits(tuner, x):
     tuned(tuner, TOO_DEEP, REFUSED, REFUSED)[(1,)](x)
 
 
-def test_a_later_config_is_then_launched_by_hand(x):
-    kernel = tuned(Autotuner, GOOD, REFUSED)
+def test_the_suites_own_benchmark_sees_each_error(x):
+    errors = []
+
+    def benchmark(launch, quantiles):
+        try:
+            launch()
+        except Exception as error:
+            errors.append(error)
+
+    tuned(OwnTuner, GOOD, REFUSED, do_bench=benchmark)[(1,)](x)
+    assert len(errors) == 1
+
+
+def test_a_hook_sees_the_error_of_a_config_that_was_tried_before(x):
+    errors, first = [], tuned(Autotuner, GOOD, REFUSED)
+    first[(1,)](x)
+    triton.autotune(first.configs, key=[], post_hook=lambda _, exception: errors.append(exception))(first.fn)[(1,)](x)
+    assert any(errors)
+
+
+@pytest.mark.parametrize("sort", [REFUSED, BOTH])
+def test_a_later_config_is_then_launched_by_hand(x, sort):
+    kernel = tuned(Autotuner, GOOD, sort)
     kernel[(1,)](x)
     kernel.fn[(1,)](x, **kernel.configs[1].all_kwargs())
 
