@@ -66,6 +66,7 @@ DOUBTS = {
     "test_kernel_behind_a_function_written_in_c": (ONE_SIDE, "out.sum().item()"),
     "test_error_on_one_side_of_a_branch": ("raises RuntimeError on one side", "out.sum() > 0"),
     "test_wrong_shape_in_a_check_of_a_number": (f"AssertionError {GUESS}", "out.max().item()"),
+    "test_about_what_a_kernel_prints": ("what a kernel prints", "capfd.readouterr()"),
     "test_about_free_memory": ("on the free memory", "mem_get_info"),
     "test_unknown_constexpr": ("constexpr depends on values", "copy[(1,)]"),
     "test_constexpr_from_a_plain_number": ("constexpr depends on values", "int(count)"),

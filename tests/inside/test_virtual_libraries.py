@@ -114,6 +114,14 @@ def test_autotuner_calls_its_own_benchmark():
     assert asked == [(0.5, 0.2, 0.8)] * 2
 
 
+def test_autotuner_tunes_a_repeated_launch_once():
+    pruned = []
+    launch = autotuned_fill(prune_configs_by={"early_config_prune": lambda each, *_, **__: pruned.append(1) or each})
+    launch()
+    launch()
+    assert pruned == [1]
+
+
 def test_autotuner_raises_what_its_own_benchmark_does():
     with pytest.raises(TypeError, match="quantiles"):
         autotuned_fill(do_bench=lambda launch: 1.0)()

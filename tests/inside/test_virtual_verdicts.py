@@ -44,6 +44,11 @@ def set_at(base, address):
     tl.store(base + (address - base.to(tl.int64)) // 4, 7)
 
 
+@triton.jit
+def greet(source):
+    tl.device_print("hello", tl.load(source))
+
+
 def through_kernel(x, n=17, block=32):
     out = torch.empty_like(x)
     copy[(1,)](x, out, n, block)
@@ -870,6 +875,10 @@ class TestInconclusive:
 
     def test_wrong_shape_in_a_check_of_a_number(self, out):
         assert out.max().item() < 9 and out.shape == (4,)
+
+    def test_about_what_a_kernel_prints(self, x, capfd):
+        greet[(1,)](x)
+        assert "hello" in capfd.readouterr().out
 
     def test_about_free_memory(self, x):
         free, total = torch.cuda.mem_get_info()

@@ -79,6 +79,7 @@ class Trace:
     forced: dict[Any, int] = field(default_factory=dict)  # by `Step.tuned`, the index of the config to pick
     sample: int = THE_REST  # the step of the run whose configs the autotuners try
     steps: dict[tuple[Any, ...], Step] = field(default_factory=dict)
+    tuned: dict[Any, Step] = field(default_factory=dict)  # by the autotuner's `id`, and a likeness of its arguments
     launches: int = 0
     launched_provisionally: set[PendingKernel] = field(default_factory=set)
     spots: dict[PendingKernel, Any] = field(default_factory=dict)  # as `tiers/spot_launches.py` notes them

@@ -59,7 +59,7 @@ class PendingKernel:
         self.options = options
         self.key = ""
         self.writes = Writes(anywhere=True)
-        self.uses_descriptors = False
+        self.uses_descriptors = self.prints = False
         self.was_launched = False
         self.handle: Any = object.__new__(CompiledKernel)
         self.handle.module = None  # Triton's `__del__` reads it, even if the compile fails.
@@ -97,6 +97,7 @@ class PendingKernel:
             raise
         self.writes, self._numbering = front_end.writes_of(lowered), lines.Numbering.of(lowered.lines)
         self.uses_descriptors = bool(_DESCRIPTOR.search(job.sources[0]))
+        self.prints = "tt.print " in job.sources[0]
         config = sources.config(self.src, self.options, _default_options(self.target))
         request = Compile(key, job, self.src.name, config, sources.signature(self.src), digest(key, "PTX"))
         if stops_at_ptx:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import functools
+import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -23,7 +24,7 @@ from triton_matrix_probe.contract.failures import Failure
 from triton_matrix_probe.fake_cuda import internals
 from triton_matrix_probe.tiers import compiling, own_benchmarks
 
-_BEST, _WORSE, _NOT_TRIED = [0.0] * 3, [1.0] * 3, [math.inf] * 3
+_BEST, _WORSE, _NOT_TRIED = [1.0] * 3, [2.0] * 3, [math.inf] * 3
 
 # In milliseconds, for each config. Triton's 25 and 100 would be most of the time that a GPU is held.
 _WARM_UP, _REPEAT = 1, 4
@@ -34,7 +35,7 @@ _tritons_own_do_bench = triton.testing.do_bench
 
 
 class Tuning(enum.Enum):
-    COMPILE_ALL = enum.auto()  # at every launch, whatever the autotuner remembers
+    COMPILE_ALL = enum.auto()  # for each new launch in a test, whatever the autotuner remembers
     FIRST_THAT_FITS = enum.auto()
     TRY_ALL = enum.auto()  # and take the first that fits
     TIME_ALL = enum.auto()  # but briefly
@@ -139,6 +140,13 @@ def _steered_run(own_run: Callable[..., Any], tuning: Tuning, measure: Callable[
             return own_run(self, *args, **kwargs)
         step = trace.tuning = Step(tuner=self)
         afresh = tuning is Tuning.COMPILE_ALL or trace.choice_is_forced
+        likeness = (
+            (id(self), _likeness(args), _likeness(tuple(kwargs.items()))) if tuning is Tuning.COMPILE_ALL else None
+        )
+        # The suite may count the calls of its hooks, which a real autotuner makes only for a new key.
+        earlier = trace.tuned.pop(likeness, None)
+        if earlier:
+            afresh, step.uses, step.left_out = False, dict(earlier.uses), earlier.left_out
         if tuning is Tuning.COMPILE_ALL and torch.cuda.is_current_stream_capturing():
             afresh = False
             _remember_configs_that_fit(self)
@@ -151,12 +159,28 @@ def _steered_run(own_run: Callable[..., Any], tuning: Tuning, measure: Callable[
             trace.tuning = None
             step.put_off.clear()
             trace.keep(step)
+        if earlier and step.uses.keys() != earlier.uses.keys():  # more than its arguments picks the kernel
+            return run(self, *args, **kwargs)
+        if likeness and (afresh or earlier):
+            trace.tuned[likeness] = step
         if tuning is not Tuning.COMPILE_ALL or not step.uses or shows_errors_to_the_suite(self):
             return kernel
         self._step = step
         return _Choice(step)
 
     return run
+
+
+def _likeness(value: Any) -> Any:
+    """Equal for arguments that an autotuner and a kernel's specialisation cannot tell apart."""
+    if type(value) in (tuple, list):
+        return tuple(map(_likeness, value))
+    if isinstance(value, torch.Tensor):
+        return value.dtype, value.shape, value.stride(), value.storage_offset()
+    if inspect.isfunction(value):  # such as the grid
+        return value.__code__
+    is_plain = type(value) in (type(None), bool, int, float, str, triton.language.dtype)
+    return (type(value), str(value)) if is_plain else object()
 
 
 def _steered_bench(own_bench: Callable[..., Any], tuning: Tuning) -> Callable[..., Any]:

@@ -81,6 +81,8 @@ class Executor(CpuExecutor):
             self._run_launcher(call, tensors)
             return
         trace.launches += 1
+        if call.kernel and call.kernel.prints:
+            attempt.current().guess_log.unreliable = "it may check what a kernel prints, and a virtual GPU runs none"
         has_waited = step is not None and step.tuner is None and call.kernel not in trace.launched_provisionally
         if step is not None and (trace.careful or has_waited):
             trace.raise_if_failed(step)
