@@ -100,14 +100,15 @@ def _issuer(frame: FrameType) -> str:
 def _keeping_ours_first(change: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(change)
     def changed(*args: Any, **kwargs: Any) -> None:
+        # Triton's front end comes here twice for each node of a kernel, so this searches no list that it need not.
         filters: Any = warnings.filters
-        before = list(filters)
+        first, count = filters[0] if filters else None, len(filters)
         change(*args, **kwargs)
-        if _issuer(sys._getframe(1)).partition(".")[0] in (*_LIBRARIES, "triton_matrix_probe"):
-            # Triton's front end comes here twice for each node of a kernel. A new filter is at one end or the other.
-            for end in (0, -1) if filters else ():
-                if id(filters[end]) not in map(id, before):
-                    filters[end] = _OwnFilter(filters[end])
+        was_put_first = bool(filters) and filters[0] is not first
+        was_added = was_put_first or len(filters) > count
+        if was_added and _issuer(sys._getframe(1)).partition(".")[0] in (*_LIBRARIES, "triton_matrix_probe"):
+            position = 0 if was_put_first else -1
+            filters[position] = _OwnFilter(filters[position])
         _put_ours_first()
 
     return changed
