@@ -5,7 +5,9 @@ The function runs on all pairs at once, each pair standing in for a program.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,18 @@ Apply = Callable[[Sequence[Array]], list[Array]]
 
 _UFUNCS = {**ASSOCIATIVE_FLOAT, **ASSOCIATIVE_SIGNED, **BITWISE}
 
+_grouping: ContextVar[np.random.Generator | None] = ContextVar("grouping", default=None)
+
+
+@contextlib.contextmanager
+def regrouping_scans(seed: int) -> Iterator[None]:
+    """Meanwhile scans put their brackets elsewhere, which changes only roundings if a function is associative."""
+    token = _grouping.set(np.random.default_rng(seed))
+    try:
+        yield
+    finally:
+        _grouping.reset(token)
+
 
 def builder(operation: Operation) -> Callable[[Apply, tuple[Array, ...]], list[Array]]:
     """The function that executes a `tt.reduce`, `tt.scan` or `tt.map_elementwise`."""
@@ -35,7 +49,8 @@ def builder(operation: Operation) -> Callable[[Apply, tuple[Array, ...]], list[A
         if ufunc:
             results = [_with_numpy(ufunc, scans, tensors[0], axis, element)]
         elif scans:
-            results = _scan(apply, tensors, axis)
+            random = _grouping.get()
+            results = _regrouped_scan(apply, tensors, axis, random) if random else _scan(apply, tensors, axis)
         else:
             results = _reduce(apply, tensors, axis)
         return [np.flip(result, axis) if reverse else result for result in results]
@@ -80,6 +95,29 @@ def _scan(apply: Apply, tensors: list[Array], axis: int) -> list[Array]:
         pieces = zip(_part(tensors, axis, distance), combined)
         tensors = [np.concatenate([expand(done, done.shape[1:], len(rest)), rest], axis) for done, rest in pieces]
         distance *= 2
+    return tensors
+
+
+def _regrouped_scan(apply: Apply, tensors: list[Array], axis: int, random: np.random.Generator) -> list[Array]:
+    """Joins neighbours in pairs, scans what is left, and then fills in the first of each pair."""
+    length = tensors[0].shape[axis]
+    if length == 1:
+        return tensors
+    firsts = np.arange(random.integers(2) if length > 2 else 0, length - 1, 2)
+    others, later = np.setdiff1d(np.arange(length), firsts), firsts[firsts > 0]
+
+    def at(places: Array) -> list[Array]:
+        return [tensor.take(places, axis) for tensor in tensors]
+
+    def put(places: Array, parts: list[Array]) -> None:
+        for number, part in enumerate(parts):
+            tensors[number] = expand(tensors[number], tensors[number].shape[1:], len(part)).copy()
+            tensors[number][(*[slice(None)] * axis, places)] = part
+
+    put(firsts + 1, apply(at(firsts) + at(firsts + 1)))
+    put(others, _regrouped_scan(apply, at(others), axis, random))
+    if len(later):
+        put(later, apply(at(later - 1) + at(later)))
     return tensors
 
 

@@ -4,8 +4,9 @@ launches, reasons      what a check is given, and how it gives up; these need no
 jobs, checking         a check as a worker gets it, and its steps
 seeds, memory          the values that nothing computed, and memory that exists only where it is touched
 source, compiled       the runs on the interpreter and on the emulator
-steering               which values decide addresses and loops
+steering               which values decide addresses and loops, and which are stored
 noise, comparing       what another correct compiler might have stored, and the differences that are left
+assumptions            the values on which a compiler owes a kernel nothing
 """
 
 from __future__ import annotations

@@ -13,12 +13,13 @@ import numpy as np
 
 from triton_matrix_probe.contract.failures import DeviceFault
 from triton_matrix_probe.contract.spot_checks import Checked, WrongElement
+from triton_matrix_probe.interpreter.values import is_float
 from triton_matrix_probe.spot_checks import comparing, seeds
 from triton_matrix_probe.spot_checks.comparing import Difference, Reference
 from triton_matrix_probe.spot_checks.compiled import Compiled, Decoded
-from triton_matrix_probe.spot_checks.launches import Launch
+from triton_matrix_probe.spot_checks.launches import Launch, Storage
 from triton_matrix_probe.spot_checks.reasons import DOUBTFUL_FAULT, TOO_LONG, UNKNOWN_INDICES, Unchecked
-from triton_matrix_probe.spot_checks.source import OwnFault, Sample, Source, first_seed
+from triton_matrix_probe.spot_checks.source import OwnFault, Sample, Source, first_seed, run_with_scans_regrouped
 
 _SHORTER_LENGTHS = (4096, 512, 128, 16, 4)
 _BUDGETS_AT_LAST, _BUDGETS_TO_CONFIRM = 6, 30
@@ -26,6 +27,7 @@ _BUDGETS_AT_LAST, _BUDGETS_TO_CONFIRM = 6, 30
 _ROUNDS_OF_A_PIPELINE = 5
 _ENOUGH_FINITE = 0.9
 _MOST_ELEMENTS_KEPT = 32
+_REGROUPINGS = 8
 
 _source = functools.lru_cache(8)(Source)
 
@@ -58,11 +60,13 @@ def _check(source: Source, compiled: Compiled, launch: Launch) -> Checked:
     try:
         reference = _first_that_fits(whole, compiled)
     except Unchecked as reason:
-        if str(reason) == UNKNOWN_INDICES and _agrees_on_seeded_indices(whole, compiled):
+        if str(reason) == UNKNOWN_INDICES and _agrees(replace(whole, seeds_indices=True), compiled):
             return Checked("agrees")
         raise
     decoded = Decoded(compiled)
     if _finding(reference, decoded) is None:
+        if reference.is_blank and not _agrees(_with_all_floats_seeded(whole), compiled):
+            raise Unchecked("the programs that were tried store the same number everywhere")
         return Checked("agrees")
 
     # Only the real launch can convict. Its programs may overlap, or meet at atomics, in any order, so each runs alone.
@@ -72,16 +76,35 @@ def _check(source: Source, compiled: Compiled, launch: Launch) -> Checked:
             for seed in (reference.sample.seed, reference.sample.seed._replace(number=1))
         )
         if (found := _finding(_reference(first), decoded)) and _finding(_reference(second), decoded):
+            for sample in (first, second):
+                _require_what_a_compiler_assumes(_reference(sample))
             return _miscompile(first, found)
     raise Unchecked("a difference did not repeat with one program and other values")
 
 
-def _agrees_on_seeded_indices(whole: Sample, compiled: Compiled) -> bool:
-    """A difference proves nothing, since they may break a rule that the real ones keep, such as that none repeats."""
+def _agrees(made_up: Sample, compiled: Compiled) -> bool:
+    """A difference proves nothing, since real values may keep a rule that these break, such as that none repeats."""
     try:
-        return _finding(_first_that_fits(replace(whole, seeds_indices=True), compiled), Decoded(compiled)) is None
+        reference = _first_that_fits(replace(made_up, launch=replace(made_up.launch, certain=False)), compiled)
+        return not reference.is_blank and _finding(reference, Decoded(compiled)) is None
     except Unchecked:
         return False
+
+
+def _with_all_floats_seeded(sample: Sample) -> Sample:
+    """Tests often fill their tensors with zeros or ones."""
+    typed = zip(sample.launch.storages, sample.elements)
+    storages = tuple(Storage(each.name, each.size) if is_float(element) else each for each, element in typed)
+    return replace(sample, launch=replace(sample.launch, storages=storages))
+
+
+def _require_what_a_compiler_assumes(reference: Reference) -> None:
+    if reference.broken_assumption:
+        raise Unchecked(reference.broken_assumption)
+    # A segmented scan, for one, is associative only for flags that are 0 or 1, or for keys that are sorted.
+    for seed in range(_REGROUPINGS if reference.sample.source.has_scans else 0):
+        if comparing.difference(reference, run_with_scans_regrouped(reference.sample, seed)):
+            raise Unchecked("a scan's function is not associative on the values that were tried")
 
 
 def _first_that_fits(whole: Sample, compiled: Compiled) -> Reference:

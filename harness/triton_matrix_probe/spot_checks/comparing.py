@@ -41,7 +41,7 @@ class Reference:
 
     def __init__(self, sample: Sample) -> None:
         self.sample = sample
-        self.plain, self.rounds = source.run(sample)
+        self.plain, self.rounds, self.broken_assumption = source.run(sample)
         self._noisy: list[tuple[SparseMemory, Noise]] = []
 
     def noisy(self, run: int) -> tuple[SparseMemory, Noise]:
@@ -53,10 +53,22 @@ class Reference:
     @functools.cached_property
     def finite_share(self) -> float:
         """Of the elements that it stores."""
-        stored = [_Stored(self, place, self.plain).expected for place in range(len(self.sample.elements))]
-        if not sum(map(len, stored)):
+        if not self._stored:
             raise Unchecked("the programs that were tried store nothing")
-        return float(np.concatenate([np.isfinite(each) for each in stored]).mean())
+        return float(np.concatenate([np.isfinite(each) for each in self._stored]).mean())
+
+    @functools.cached_property
+    def is_blank(self) -> bool:
+        """Whether nothing that it loads shows: each tensor gets one number throughout, or a lone zero."""
+        finite = (each[np.isfinite(each)] for each in self._stored)
+        varies = any(each.any() if len(each) <= 1 else (each != each[0]).any() for each in finite)
+        return self.sample.source.stores_what_it_loads and not varies
+
+    @functools.cached_property
+    def _stored(self) -> list[Array]:
+        """The numbers, for each storage that gets any."""
+        stored = (_Stored(self, place, self.plain).expected for place in range(len(self.sample.elements)))
+        return [each for each in stored if len(each)]
 
 
 def difference(reference: Reference, left: SparseMemory) -> Difference | None:

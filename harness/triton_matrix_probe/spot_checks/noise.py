@@ -42,6 +42,7 @@ _ROUNDINGS_APART = 32
 _EXTREMES = ("arith.maxnumf", "arith.minnumf", "arith.maximumf", "arith.minimumf", "tt.clampf")
 _CASTS = ("arith.truncf", "tt.fp_to_fp")
 _OVER_ELEMENTS = ("tt.reduce", "tt.scan")
+DIVISIONS = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
 
 
 class Noise:
@@ -84,7 +85,7 @@ class Noise:
         if name == "tt.cat" or (name == "tt.reshape" and _may_reorder(operation)):
             whole = expand(results[0], operation.result_types[0].shape)
             return [self._unpaired.permuted(whole.reshape(len(whole), -1), axis=1).reshape(whole.shape)]
-        if name in _UNDEFINED and (lanes := _UNDEFINED[name](operation, *operands)) is not None and lanes.any():
+        if name in UNDEFINED and (lanes := UNDEFINED[name](operation, *operands)) is not None and lanes.any():
             shape = np.broadcast_shapes(lanes.shape, results[0].shape)
             return [np.where(lanes, self.garbage(shape, results[0].dtype), results[0])]
         return results
@@ -202,6 +203,10 @@ def _masked_without_other(_: Operation, addresses: Array, *rest: Array) -> Array
     return ~rest[0] if len(rest) == 1 else None
 
 
+def _masked_out(_: Operation, addresses: Array, operand: Array, *mask: Array) -> Array | None:
+    return ~mask[0] if mask else None
+
+
 def _by_zero(_: Operation, dividend: Array, divisor: Array) -> Array:
     return divisor == 0
 
@@ -240,9 +245,10 @@ def _outside_the_bins(histogram: Operation, numbers: Array, *mask: Array) -> Arr
 
 
 # The lanes of an operation's result that may be anything, given its operands.
-_UNDEFINED: dict[str, Callable[..., Array]] = {
+UNDEFINED: dict[str, Callable[..., Array]] = {
     "tt.load": _masked_without_other,
-    **dict.fromkeys(("arith.divsi", "arith.divui", "arith.remsi", "arith.remui"), _by_zero),
+    "tt.atomic_rmw": _masked_out,
+    **dict.fromkeys(DIVISIONS, _by_zero),
     **dict.fromkeys(("arith.shli", "arith.shrsi", "arith.shrui"), _too_far),
     **dict.fromkeys(("arith.fptosi", "arith.fptoui"), _outside_the_integers),
     "tt.fp_to_fp": _outside_fp8,

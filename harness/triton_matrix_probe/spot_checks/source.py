@@ -6,19 +6,19 @@ import contextlib
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from triton_matrix_probe.compiler import writes
 from triton_matrix_probe.compiler.ttir import Operation
 from triton_matrix_probe.contract.failures import DeviceFault
-from triton_matrix_probe.interpreter import hints
+from triton_matrix_probe.interpreter import hints, reductions
 from triton_matrix_probe.interpreter.elementwise import scalar
 from triton_matrix_probe.interpreter.errors import CannotInterpret, OutOfBounds
 from triton_matrix_probe.interpreter.kernel import Kernel
 from triton_matrix_probe.interpreter.memory import Memory
 from triton_matrix_probe.interpreter.values import Array, is_float
-from triton_matrix_probe.spot_checks import seeds, steering
+from triton_matrix_probe.spot_checks import assumptions, seeds, steering
 from triton_matrix_probe.spot_checks.launches import Launch, Pointer
 from triton_matrix_probe.spot_checks.memory import SparseMemory, address_of
 from triton_matrix_probe.spot_checks.noise import Noise, UnorderedMemory
@@ -46,6 +46,9 @@ class Source:
         self.steering_reads = steering.steering_reads(module)
         self.lengths = steering.lengths(module)
         self.packed = steering.packed(module)
+        self.stores_what_it_loads = steering.stores_what_it_loads(module)
+        self.assumptions = {id(each): found for each in module.walk() if (found := assumptions.of(each))}
+        self.has_scans = any(each.name == "tt.scan" for each in module.walk())
         self.loads = {id(each) for each in module.walk() if each.name == "tt.load"}
         self.innermost_loops = {id(each) for each in module.walk() if each.name in _LOOPS and _loops_in(each) == 1}
         self.writes = writes.find_writes(module)
@@ -119,6 +122,7 @@ class Sample:
 class Run(NamedTuple):
     memory: SparseMemory  # as the programs leave it
     rounds: float  # the most that an innermost loop made
+    broken_assumption: str  # the reason of one, if there is any
 
 
 def run(sample: Sample, noise: Noise | None = None) -> Run:
@@ -142,7 +146,12 @@ def run(sample: Sample, noise: Noise | None = None) -> Run:
     # Agreement would mean little if they had skipped a loop, masked a load out, or led outside a tensor.
     if sample.seeds_indices and not noise and (watcher.idle_loads or memory.has_strayed):
         raise Unchecked(UNKNOWN_INDICES)
-    return Run(memory, watcher.rounds)
+    return Run(memory, watcher.rounds, watcher.broken_assumption)
+
+
+def run_with_scans_regrouped(sample: Sample, seed: int) -> SparseMemory:
+    with reductions.regrouping_scans(seed):
+        return run(replace(sample, launch=replace(sample.launch, certain=False))).memory
 
 
 class _Watcher:
@@ -150,6 +159,8 @@ class _Watcher:
         self.is_certain = sample.launch.certain  # A GPU would have made the same accesses so far.
         self.idle_loads = set(sample.source.loads)  # those that have read nothing yet
         self.rounds = 0.0
+        self.broken_assumption = ""
+        self._has_read_seeded_values = False
         self._sample = sample
         self._memory = memory
         self._noise = noise
@@ -161,11 +172,17 @@ class _Watcher:
         self._memory.storages_read.clear()
         if operation.name.endswith("barrier"):
             self._memory.pass_barrier()
+        assumption = self._sample.source.assumptions.get(id(operation))
+        applies = assumption and (assumption.excuses_real_values or self._has_read_seeded_values)
+        if assumption and applies and assumption.breaks(operation, *operands).any():
+            self.broken_assumption = assumption.reason
         return self._noise.before(operation, operands) if self._noise else operands
 
     def after(self, operation: Operation, operands: list[Array], results: Sequence[Array]) -> Sequence[Array]:
         if self._memory.storages_read:
             self.idle_loads.discard(id(operation))
+            storages = (self._sample.launch.storages[place] for place in self._memory.storages_read)
+            self._has_read_seeded_values |= not all(each.content for each in storages)
         if id(operation) in self._sample.source.steering_reads:
             self._note_steering(operation)
         return self._noise.after(operation, operands, results) if self._noise else results

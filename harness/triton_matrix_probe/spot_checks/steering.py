@@ -1,4 +1,4 @@
-"""Finds what decides a kernel's addresses, masks and branches, and how long its loops are."""
+"""Finds what decides a kernel's addresses, masks and branches, how long its loops are, and what it stores."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ _STEERING: _Picks = {
 }
 _BOUNDS: _Picks = {"scf.for": lambda operands: operands[:2], "scf.condition": lambda operands: operands[:1]}
 _SHIFTED: _Picks = dict.fromkeys(("arith.shrsi", "arith.shrui"), lambda operands: operands[:1])
+_STORED: _Picks = dict.fromkeys(("tt.store", "tt.atomic_rmw", "tt.atomic_store"), lambda operands: operands[1:2])
 
 
 def steering_reads(module: Operation) -> set[int]:
@@ -27,6 +28,12 @@ def steering_reads(module: Operation) -> set[int]:
     steering = _behind(module, _STEERING)
     reads = (each for each in module.walk() if each.name.startswith(("tt.load", "tt.atomic")))
     return {id(each) for each in reads if steering.intersection(each.results)}
+
+
+def stores_what_it_loads(module: Operation) -> bool:
+    """Or something that it computes from that. A kernel that fills a tensor does not."""
+    stored = _behind(module, _STORED)
+    return any(stored.intersection(each.results) for each in module.walk() if each.name == "tt.load")
 
 
 def lengths(module: Operation) -> list[int]:

@@ -175,6 +175,116 @@ def test_what_the_source_leaves_open_raises_no_alarm(how):
 
 
 @triton.jit
+def within_a_key(total, key, value, next_key):
+    return tl.where(key == next_key, total + value, value), next_key
+
+
+@triton.jit
+def since_a_flag(total, flag, value, next_flag):
+    return total * (1 - next_flag) + value, tl.maximum(flag, next_flag)
+
+
+@triton.jit
+def decaying(total, decay, value, next_decay):
+    return total * next_decay + value, decay * next_decay
+
+
+@triton.jit
+def scanned(x, y, out, COMBINE: tl.constexpr, FAULT: tl.constexpr):
+    lanes = tl.arange(0, 512)
+    pairs = tl.load(x + lanes), tl.load(y + lanes)
+    if COMBINE == "within a key":
+        totals, _ = tl.associative_scan(pairs, 0, within_a_key)
+    elif COMBINE == "since a flag":
+        totals, _ = tl.associative_scan(pairs, 0, since_a_flag)
+    else:
+        totals, _ = tl.associative_scan(pairs, 0, decaying)
+    tl.store(out + lanes, totals + FAULT * (lanes == 77))
+
+
+@pytest.mark.parametrize(("combine", "dtype"), [("within a key", torch.int32), ("since a flag", torch.float32)])
+def test_a_scan_may_be_associative_only_on_its_real_values(combine, dtype):
+    found = check(scanned, 1, unknown(512), unknown(512, dtype=dtype), unknown(512), COMBINE=combine, FAULT=0)
+    assert found.message == "a scan's function is not associative on the values that were tried"
+
+
+@pytest.mark.parametrize(("combine", "y"), [("within a key", torch.arange(512) // 9), ("decaying", unknown(512))])
+def test_a_fault_is_still_found_in_a_scan_that_is_associative(combine, y):
+    found = check(scanned, 1, unknown(512), y, unknown(512), COMBINE=combine, FAULT=0, code={"FAULT": 1})
+    assert [each.index for each in found.wrong] == [77]
+
+
+@triton.jit
+def on_seeded_values(x, out, HOW: tl.constexpr):
+    """Each is right for the values that its test would give it."""
+    lanes = tl.arange(0, 1024)
+    values = tl.load(x + lanes)
+    if HOW == "divides":
+        result = tl.where(values != 0, lanes // values, 0)
+    elif HOW == "widens":
+        result = tl.minimum(values.to(tl.float8e5, bitcast=True).to(tl.bfloat16), 100.0)
+    elif HOW == "picks":
+        rows = tl.load(x + tl.arange(0, 64)[:, None] * 128 + tl.arange(0, 128))
+        result = (tl.argmax(tl.log(rows + 0.99), 1)[:, None] + tl.arange(0, 16)).ravel()
+    elif HOW == "looks up":
+        result = tl.gather(tl.load(x + tl.arange(0, 16)), values, 0)
+    elif HOW == "masks an atomic":
+        result = tl.atomic_add(x, 1, tl.program_id(0) > 0) + lanes
+    tl.store(out + lanes, result)
+
+
+@pytest.mark.parametrize(
+    ("how", "dtype", "reason"),
+    [
+        ("divides", torch.int64, "divides an integer by zero"),
+        ("widens", torch.uint8, "fp8 infinity or NaN"),
+        ("picks", torch.float32, "one is NaN"),
+        ("looks up", torch.int32, "out of range"),
+        ("masks an atomic", torch.int32, "undefined"),
+    ],
+)
+def test_values_on_which_a_compiler_owes_nothing_raise_no_alarm(how, dtype, reason):
+    found = check(on_seeded_values, 1, unknown(8192, dtype=dtype), unknown(1024), HOW=how)
+    assert (found.verdict, reason in found.message) == ("unchecked", True), found.message
+
+
+def test_but_the_tests_own_fp8_nans_must_stay_nans():
+    codes = torch.arange(1024).to(torch.uint8)
+    assert check(on_seeded_values, 1, codes, unknown(1024), HOW="widens").verdict == "miscompile"
+
+
+@triton.jit
+def sum_of_rows(x, counts, out, MASK: tl.constexpr):
+    lanes, total = tl.arange(0, 128), tl.zeros((128,), tl.float32)
+    for row in range(tl.load(counts)):
+        total += tl.load(x + row * 128 + (lanes & MASK))
+    tl.store(out + lanes, total)
+
+
+@pytest.mark.parametrize(
+    ("x", "count", "mask", "verdict"),
+    [
+        (torch.ones(256), 2, 127, "agrees"),
+        (torch.ones(256), 2, 63, "unchecked"),
+        (unknown(256), 0, 63, "unchecked"),
+    ],
+    ids=["right", "wrong but for ones", "no round"],
+)
+def test_one_number_everywhere_shows_no_agreement(x, count, mask, verdict):
+    found = check(sum_of_rows, 1, x, torch.tensor([count]), unknown(128), MASK=127, code={"MASK": mask})
+    assert found.verdict == verdict
+
+
+@triton.jit
+def clear(indices, out):
+    tl.store(out + tl.load(indices + tl.arange(0, 128)), 0.0)
+
+
+def test_but_it_does_in_a_kernel_that_only_fills():
+    assert check(clear, 1, torch.arange(128), unknown(128)).verdict == "agrees"
+
+
+@triton.jit
 def two_results(x, copied, total, FAULT: tl.constexpr):
     lanes = tl.arange(0, 128)
     row = tl.load(x + lanes, lanes < 100)
