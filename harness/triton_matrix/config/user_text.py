@@ -36,7 +36,7 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def _look_alike(text: str, error: tomllib.TOMLDecodeError) -> str:
     """Pasted text may have a no-break space or a curly quote, which nobody would see at the place of the error."""
-    if not (place := re.search(r"at line (\d+), column (\d+)", str(error))):
+    if not (place := re.search(r"at line (\d+), column (\d+)\)$", str(error))):
         return ""
     character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
     return "" if character.isascii() else f"; the character there is {unicodedata.name(character, ascii(character))}"
