@@ -113,6 +113,14 @@ DOUBTS = {
     "test_about_the_profiler": ("on the profiler", "profiler.profile()"),
     "test_more_tensors_than_the_gpu_holds": ("more memory than this GPU has", "50 << 30"),
     "test_product_of_integers": ("dot of integers", "fives() @ fives()"),
+    "test_arithmetic_in_fp8": ("add of torch.float8_e4m3fn", "small + small"),
+    "test_random_numbers_in_fp8": ("randn of torch.float8_e4m3fn", "torch.randn"),
+    "test_scaled_product_of_two_e5m2": ("torch.float8_e5m2 and torch.float8_e5m2", "_scaled_mm"),
+    "test_integer_product_of_few_rows": ("_int_mm of these sizes", "_int_mm"),
+    "test_weights_of_another_dtype": ("weights of another dtype", "layer_norm"),
+    "test_attention_that_a_kernel_may_not_take": ("attention kernels that it allows", "scaled_dot_product"),
+    "test_gradient_on_the_host": ("returns a gradient on the CPU", ""),
+    "test_about_tritons_cache": ("in Triton's cache", "rglob"),
     "test_needs_the_driver": ("needs a real GPU", "current_blas_handle"),
 }
 
@@ -170,6 +178,7 @@ COMPILED = {
     "test_strides_of_torchs_own_operator": ("inconclusive", "", "lay out its result differently"),
     "test_attention_that_each_device_does_its_own_way": ("inconclusive", "", "scaled_dot_product_attention"),
     "test_kernel_that_inductor_drops": ("inconclusive", "", "Inductor leaves its launch out"),
+    "test_backend_that_reaches_for_the_driver": ("inconclusive", "", "virtual GPU does differently"),
     "test_cuda_graphs": ("inconclusive", "", "CUDA graphs"),
     "test_without_a_compiler_for_the_cpu": ("inconclusive", "", "C++ compiler"),
     "test_unknown_number_as_an_argument": ("inconclusive", "", "virtual GPU does differently"),

@@ -159,6 +159,9 @@ class TestPasses:
         operator.register_fake(torch.empty_like)
         agrees(lambda x: operator(x * 2) * 2, random(100))
 
+    def test_product_that_inductor_may_pad(self):
+        agrees(lambda x: x @ x, torch.ones(1001, 1001, device="cuda", dtype=torch.half))
+
     def test_max_autotune(self):
         agrees(lambda x: (x @ x).relu(), random(16, 16, dtype=torch.half), mode="max-autotune-no-cudagraphs")
 
@@ -218,6 +221,9 @@ class TestInconclusive:
             return result
 
         torch.compile(function, fullgraph=True)(random(3))
+
+    def test_backend_that_reaches_for_the_driver(self):
+        torch.compile(lambda x: x.log(), backend=lambda *_: torch._C._cuda_init())(random(3))
 
     def test_cuda_graphs(self):
         torch.compile(lambda x: x.exp(), mode="reduce-overhead")(random(3))

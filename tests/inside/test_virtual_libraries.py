@@ -2,12 +2,15 @@
 
 import contextlib
 import random
+import shutil
 
 import numpy
 import pytest
 import torch
 import triton
 import triton.language as tl
+
+from triton_matrix_probe.fake_cuda import device
 
 torch.manual_seed(10086)
 DRAWN_AT_IMPORT = torch.randint(1 << 40, (3,), device="cuda")
@@ -148,6 +151,8 @@ WAITS = {
     "tensor from a list": lambda x: torch.tensor([1, 2], device="cuda"),
     "copy": lambda x: x.copy_(torch.ones(3, pin_memory=True)),
     "mask": lambda x: x[x > 0],
+    "list of indices": lambda x: x[[0, 1]],
+    "put at host indices": lambda x: x.index_put_((torch.arange(3),), x.clone()),
     "unique": torch.unique,
     "comparison": lambda x: torch.equal(x, x),
     "print": print,
@@ -175,6 +180,35 @@ def test_what_may_be_captured():
         torch.nn.functional.one_hot(index, 3)
         assert int(pinned.sum()) == len(pinned.nonzero()) == 3
     graph.replay()
+
+
+@pytest.mark.parametrize("n", [16, 1600])
+def test_fp8_is_moved_and_compared(n):
+    x = torch.randn(n, n, device="cuda").to(torch.float8_e4m3fn)
+    out = torch.zeros_like(x)
+    fill[(1,)](out.view(torch.int8), 16)
+    assert torch.equal(torch.cat([x, out]).T.contiguous()[:, :n].T, x)
+    torch.testing.assert_close(out.float(), x.float())
+
+
+def test_scaled_product_before_ada(monkeypatch):
+    x, one = torch.ones(16, 16, device="cuda").to(torch.float8_e4m3fn), torch.ones((), device="cuda")
+    monkeypatch.setitem(device._facts, "arch", "sm_80")
+    with pytest.raises(RuntimeError, match="compute capability"):
+        torch._scaled_mm(x, x.T, one, one)
+
+
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    yield tmp_path
+    assert not list(tmp_path.glob("*.lock"))
+
+
+def test_tritons_cache_is_cleared(own_cache):
+    shutil.rmtree(own_cache)
+    own_cache.mkdir()
+    autotuned_fill()()
 
 
 def bucket(value):

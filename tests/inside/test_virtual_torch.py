@@ -12,6 +12,8 @@ import numpy
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.utils import rnn
 from torch.utils.checkpoint import checkpoint
 
 torch.empty(1 << 24, device="cuda").abs().isinf()  # whose shapes torch works out in Python
@@ -52,6 +54,10 @@ ON_GPU = {
     "out": lambda: torch.add(torch.ones(9999).cuda(), 1, out=torch.empty(0, device="cuda")),
     "sparse": lambda: torch.eye(3).cuda().to_sparse().to_dense(),
     "part of a sparse tensor": lambda: torch.eye(3).cuda().to_sparse_csr().crow_indices(),
+    "sparse from lists": lambda: torch.sparse_coo_tensor([[0, 1]], [1.0, 2.0], (3,), device="cuda").to_dense(),
+    "sparse from parts": lambda: torch.sparse_coo_tensor(torch.arange(2)[None].cuda(), torch.ones(2).cuda()),
+    "DLPack": lambda: torch.from_dlpack(torch.ones(3).cuda()),
+    "DLPack capsule": lambda: torch.from_dlpack(torch.to_dlpack(torch.ones(3).cuda())),
     "host mask": lambda: torch.ones(3).cuda()[torch.ones(3) > 0],
     "put at host indices": lambda: torch.ones(3).cuda().index_put_((torch.arange(3),), torch.ones(3).cuda()),
     "pinned": lambda: torch.ones(3, pin_memory=True).to("cuda", non_blocking=True),
@@ -72,6 +78,7 @@ ON_HOST = {
     "new_ones": lambda: torch.ones(3).cuda().new_ones(2, device="cpu"),
     "copied into": lambda: torch.empty(3).copy_(torch.ones(3).cuda()),
     "put at the GPU's indices": lambda: torch.ones(3).index_put_((torch.arange(3).cuda(),), torch.ones(3)),
+    "DLPack": lambda: torch.from_dlpack(torch.ones(3).cuda().cpu()),
     "from_numpy": lambda: torch.from_numpy(numpy.ones(2)),
 }
 
@@ -100,6 +107,11 @@ def test_subclass():
 
     x = torch.ones(3).as_subclass(Tagged).cuda().to("cuda", torch.half) * 2
     assert (type(x), x.device, x.type()) == (Tagged, GPU, "torch.cuda.HalfTensor")
+    leaf = torch.ones(3, device="cuda", requires_grad=True)
+    alias, listed = Tagged(leaf), Tagged([1, 2])
+    alias.sum().backward()
+    assert (type(alias), alias.device, alias.data_ptr(), leaf.grad.device) == (Tagged, GPU, leaf.data_ptr(), GPU)
+    assert (type(listed), listed.is_cuda, listed.tolist()) == (Tagged, False, [1, 2])
 
 
 def test_storage_is_where_its_tensor_is():
@@ -109,6 +121,62 @@ def test_storage_is_where_its_tensor_is():
 def test_addresses_are_aligned_as_by_cuda():
     tensors = [torch.ones(n, device="cuda") for n in range(2, 20)]
     assert {(x.data_ptr() % 16, x[1:].data_ptr() - x.untyped_storage().data_ptr()) for x in tensors} == {(0, 4)}
+
+
+def test_legacy_types_tell_the_device():
+    kinds = (torch.FloatTensor, torch.cuda.FloatTensor, torch.cuda.HalfTensor)
+    assert [isinstance(torch.ones(3, device="cuda"), each) for each in kinds] == [False, True, False]
+    assert [isinstance(torch.ones(3), each) for each in kinds] == [True, False, False]
+
+
+def test_dlpack_shares_memory():
+    x = torch.arange(2_000_000, device="cuda")
+    part = torch.from_dlpack(torch.to_dlpack(x[3::2]))
+    x += 10
+    assert (part[:2].tolist(), part.data_ptr()) == ([13, 15], x[3:].data_ptr())
+
+
+def test_sparse_tensor_leaves_its_parts_where_they_were():
+    values = torch.ones(2)
+    sparse = torch.sparse_coo_tensor([[0, 1]], values, device="cuda", requires_grad=True)
+    assert (sparse._values().is_cuda, sparse.is_leaf, values.is_cuda) == (True, True, False)
+
+
+@pytest.mark.parametrize("n", [4, 400])
+def test_lengths_of_sequences_stay_on_the_host(n):
+    x, lengths = torch.randn(n, 3, 8, device="cuda", requires_grad=True), torch.tensor([2, n, 3])
+    packed = rnn.pack_padded_sequence(x, lengths, enforce_sorted=False)
+    padded, unpacked = rnn.pad_packed_sequence(packed)
+    assert [each.is_cuda for each in (packed.data, packed.batch_sizes, padded, unpacked)] == [True, False, True, False]
+    assert unpacked.tolist() == [2, n, 3]
+    F.ctc_loss(padded.log_softmax(2), torch.ones(3, 1).long().cuda(), unpacked, torch.ones(3).long()).backward()
+    assert x.grad.is_cuda
+    with pytest.raises(RuntimeError, match="1D CPU int64"):
+        rnn.pack_padded_sequence(x, lengths.cuda(), enforce_sorted=False)
+
+
+NORMALISATIONS = {
+    "layer": lambda x, weight: torch.native_layer_norm(x, x.shape[1:], weight, None, 1e-5),
+    "batch": lambda x, weight: torch.native_batch_norm(x, weight, None, None, None, True, 0.1, 1e-5),
+}
+
+
+@pytest.mark.parametrize("n", [4, 400])
+@pytest.mark.parametrize("normalise", NORMALISATIONS.values(), ids=NORMALISATIONS)
+def test_statistics_of_half_precision_are_float32(normalise, n):
+    x, weight = (torch.full(size, 3, device="cuda").half().requires_grad_() for size in [(n, n), (n,)])
+    y, mean, deviation = normalise(x, weight)
+    assert (y.dtype, mean.dtype, deviation.dtype) == (torch.half, torch.float32, torch.float32)
+    y.sum().backward()
+    assert (mean.round().long().unique().tolist(), weight.grad.long().unique().tolist()) == ([3], [0])
+
+
+def test_running_statistics_in_half_precision():
+    norm = torch.nn.BatchNorm1d(2, momentum=1.0).cuda().half()
+    x = torch.tensor([[2, 6], [4, 8]], device="cuda").half()
+    norm(x)
+    assert norm.running_mean.long().tolist() == [3, 7]
+    assert norm.eval()(x * 3).round().long().tolist() == [[2, 8], [6, 12]]
 
 
 def test_default_device():
@@ -155,6 +223,7 @@ MIXTURES = {
     "weight": lambda gpu, host: F.layer_norm(gpu, [3], host[0]),
     "target": lambda gpu, host: F.cross_entropy(gpu, host[0].long()),
     "index": lambda gpu, host: host[gpu[0].long()],
+    "mask": lambda gpu, host: gpu.masked_select(host > 0),
     "values to put": lambda gpu, host: gpu.index_put_((gpu[0].long(),), host),
     "running total": lambda gpu, host: host.sum().add_(gpu.sum()),
     "out": lambda gpu, host: torch.sum(gpu, 0, out=host[0]),
@@ -193,6 +262,29 @@ def test_gradients_return_to_the_device_they_came_from():
     ((host * host).cuda()[1:].half().sum() + gpu.cpu().sum().cuda()).backward()
     assert (host.grad.is_cuda, gpu.grad.is_cuda) == (False, True)
     assert host.grad.tolist() == [0, 2, 2]
+
+
+class Custom(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, gradient_of, x):
+        ctx.gradient_of = gradient_of
+        return x.cuda() * 2
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return None, ctx.gradient_of(gradient)
+
+
+def test_custom_backward_keeps_to_its_inputs_device():
+    host, gpu = torch.ones(3, requires_grad=True), torch.ones(3, device="cuda", requires_grad=True)
+    with pytest.raises(RuntimeError, match="CustomBackward returned an invalid gradient at index 0"):
+        Custom.apply(lambda gradient: torch.ones(3), gpu).sum().backward()
+    with pytest.raises(RuntimeError, match="same device"):
+        Custom.apply(lambda gradient: gradient * torch.ones(3), gpu).sum().backward()
+    Custom.apply(torch.Tensor.cpu, host).sum().backward()
+    # Torch moves a gradient without dimensions to where it is needed.
+    Custom.apply(lambda gradient: gradient * gpu, gpu).sum().backward(torch.tensor(1.0))
+    Custom.apply(lambda gradient: torch.tensor(1.0), gpu.sum()).backward()
 
 
 def test_backward_and_threads_see_the_gpu():
@@ -424,19 +516,37 @@ def test_seeds(n):
 
 
 def test_what_the_cpu_lacks():
-    x = torch.ones(32, 32, device="cuda").to(torch.float8_e4m3fn)
+    x = torch.ones(32, 32, device="cuda").to(torch.float8_e4m3fnuz if torch.version.hip else torch.float8_e4m3fn)
     one = torch.ones((), device="cuda")
     product = torch.ops.aten._scaled_mm(x, x.T, scale_a=one, scale_b=one, out_dtype=torch.bfloat16)
     product = product[0] if isinstance(product, tuple) else product
     assert product.dtype == torch.bfloat16 and (product == 32).all()
     q = torch.ones(1, 2, 8, 16, device="cuda", dtype=torch.half)
-    for backend in ("FLASH_ATTENTION", "EFFICIENT_ATTENTION"):
-        with torch.nn.attention.sdpa_kernel(getattr(torch.nn.attention.SDPBackend, backend)):
-            assert F.scaled_dot_product_attention(q, q, q).device == GPU
     if "dtype" in torch.ops.aten.mm.overloads():
         assert torch.mm(q[0, 0], q[0, 0].T, out_dtype=torch.float32).dtype == torch.float32
     assert torch.histc(torch.tensor([0, 2, 2], device="cuda"), 3, 0, 2).tolist() == [1, 0, 2]
     assert torch.fft.rfft(q.float()).shape == (1, 2, 8, 9)
+
+
+@pytest.mark.parametrize("context", [contextlib.nullcontext, torch.inference_mode])
+def test_attention_by_one_kernel(context):
+    def attend(dtype, **options):
+        with context():
+            q = torch.ones(1, 2, 8, 16, device="cuda", dtype=dtype, requires_grad=True)
+            return F.scaled_dot_product_attention(q, q, q, **options)
+
+    mask = torch.ones(8, 8, device="cuda") > 0
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+            assert attend(torch.float32, attn_mask=mask).device == GPU
+        assert attend(torch.half, is_causal=True).requires_grad == (context is contextlib.nullcontext)
+        with pytest.raises(RuntimeError, match="No available kernel"):
+            attend(torch.float32)
+        with pytest.raises(RuntimeError, match="No available kernel"):
+            attend(torch.half, attn_mask=mask)
+        with torch.autocast("cuda"):
+            assert attend(torch.float32).dtype == torch.half
+    assert attend(torch.float64).device == GPU
 
 
 @torch.library.custom_op("virtual_tests::double", mutates_args=(), device_types="cuda")

@@ -708,6 +708,8 @@ class TestPasses:
 
     def test_timing(self, x):
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        start.record()
+        end.record()
         assert triton.testing.do_bench(lambda: through_kernel(x)) < start.elapsed_time(end) / 2
         assert torch.cuda.max_memory_allocated() < torch.cuda.memory_allocated() * 0.5
 
@@ -1084,6 +1086,43 @@ class TestInconclusive:
 
     def test_product_of_integers(self):
         assert fives() @ fives() == 425
+
+    @pytest.mark.parametrize("n", [4, 400])
+    def test_arithmetic_in_fp8(self, n):
+        small = torch.ones(n, n, device="cuda").to(torch.float8_e4m3fn)
+        assert (small + small).shape == (n, n)
+
+    def test_random_numbers_in_fp8(self):
+        with pytest.raises(RuntimeError):
+            torch.randn(400, 400, device="cuda", dtype=torch.float8_e4m3fn)
+
+    def test_scaled_product_of_two_e5m2(self):
+        small, one = torch.ones(16, 16, device="cuda").to(torch.float8_e5m2), torch.ones((), device="cuda")
+        with contextlib.suppress(RuntimeError):  # some releases of torch refuse it on a CPU too
+            torch._scaled_mm(small, small.T, scale_a=one, scale_b=one)
+
+    def test_integer_product_of_few_rows(self):
+        matrix = torch.ones(800, 800, device="cuda", dtype=torch.int8)
+        torch._int_mm(matrix[:16], matrix.T)
+
+    def test_weights_of_another_dtype(self, x):
+        F.layer_norm(x.half(), [17], x)
+
+    def test_attention_that_a_kernel_may_not_take(self):
+        query = torch.ones(1, 1, 8, 264, device="cuda").half()
+        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.FLASH_ATTENTION):
+            F.scaled_dot_product_attention(query, query, query)
+
+    def test_gradient_on_the_host(self, x):
+        methods = {"forward": staticmethod(lambda _, y: y * 2), "backward": staticmethod(lambda _, y: y.cpu())}
+        type("Doubling", (torch.autograd.Function,), methods).apply(x.requires_grad_() + 1).sum().backward()
+
+    @pytest.mark.parametrize("use", [all, next], ids=["checks each", "takes one"])
+    def test_about_tritons_cache(self, x, tmp_path, monkeypatch, use):
+        with monkeypatch.context() as patch:
+            patch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+            through_kernel(x)
+        assert use(each.read_text() for each in tmp_path.rglob("*.ptx"))
 
     def test_needs_the_driver(self, out):
         torch.cuda.current_blas_handle()

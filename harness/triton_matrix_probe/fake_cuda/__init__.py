@@ -1,10 +1,12 @@
 """The torch side of the virtual GPU: CPU tensors that say `cuda:0`, and whose values are computed only if needed.
 
 tensors, factories, autocast               what the suite sees of tensors
+dlpack, lengths                            tensors whose device no operator tells
 cuda, streams, generators, backward        what it sees of the GPU
 seeds                                      where each test's random numbers start
 dispatch, operators, calls, evaluation     what happens to each operator
 indices, memory                            what a GPU would refuse of one that is not computed
+refusals, attention                        what torch's CUDA kernels refuse, and its CPU kernels take
 offsets                                    the storages that a kernel can reach from another
 registered, composites                     the suite's own kernels for operators
 marks, shapes, recipes, arithmetic         what is known of a storage, and how its values are laid out or computed
@@ -27,13 +29,16 @@ import torch
 
 from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import (
+    attention,
     autocast,
     backward,
     cuda,
     dispatch,
+    dlpack,
     dynamo,
     factories,
     internals,
+    lengths,
     memory,
     offsets,
     reading,
@@ -73,7 +78,9 @@ def preload() -> None:
 
 def install() -> None:
     """Gives this process a GPU, for good. If the tier computes values, none is guessed."""
-    for part in (tensors, factories, reading, cuda, seeds, autocast, registered, backward, tracing, dynamo):
+    for part in (tensors, factories, dlpack, lengths, reading, cuda, attention, seeds, autocast, registered, backward):
+        part.install()
+    for part in (tracing, dynamo):  # which adapt what the others have replaced
         part.install()
     internals.disable_torchscript()
     # Filling uninitialised memory would touch it.

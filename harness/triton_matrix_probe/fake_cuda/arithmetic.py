@@ -14,13 +14,19 @@ from triton_matrix_probe.unknowns.nested import replaced
 _CPU_LACKS = re.compile(
     r"not implemented for|not supported on CPU|only supported|CPU.*(support|backend)|ZeroDivisionError"
 )
+# A GPU keeps their means and deviations in float32, and a CPU in the input's dtype.
+_KEEP_STATISTICS = frozenset(
+    ["native_layer_norm", "native_layer_norm_backward", "native_batch_norm", "native_batch_norm_backward"]
+)
 
 
 class CpuLacksError(Exception):
     """A GPU may well run this operator on these arguments, but the CPU cannot."""
 
 
-def compute(op: Operator, args: Any, kwargs: dict[str, Any], seed: int | None) -> Any:
+def compute(op: Operator, args: Any, kwargs: dict[str, Any], seed: int | None, for_host: bool = False) -> Any:
+    if op.name in _KEEP_STATISTICS and not for_host and _is_narrow(args[0]):
+        return _in_float32(op, args, kwargs)
     if seed is None:
         return _compute(op, args, kwargs)
     host_state = torch.default_generator.get_state()
@@ -66,10 +72,15 @@ def _in_float32(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     formula: Any = _scaled_mm if op.name == "_scaled_mm" else op.call
     results = iter(tensors_in([formula(*wide_args, **wide_kwargs)]))
     inputs = tensors_in([args, list(kwargs.values())])
+    if op.name in _KEEP_STATISTICS:  # the running ones are changed, but not returned
+        for target, wide in zip(op.targets(args, kwargs), op.targets(wide_args, wide_kwargs)):
+            target.resize_(wide.shape).copy_(wide)
 
     def narrowed(layout: shapes.Layout) -> Any:
         target = layout.allocate() if layout.argument is None else inputs[layout.argument].resize_(layout.size)
-        return target.copy_(next(results, 0))  # the oldest `_scaled_mm` has a second result, which is optional
+        result = next(results, None)
+        # The CPU leaves out, or leaves empty, some results that nothing needs.
+        return target.zero_() if result is None or not result.numel() else target.copy_(result)
 
     return replaced(prediction.results, shapes.Layout, narrowed)
 

@@ -108,7 +108,9 @@ class Call:
 def refuse_mixed_devices(tensors: Sequence[Any], targets: Sequence[Any] = ()) -> None:
     """A tensor without dimensions may be on the CPU, if it is only read."""
     # In a backward pass torch moves gradients between devices itself, which cannot be seen from here.
-    if internals.in_backward() or not any(mark.gpu and not mark.place_is_inferred for mark in map(mark_of, tensors)):
+    if internals.backward_pass() not in (None, state.checked_pass):
+        return
+    if not any(mark.gpu and not mark.place_is_inferred for mark in map(mark_of, tensors)):
         return
     if not all(map(on_gpu, [*targets, *(each for each in tensors if each.dim())])):
         raise RuntimeError(

@@ -28,18 +28,18 @@ _L2_MEBIBYTES = {(7, 0): 6, (8, 0): 40, (8, 6): 6, (8, 9): 72, (9, 0): 50, (10, 
 _CLOCKS = ("clock_rate", "memory_clock_rate", "memory_bus_width")
 
 
-def _is_amd() -> bool:
+def is_amd() -> bool:
     return bool(fact("vendor") == "amd")
 
 
-def _capability() -> tuple[int, int]:
+def capability() -> tuple[int, int]:
     match = re.match(r"sm_(\d+)(\d)|gfx(\d+)(\w)\w$", fact("arch"))
     major, minor = filter(None, match.groups()) if match else ("0", "0")
     return int(major), int(minor, 16)
 
 
 def _gcn_arch_name() -> Any:
-    if not _is_amd():
+    if not is_amd():
         return fact("name")
     features = ":sramecc+:xnack-" if fact("arch").startswith("gfx9") else ""
     return fact("arch") + features
@@ -49,22 +49,22 @@ class Properties:
     """Each fact is read only when it is asked for, so that GPUs which differ in the others share a run."""
 
     name = property(lambda _: fact("name"))
-    major = property(lambda _: _capability()[0])
-    minor = property(lambda _: _capability()[1])
+    major = property(lambda _: capability()[0])
+    minor = property(lambda _: capability()[1])
     total_memory = property(lambda _: fact("memory_bytes"))
     multi_processor_count = property(lambda _: fact("processors"))
     warp_size = property(lambda _: fact("warp_size"))
     gcnArchName = property(lambda _: _gcn_arch_name())
-    shared_memory_per_block = property(lambda _: fact("shared_bytes") if _is_amd() else 48 << 10)
+    shared_memory_per_block = property(lambda _: fact("shared_bytes") if is_amd() else 48 << 10)
     shared_memory_per_block_optin = property(lambda _: fact("shared_bytes"))
     # From Ampere on, CUDA keeps a kibibyte of each block's shared memory for itself.
     shared_memory_per_multiprocessor = property(
-        lambda self: fact("shared_bytes") + (1024 if not _is_amd() and self.major >= 8 else 0)
+        lambda self: fact("shared_bytes") + (1024 if not is_amd() and self.major >= 8 else 0)
     )
     max_threads_per_multi_processor = property(
-        lambda _: 2048 if _is_amd() else _THREADS_PER_PROCESSOR.get(_capability(), 2048)
+        lambda _: 2048 if is_amd() else _THREADS_PER_PROCESSOR.get(capability(), 2048)
     )
-    L2_cache_size = property(lambda _: (4 if _is_amd() else _L2_MEBIBYTES.get(_capability(), 4)) << 20)
+    L2_cache_size = property(lambda _: (4 if is_amd() else _L2_MEBIBYTES.get(capability(), 4)) << 20)
     regs_per_multiprocessor = 65536
     max_threads_per_block = 1024
     is_integrated = is_multi_gpu_board = pci_bus_id = pci_device_id = pci_domain_id = 0
@@ -135,7 +135,7 @@ def _exchange_device(index: int) -> int:
 
 
 def _bf16_supported(including_emulation: bool = True) -> bool:
-    return including_emulation or _is_amd() or _capability() >= (8, 0)
+    return including_emulation or is_amd() or capability() >= (8, 0)
 
 
 _MEASUREMENTS = """memory_allocated max_memory_allocated memory_reserved max_memory_reserved memory_cached
@@ -229,8 +229,7 @@ def install() -> None:
     }
     del answers["get_device_capability"]  # which means something else there
     _replace("torch.accelerator", {**answers, **accelerator})
-    internals.keep_plain_attention_enabled()
-    platform, other = ("hip", "cuda") if _is_amd() else ("cuda", "hip")
+    platform, other = ("hip", "cuda") if is_amd() else ("cuda", "hip")
     setattr(torch.version, platform, getattr(torch.version, platform) or _STAND_IN_VERSIONS[platform])
     setattr(torch.version, other, None)
     torch.backends.cuda.is_built = lambda: True

@@ -8,14 +8,15 @@ from typing import Any
 import torch
 
 from triton_matrix_probe import attempt
-from triton_matrix_probe.fake_cuda import internals, reading, registered, shapes, streams
-from triton_matrix_probe.fake_cuda.calls import Call, on_gpu
+from triton_matrix_probe.fake_cuda import attention, internals, reading, registered, shapes, streams
+from triton_matrix_probe.fake_cuda.calls import Call, on_gpu, refuse_mixed_devices
 from triton_matrix_probe.fake_cuda.evaluation import compute, compute_anyway, defer, run
 from triton_matrix_probe.fake_cuda.marks import mark_of, state
 from triton_matrix_probe.fake_cuda.operators import Operator, operator_for, tensors_in
 from triton_matrix_probe.unknowns.nested import replaced
 
 _MASKS = (torch.bool, torch.uint8)
+_INDEXERS = ("index", "index_put", "index_put_")
 
 
 def handle(mode: Any, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> Any:
@@ -45,8 +46,11 @@ def _waited_for(op: Operator, args: Any, kwargs: dict[str, Any]) -> list[Any]:
         is_blocking = not (args[2] if len(args) > 2 else kwargs.get("non_blocking"))
         pair = tensors_in(args)
         return pair if is_blocking and any(each.dim() and not on_gpu(each) for each in pair) else []
-    if op.name == "index":
-        return [each for each in tensors_in(args[1]) if each.dtype in _MASKS]
+    if op.name in _INDEXERS:
+        indices = tensors_in(args[1])
+        if any(each.dim() and each.numel() and not (on_gpu(each) or mark_of(each).pinned) for each in indices):
+            return [args[0]]  # they are copied to its device, as is a list
+        return [each for each in indices if each.dtype in _MASKS and op.name == "index"]
     decides_a_size = op.route == "reads values" and torch.Tag.dynamic_output_shape in op.func.tags
     return tensors_in(args) if decides_a_size and kwargs.get("output_size") is None else []
 
@@ -61,6 +65,8 @@ def _take_part(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def _decompose(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+    if op.func is attention.OPERATOR:  # which gets here whole in inference mode
+        attention.check(args, kwargs)
     with internals.reentered(MODE):
         return internals.decompose(op.func, args, kwargs)
 
@@ -86,6 +92,7 @@ def _run_on_values(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     if op.name == "index":
         return run(op, (args[0], _without_masks(args[0], args[1])), kwargs)
     if op.name == "masked_select" and not kwargs:
+        refuse_mixed_devices(args)
         source, mask = torch.broadcast_tensors(*map(torch.atleast_1d, args))
         return _run_on_values(operator_for(torch.ops.aten.index.Tensor), (source, [mask]), {})
     if kwargs.get("output_size") is not None:

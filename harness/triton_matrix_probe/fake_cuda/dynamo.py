@@ -22,9 +22,10 @@ from triton_matrix_probe.contract.failures import Failure, chain, describe, tagg
 from triton_matrix_probe.contract.records import Result
 from triton_matrix_probe.fake_cuda import cuda, imports, internals
 
-# How a tracer names what it has met of the virtual GPU: our code, an unknown number, or the CPU beneath.
+# How a tracer names what it has met of the virtual GPU: our code, an unknown number, the CPU beneath, or no driver.
 _SEEN_THROUGH = re.compile(
     rf"{triton_matrix_probe.__name__}|Unknown(Int|Float|Bool)|{internals.TRACED_GPU}|_for_cpu|ackend doesn't support"
+    r"|Found no NVIDIA driver|No (CUDA|HIP) GPUs are available|not compiled with CUDA"
 )
 # Inductor checks each operator's result against the traced one. Older torches do not say which operator it was.
 _OTHER_STRIDES = re.compile(r"expected size \d+==\d+, stride (?!.*Error in op: torch\.ops\.(?!aten\.))", re.DOTALL)

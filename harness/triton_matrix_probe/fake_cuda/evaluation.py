@@ -7,10 +7,10 @@ from typing import Any
 import torch
 
 from triton_matrix_probe import attempt
-from triton_matrix_probe.fake_cuda import arithmetic, indices, memory, reading, recipes, shapes
+from triton_matrix_probe.fake_cuda import arithmetic, indices, memory, reading, recipes, refusals, shapes
 from triton_matrix_probe.fake_cuda.calls import Call, mark_results
 from triton_matrix_probe.fake_cuda.marks import Mark, mark_of, storage_of
-from triton_matrix_probe.fake_cuda.operators import MATMULS, Operator, tensors_in
+from triton_matrix_probe.fake_cuda.operators import Operator, tensors_in
 from triton_matrix_probe.unknowns import guesses
 from triton_matrix_probe.unknowns.nested import replaced
 
@@ -22,10 +22,10 @@ _WORTH_HAVING = 1 << 20
 
 def run(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     call = Call(op, args, kwargs)
-    if op.random and call.gpu:
-        call.take_seed()
-    if op.name in MATMULS and call.gpu and not shapes.is_floating(call.tensors[0]):
-        guesses.note_unproven(f"torch computes {op.name} of integers on a CPU, but is not known to on a GPU")
+    if call.gpu:
+        refusals.check(call)
+        if op.random:
+            call.take_seed()
     if attempt.current().tier.computes_values or call.unusual:
         return compute_anyway(call)
     at_hand = not (call.unknown or call.deferred)
@@ -65,7 +65,7 @@ def compute(call: Call, unknown: bool = False) -> Any:
     for each in call.targets:
         recipes.before_write(mark_of(each))
     try:
-        results = arithmetic.compute(call.op, call.args, call.kwargs, call.seed)
+        results = arithmetic.compute(call.op, call.args, call.kwargs, call.seed, for_host=not call.gpu)
     except arithmetic.CpuLacksError as lack:
         return _do_without(call, lack)
     new = [each for each in tensors_in([results]) if not any(each is given for given in call.tensors)]

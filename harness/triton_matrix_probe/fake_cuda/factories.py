@@ -13,6 +13,7 @@ from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import internals, reading, streams
 from triton_matrix_probe.fake_cuda.internals import Plain
 from triton_matrix_probe.fake_cuda.marks import GPU, HOST, mark_of, names_gpu
+from triton_matrix_probe.fake_cuda.operators import tensors_in
 from triton_matrix_probe.fake_cuda.tensors import hidden, moved, parse_type, put, to, with_named_device
 from triton_matrix_probe.unknowns import scalars
 
@@ -92,6 +93,22 @@ def _from_numpy(make: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
+def _sparse(make: Callable[..., Any]) -> Callable[..., Any]:
+    """Torch would make or move its parts without passing the dispatcher."""
+
+    @functools.wraps(make)
+    def function(*args: Any, device: Any = None, requires_grad: bool = False, **kwargs: Any) -> Any:
+        parts = tensors_in([*args, *kwargs.values()])
+        are_there = bool(parts) and all(each.is_cuda for each in parts)
+        if internals.is_tracing() or not (are_there if device is None else names_gpu(device)):
+            return make(*args, device=device, requires_grad=requires_grad, **kwargs)
+        result = make(*args, device=HOST, **kwargs)
+        result = put(result if are_there else result.clone(), gpu=True)
+        return result.requires_grad_() if requires_grad else result
+
+    return function
+
+
 def _accept_device_numbers(factories: list[str]) -> None:
     """`device=0` names the machine's accelerator, and some builds of torch look for one before they accept it."""
     with contextlib.suppress(RuntimeError):
@@ -115,7 +132,7 @@ def _legacy_type(on_host: Any) -> type:
             return moved(on_host(*args), True)
 
         def __instancecheck__(cls, value: Any) -> bool:
-            return isinstance(value, on_host) and value.is_cuda
+            return isinstance(value, Plain) and value.type() == f"torch.cuda.{cls.__name__}"
 
     return Legacy(on_host.__name__, (), {"__module__": "torch.cuda", "dtype": on_host.dtype, "is_cuda": True})
 
@@ -135,4 +152,7 @@ def install() -> None:
     torch.from_numpy = _from_numpy(torch.from_numpy)
     for kind in ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool"):
         setattr(torch.cuda, f"{kind}Tensor", _legacy_type(getattr(torch, f"{kind}Tensor")))
+    internals.narrow_legacy_types(is_excluded=lambda tensor: tensor.is_cuda)
+    for layout in ("coo", "csr", "csc", "bsr", "bsc", "compressed"):
+        setattr(torch, f"sparse_{layout}_tensor", _sparse(getattr(torch, f"sparse_{layout}_tensor")))
     torch.Tensor.new, torch.Tensor.new_tensor = _new, _new_tensor

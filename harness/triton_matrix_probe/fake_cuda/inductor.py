@@ -51,6 +51,7 @@ def install(directory: str) -> None:
             "torch._inductor.runtime.triton_heuristics": functools.partial(_adapt_tuner, directory),
             "torch._inductor.async_compile": _watch_cpu_kernels,
             "torch._higher_order_ops.triton_kernel_wrap": _watch_for_dropped_launches,
+            "torch._inductor.fx_passes.pad_mm": _keep_the_gpu_for_trials,
             "torch._inductor.compile_fx": _adapt_compiler,
         }
     )
@@ -103,6 +104,11 @@ def _stop_the_clock(benchmarking: Any) -> None:
     for kind in classes:
         if "benchmark_gpu" in vars(kind):
             kind.benchmark_gpu = lambda self, _callable, *args, **kwargs: _try_once(_callable, **kwargs)
+
+
+def _keep_the_gpu_for_trials(padding: Any) -> None:
+    """To time a matrix product with and without padding, it makes real tensors with all dispatch switched off."""
+    padding.no_dispatch = lambda: torch.utils._python_dispatch._disable_current_modes()
 
 
 def _try_once(candidate: Callable[[], Any], *args: Any, quantiles: Any = None, **options: Any) -> Any:

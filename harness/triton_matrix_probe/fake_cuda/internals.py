@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import gc
 import importlib
 import inspect
 import sys
@@ -18,6 +20,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 _C = torch._C
 _Key = _C.DispatchKey
+Wrap = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 # The C class under torch.Tensor. Its methods are never replaced, so they tell the truth.
 Plain = _C.TensorBase
@@ -168,6 +171,18 @@ def add_cpu_autograd_kernel(library: Any, func: Any, kernel: Callable[..., Any])
         library.m.impl(func.name(), "AutogradCPU", kernel, True)
 
 
+def watch_composite(func: Any, watch: Callable[[Any, dict[str, Any]], None]) -> Callable[[], None]:
+    """Autograd takes such an operator apart before any mode sees it. Returns the function that ends the watch."""
+
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        watch(args, kwargs)
+        return decompose(func, args, kwargs)
+
+    library = torch.library.Library(func.namespace, "IMPL")
+    add_cpu_autograd_kernel(library, func, kernel)
+    return library._destroy  # type: ignore[no-any-return]
+
+
 def call_cuda_autograd(func: Any, args: Any, kwargs: Any) -> Any:
     keys = _C.DispatchKeySet(_Key.AutogradCUDA) | _C.DispatchKeySet(_Key.CUDA)
     return func.redispatch(keys, *args, **kwargs)
@@ -290,14 +305,23 @@ def without_autocast() -> Any:
     return _C._ExcludeDispatchKeyGuard(_C.DispatchKeySet(_Key.AutocastCUDA))
 
 
-def in_backward() -> bool:
-    return bool(_C._current_graph_task_id() != -1)
+def backward_pass() -> int | None:
+    """The number of the one that is running."""
+    number: int = _C._current_graph_task_id()
+    return None if number == -1 else number
+
+
+def wrap_custom_backwards(wrap: Wrap) -> None:
+    """The methods through which torch calls the `backward` of a `torch.autograd.Function`."""
+    node = torch.autograd.function.BackwardCFunction
+    for name in {"apply", "apply_boxed"} & vars(node).keys():
+        setattr(node, name, wrap(getattr(node, name)))
 
 
 def backward_changes_thread() -> bool:
     """Not if it is nested, traced or transformed, or if the suite has forbidden it."""
     transformed = _C._functorch.peek_interpreter_stack() is not None
-    return _C._is_multithreading_enabled() and not (in_backward() or is_tracing() or transformed)
+    return _C._is_multithreading_enabled() and backward_pass() is None and not (is_tracing() or transformed)
 
 
 def is_tracing() -> bool:
@@ -410,6 +434,26 @@ def new_stream(kind: type, device: Any) -> Any:
     return torch.Stream.__new__(kind, device=device) if issubclass(kind, torch.Stream) else object.__new__(kind)
 
 
-def keep_plain_attention_enabled() -> None:
-    """A suite may allow only one of CUDA's fused attention kernels, which would leave the CPU with none."""
-    _C._set_sdp_use_math = lambda enabled: None
+def replace_plain_attention_switch(allow: Callable[[bool], None], is_allowed: Callable[[], bool]) -> None:
+    _C._set_sdp_use_math, _C._get_math_sdp_enabled = allow, is_allowed
+
+
+def replace_dlpack(exporting: Wrap, importing: Wrap) -> None:
+    for name in {"_to_dlpack", "_to_dlpack_versioned"} & vars(_C).keys():
+        setattr(_C, name, exporting(getattr(_C, name)))
+    torch.to_dlpack = torch.utils.dlpack.to_dlpack = _C._to_dlpack
+    _C._from_dlpack = torch.utils.dlpack._from_dlpack = importing(_C._from_dlpack)
+
+
+def replace_sequence_packers(wrap: Wrap) -> None:
+    for name in ("_pack_padded_sequence", "_pad_packed_sequence"):
+        setattr(torch._VF, name, wrap(getattr(native_functions, name)))
+
+
+def narrow_legacy_types(is_excluded: Callable[[Any], bool]) -> None:
+    """No tensor that `is_excluded` is then a `torch.FloatTensor` or its like. Python cannot assign to their class."""
+    metaclass = type(torch.FloatTensor)
+    (members,) = gc.get_referents(vars(metaclass))
+    is_instance = members["__instancecheck__"]
+    members["__instancecheck__"] = lambda kind, value: is_instance(kind, value) and not is_excluded(value)
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(metaclass))

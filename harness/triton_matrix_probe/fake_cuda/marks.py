@@ -49,6 +49,7 @@ class _State(threading.local):
     hidden = False  # tensors look like what they are
     last_on_gpu = False  # where the latest operator ran
     stream: Any = None  # the current one, unless that is the default
+    checked_pass: int | None = None  # a backward pass, while all its tensors are known to be where they say
     captured: list[Mark] | None = None  # what a CUDA graph being captured writes
 
 

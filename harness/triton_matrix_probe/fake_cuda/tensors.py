@@ -150,6 +150,17 @@ def _as_subclass(self: Any, kind: type) -> Any:
         return Plain.as_subclass(self, kind)
 
 
+def _construct(*arguments: Any, **kwargs: Any) -> Any:
+    """Under a dispatch mode, torch has made the tensor a plain one by the time that it comes to give it a class."""
+    kind, *args = arguments  # Dynamo insists on the signature of torch's own
+    if kind is torch.Tensor or internals.is_tracing():
+        return Plain.__new__(kind, *args, **kwargs)
+    is_alias = len(args) == 1 and not kwargs and isinstance(args[0], Plain)
+    source = args[0] if is_alias else Plain.__new__(torch.Tensor, *args, **kwargs)
+    with internals.without_dispatch():
+        return Plain.__new__(kind, source)
+
+
 def _data_ptr(self: Any) -> int:
     with internals.without_overrides():
         address: int = Plain.data_ptr(self)
@@ -232,6 +243,7 @@ def install() -> None:
         "pin_memory": _pin_memory,
         "is_pinned": lambda self, device=None: mark_of(self).pinned,
         "record_stream": lambda self, stream: None,
+        "__new__": staticmethod(_construct),
         "as_subclass": _as_subclass,
         "data_ptr": _data_ptr,
     }

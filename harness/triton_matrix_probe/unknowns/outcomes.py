@@ -23,7 +23,7 @@ _NEEDS_HARDWARE = re.compile(
     r"not linked with support for cuda|CUDA_ERROR_(NO_DEVICE|NOT_INIT)|Cannot access accelerator|without ATen_cuda"
     r"|attribute '_cuda_\w+|dummy base class|Unsupported dtype Half"
     r"|must be (on CUDA|a CUDA tensor)|\.is_cuda\(\) to be true"
-    r"|raw Tensor object is already associated"  # a subclass's plain constructor, which fails under any dispatch mode
+    r"|raw Tensor object is already associated"  # a subclass made in native code, which fails under any dispatch mode
 )
 # Modules that record or check a program. They may see through the virtual GPU, so their errors prove nothing.
 _TRACERS = re.compile(r"torch\.(_?export|profiler|testing\._internal\.optests)")
@@ -73,6 +73,8 @@ def outcome_of(log: GuessLog, error: BaseException | None) -> Outcome:
     culprits = tuple(sorted(guilty, key=lambda each: (-order.index(each) if each in order else 1, each.location)))
     only_raises = bool(frames) and checks.raises([statements.running(*frames[-1]).node], frames[-1][0])
     doubt = log.undecidable or _lack(error)
+    if awaits_values:  # what a GPU may refuse may be just what it waits for
+        doubt = doubt or log.unproven
     if awaits_values and not doubt and (culprits or _gpu_might_raise(log, message, *frames[-1])):
         doubt = Doubt("whether the expected exception is raised depends on values that no kernel computed")
     return Outcome(

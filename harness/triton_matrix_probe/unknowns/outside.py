@@ -18,7 +18,7 @@ import torch
 
 from triton_matrix_probe import attempt
 from triton_matrix_probe.attempt.guess_log import CLEAN
-from triton_matrix_probe.unknowns import disk, flow, guesses, holders
+from triton_matrix_probe.unknowns import disk, flow, guesses, holders, triton_cache
 from triton_matrix_probe.unknowns.following import escaping
 from triton_matrix_probe.unknowns.frames import is_the_suites
 
@@ -68,6 +68,11 @@ def _note_process() -> None:
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event in ("os.putenv", "os.unsetenv"):
         _note_write(os.fsdecode(arguments[0]), replaces=True)
+        if event == "os.putenv" and os.fsdecode(arguments[0]) == triton_cache.VARIABLE:
+            triton_cache.note_folder(arguments[1])
+    elif event in ("os.listdir", "os.scandir"):
+        if triton_cache.holds(arguments[0]) and _is_the_suites_doing():
+            triton_cache.note_listing()
     elif event in ("os.rename", "os.link", "os.symlink"):
         _note_new_name(disk.path_of(arguments[0]), disk.path_of(arguments[1]))
     elif event in ("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"):
@@ -106,4 +111,5 @@ def install() -> None:
     BaseProcess.start = start_and_note  # type: ignore[method-assign,assignment]
     os._Environ.__getitem__ = get_and_note  # type: ignore[method-assign]
     torch.save = _saving(torch.save)
+    triton_cache.install()
     sys.addaudithook(_audit)

@@ -1,0 +1,83 @@
+"""Which of CUDA's fused attention kernels would take a call, when a suite has forbidden the plain way.
+
+The CPU has none of them, so the plain way stays allowed underneath.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from triton_matrix_probe.fake_cuda import cuda, internals
+from triton_matrix_probe.fake_cuda.marks import mark_of
+from triton_matrix_probe.unknowns import guesses
+
+OPERATOR = torch.ops.aten.scaled_dot_product_attention.default
+
+_HALVES = (torch.float16, torch.bfloat16)
+_WIDEST_HEAD = 128  # that all of them take on every GPU
+_WIDEST_HEAD_WITHOUT_CUDNN = 192
+
+_stop_watching: list[Callable[[], None]] = []  # not empty while the plain way is forbidden
+
+
+@dataclass(frozen=True)
+class _Arguments:
+    query: Any
+    key: Any
+    value: Any
+    attn_mask: Any = None
+    dropout_p: float = 0.0
+    is_causal: bool = False
+    scale: float | None = None
+    enable_gqa: bool = False
+
+
+def check(args: Any, kwargs: dict[str, Any]) -> None:
+    if not _stop_watching or internals.is_tracing() or not mark_of(args[0]).gpu:
+        return
+    certainties = list(_candidates(_Arguments(*args, **kwargs)))
+    if not certainties:
+        raise RuntimeError("No available kernel. Aborting execution.")
+    if not any(certainties):
+        guesses.note_unproven("the attention kernels that it allows are not known to take these arguments on this GPU")
+
+
+def _candidates(given: _Arguments) -> Iterator[bool]:
+    """For each allowed kernel that may take the call, whether it does in every release of torch."""
+    allowed, dtype, mask = torch.backends.cuda, given.query.dtype, given.attn_mask
+    is_amd, major = cuda.is_amd(), cuda.capability()[0]
+    is_usual = (major == 9 if is_amd else major >= 8) and _has_usual_layout(given)
+    same_heads = is_usual and given.query.size(1) == given.key.size(1)
+    is_ordinary = is_usual and dtype in _HALVES and (same_heads or (given.enable_gqa and not is_amd))
+    is_wide = dtype in (torch.float32, torch.float64)
+    if allowed.flash_sdp_enabled() and not is_wide and mask is None and major >= 8:
+        yield is_ordinary and not (given.is_causal and given.query.size(2) != given.key.size(2))
+    if allowed.mem_efficient_sdp_enabled() and dtype != torch.float64:
+        yield same_heads and (mask is None or (mask.stride()[-1:] == (1,) and mask.dtype in (torch.bool, dtype)))
+    if allowed.cudnn_sdp_enabled() and not is_wide and not is_amd:
+        is_plain = is_ordinary and mask is None and not given.dropout_p
+        yield is_plain and given.query.size(3) <= _WIDEST_HEAD and min(given.query.size(2), given.key.size(2)) > 1
+
+
+def _has_usual_layout(given: _Arguments) -> bool:
+    query, key, value = tensors = given.query, given.key, given.value
+    if not all(not each.is_nested and each.dim() == 4 and each.numel() and each.stride(3) == 1 for each in tensors):
+        return False
+    batch, _, _, width = query.shape
+    agree = key.shape == value.shape and (key.size(0), key.size(3)) == (batch, width)
+    return bool(agree and width % 8 == 0 and width <= _WIDEST_HEAD_WITHOUT_CUDNN)
+
+
+def _allow_plain_way(allowed: bool) -> None:
+    if allowed and _stop_watching:
+        _stop_watching.pop()()
+    elif not allowed and not _stop_watching:
+        _stop_watching.append(internals.watch_composite(OPERATOR, check))
+
+
+def install() -> None:
+    internals.replace_plain_attention_switch(_allow_plain_way, lambda: not _stop_watching)

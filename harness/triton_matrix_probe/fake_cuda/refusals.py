@@ -1,0 +1,87 @@
+"""Arguments that torch's CUDA kernels refuse, although the CPU can compute with them.
+
+Releases of torch lift these limits one by one, so most of them prove no failure. They only keep a test from passing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from triton_matrix_probe.fake_cuda import cuda, shapes
+from triton_matrix_probe.fake_cuda.calls import Call
+from triton_matrix_probe.fake_cuda.operators import MATMULS, tensors_in
+from triton_matrix_probe.unknowns import guesses
+
+_TINY_FLOATS = frozenset(
+    each
+    for each in vars(torch).values()
+    if isinstance(each, torch.dtype) and each.is_floating_point and each.itemsize == 1
+)
+# Besides those that only move values, and the scaled products.
+_TAKE_TINY_FLOATS = frozenset(["eq", "ne", "isnan", "where", "masked_fill", "masked_fill_", "_foreach_copy_"])
+
+
+def check(call: Call) -> None:
+    """For an operator on the GPU."""
+    rule = _RULES.get(call.op.name)
+    if what := (rule and rule(call)) or _tiny_floats(call):
+        guesses.note_unproven(f"torch computes {call.op.name} {what} on a CPU, but is not known to on this GPU")
+
+
+def _tiny_floats(call: Call) -> str:
+    op, dtype = call.op, call.kwargs.get("dtype")
+    if op.exact or op.blank:
+        return ""
+    for each in call.tensors:
+        if each.dtype in _TINY_FLOATS:
+            dtype = each.dtype
+    if dtype not in _TINY_FLOATS or op.name in _TAKE_TINY_FLOATS or op.name.startswith("_scaled_"):
+        return ""
+    return f"of {dtype}" if op.func.namespace == "aten" else ""
+
+
+def _product(call: Call) -> str:
+    return "" if shapes.is_floating(call.tensors[0]) else "of integers"
+
+
+def _integer_product(call: Call) -> str:
+    (rows, inner), columns = _size_of_matrix(call.args[0]), _size_of_matrix(call.args[1])[1]
+    return "of these sizes" if rows <= 16 or inner % 8 or columns % 8 else ""
+
+
+def _scaled_product(call: Call) -> str:
+    left, right = call.args[:2]
+    capability, is_amd = cuda.capability(), cuda.is_amd()
+    if not is_amd and capability < (8, 9):
+        raise RuntimeError(
+            "torch._scaled_mm is only supported on CUDA devices with compute capability >= 9.0 or 8.9, or ROCm MI300+"
+        )
+    has_fp8 = not is_amd or (9, 4) <= capability < (10, 0) or capability >= (12, 0)
+    has_only_fnuz = is_amd and capability == (9, 4)
+    formats = [str(each.dtype) for each in (left, right)]
+    if not has_fp8 or any(("fnuz" in each) != has_only_fnuz for each in formats) or all("e5m2" in e for e in formats):
+        return f"of {' and '.join(formats)}"
+    if any(size % 16 for size in _size_of_matrix(right)):
+        return "of these sizes"
+    return "" if left.stride(-1) == right.stride(0) == 1 else "of other than a row-major and a column-major matrix"
+
+
+def _size_of_matrix(tensor: Any) -> tuple[int, int]:
+    """The operator itself objects to a tensor that is none."""
+    return (tensor.size(0), tensor.size(1)) if tensor.dim() == 2 else (0, 0)
+
+
+def _normalisation(call: Call) -> str:
+    return "with weights of another dtype" if len({each.dtype for each in tensors_in(call.args)}) > 1 else ""
+
+
+_RULES: dict[str, Callable[[Call], str]] = {
+    **dict.fromkeys(MATMULS, _product),
+    "_int_mm": _integer_product,
+    "_scaled_mm": _scaled_product,
+    "native_layer_norm": _normalisation,
+    "native_group_norm": _normalisation,
+}
