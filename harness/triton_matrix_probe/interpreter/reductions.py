@@ -27,8 +27,8 @@ _grouping: ContextVar[np.random.Generator | None] = ContextVar("grouping", defau
 
 
 @contextlib.contextmanager
-def regrouping_scans(seed: int) -> Iterator[None]:
-    """Meanwhile scans put their brackets elsewhere, which changes only roundings if a function is associative."""
+def regrouping(seed: int) -> Iterator[None]:
+    """Meanwhile scans group their elements otherwise, and reductions shuffle theirs. A compiler may do both."""
     token = _grouping.set(np.random.default_rng(seed))
     try:
         yield
@@ -46,11 +46,14 @@ def builder(operation: Operation) -> Callable[[Apply, tuple[Array, ...]], list[A
 
     def execute(apply: Apply, values: tuple[Array, ...]) -> list[Array]:
         tensors = [np.flip(tensor, axis) if reverse else tensor for tensor in expanded(operation, values)]
+        random = _grouping.get()
         if ufunc:
             results = [_with_numpy(ufunc, scans, tensors[0], axis, element)]
         elif scans:
-            random = _grouping.get()
             results = _regrouped_scan(apply, tensors, axis, random) if random else _scan(apply, tensors, axis)
+        elif random:
+            order = random.permutation(tensors[0].shape[axis])
+            results = _reduce(apply, [tensor.take(order, axis) for tensor in tensors], axis)
         else:
             results = _reduce(apply, tensors, axis)
         return [np.flip(result, axis) if reverse else result for result in results]

@@ -19,7 +19,7 @@ from triton_matrix_probe.spot_checks.comparing import Difference, Reference
 from triton_matrix_probe.spot_checks.compiled import Compiled, Decoded
 from triton_matrix_probe.spot_checks.launches import Launch, Storage
 from triton_matrix_probe.spot_checks.reasons import DOUBTFUL_FAULT, TOO_LONG, UNKNOWN_INDICES, Unchecked
-from triton_matrix_probe.spot_checks.source import OwnFault, Sample, Source, first_seed, run_with_scans_regrouped
+from triton_matrix_probe.spot_checks.source import OwnFault, Sample, Source, first_seed, run_regrouped
 
 _SHORTER_LENGTHS = (4096, 512, 128, 16, 4)
 _BUDGETS_AT_LAST, _BUDGETS_TO_CONFIRM = 6, 30
@@ -102,9 +102,9 @@ def _require_what_a_compiler_assumes(reference: Reference) -> None:
     if reference.broken_assumption:
         raise Unchecked(reference.broken_assumption)
     # A segmented scan, for one, is associative only for flags that are 0 or 1, or for keys that are sorted.
-    for seed in range(_REGROUPINGS if reference.sample.source.has_scans else 0):
-        if comparing.difference(reference, run_with_scans_regrouped(reference.sample, seed)):
-            raise Unchecked("a scan's function is not associative on the values that were tried")
+    for seed in range(_REGROUPINGS if reference.sample.source.combines_elements else 0):
+        if comparing.difference(reference, run_regrouped(reference.sample, seed)):
+            raise Unchecked("a scan or reduction in it depends on the order of its steps")
 
 
 def _first_that_fits(whole: Sample, compiled: Compiled) -> Reference:

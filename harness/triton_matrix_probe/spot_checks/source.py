@@ -48,7 +48,7 @@ class Source:
         self.packed = steering.packed(module)
         self.stores_what_it_loads = steering.stores_what_it_loads(module)
         self.assumptions = {id(each): found for each in module.walk() if (found := assumptions.of(each))}
-        self.has_scans = any(each.name == "tt.scan" for each in module.walk())
+        self.combines_elements = any(each.name in ("tt.reduce", "tt.scan") for each in module.walk())
         self.loads = {id(each) for each in module.walk() if each.name == "tt.load"}
         self.innermost_loops = {id(each) for each in module.walk() if each.name in _LOOPS and _loops_in(each) == 1}
         self.writes = writes.find_writes(module)
@@ -149,8 +149,8 @@ def run(sample: Sample, noise: Noise | None = None) -> Run:
     return Run(memory, watcher.rounds, watcher.broken_assumption)
 
 
-def run_with_scans_regrouped(sample: Sample, seed: int) -> SparseMemory:
-    with reductions.regrouping_scans(seed):
+def run_regrouped(sample: Sample, seed: int) -> SparseMemory:
+    with reductions.regrouping(seed):
         return run(replace(sample, launch=replace(sample.launch, certain=False))).memory
 
 

@@ -205,13 +205,18 @@ def scanned(x, y, out, COMBINE: tl.constexpr, FAULT: tl.constexpr):
 @pytest.mark.parametrize(("combine", "dtype"), [("within a key", torch.int32), ("since a flag", torch.float32)])
 def test_a_scan_may_be_associative_only_on_its_real_values(combine, dtype):
     found = check(scanned, 1, unknown(512), unknown(512, dtype=dtype), unknown(512), COMBINE=combine, FAULT=0)
-    assert found.message == "a scan's function is not associative on the values that were tried"
+    assert found.message == "a scan or reduction in it depends on the order of its steps"
 
 
 @pytest.mark.parametrize(("combine", "y"), [("within a key", torch.arange(512) // 9), ("decaying", unknown(512))])
 def test_a_fault_is_still_found_in_a_scan_that_is_associative(combine, y):
     found = check(scanned, 1, unknown(512), y, unknown(512), COMBINE=combine, FAULT=0, code={"FAULT": 1})
     assert [each.index for each in found.wrong] == [77]
+
+
+@triton.jit
+def nonzero(one, other):
+    return tl.where(one != 0, one, other)
 
 
 @triton.jit
@@ -226,6 +231,9 @@ def on_seeded_values(x, out, HOW: tl.constexpr):
     elif HOW == "picks":
         rows = tl.load(x + tl.arange(0, 64)[:, None] * 128 + tl.arange(0, 128))
         result = (tl.argmax(tl.log(rows + 0.99), 1)[:, None] + tl.arange(0, 16)).ravel()
+    elif HOW == "takes any":
+        rows = tl.load(x + tl.arange(0, 64)[:, None] * 128 + tl.arange(0, 128))
+        result = tl.reduce((rows > 3).to(tl.int32) + 1, 1, nonzero)[:, None].broadcast_to(64, 16).ravel()
     elif HOW == "looks up":
         result = tl.gather(tl.load(x + tl.arange(0, 16)), values, 0)
     elif HOW == "masks an atomic":
@@ -239,6 +247,7 @@ def on_seeded_values(x, out, HOW: tl.constexpr):
         ("divides", torch.int64, "divides an integer by zero"),
         ("widens", torch.uint8, "fp8 infinity or NaN"),
         ("picks", torch.float32, "one is NaN"),
+        ("takes any", torch.int32, "order of its steps"),
         ("looks up", torch.int32, "out of range"),
         ("masks an atomic", torch.int32, "undefined"),
     ],
