@@ -173,12 +173,13 @@ def test_instruction_that_is_lacking_though_the_suite_carries_on(numbers):
 
 
 @triton.jit
-def busy(flag):
-    tl.store(flag, tl.program_id(0))
+def busy(flag, rounds):
+    for _ in range(rounds):  # without which a fast machine gets through the whole grid in time
+        tl.atomic_add(flag, 1)
 
 
 def test_too_large(numbers):
-    busy[(2**30,)](numbers)
+    busy[(2**30,)](numbers, 100)
 
 
 @triton.autotune([triton.Config({"STEP": 1}), triton.Config({"STEP": 2})], key=[])
