@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from triton_matrix_probe.fake_cuda import internals, shapes
 from triton_matrix_probe.fake_cuda.internals import Plain
 from triton_matrix_probe.fake_cuda.marks import mark_of, storage_of
@@ -15,18 +17,13 @@ from triton_matrix_probe.fake_cuda.marks import mark_of, storage_of
 _exported: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
-def _address(tensor: Any) -> int:
-    with internals.without_overrides():
-        return int(Plain.data_ptr(tensor))
-
-
 def _exporting(export: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(export)
     def function(data: Any, **options: Any) -> Any:
         if isinstance(data, Plain) and not mark_of(data).unusual and data.numel():
             if options.get("dl_device") in (None, data.__dlpack_device__()):
                 data, options = data.clone() if options.get("copy") else data, {}
-                _exported[_address(data)] = storage_of(data)
+                _exported[torch.Tensor.data_ptr(data)] = storage_of(data)  # a subclass may have its own
             elif data.is_cuda and options.get("copy") is not False:
                 data, options = data.cpu(), {**options, "copy": None}
         return export(data, **options)
@@ -38,12 +35,12 @@ def _importing(take: Callable[[Any], Any]) -> Callable[[Any], Any]:
     @functools.wraps(take)
     def function(capsule: Any) -> Any:
         tensor = take(capsule)
-        address = _address(tensor)
+        address = tensor.data_ptr()
         storage = _exported.get(address)
         if storage is None:
             return tensor
         with internals.without_dispatch():
-            start = _address(shapes.view_of(storage, tensor.dtype, 0, (1,), (1,)))
+            start = shapes.view_of(storage, tensor.dtype, 0, (1,), (1,)).data_ptr()
             offset = (address - start) // tensor.element_size()
             return shapes.view_of(storage, tensor.dtype, offset, tensor.shape, tensor.stride())
 
