@@ -34,11 +34,15 @@ def needs_tritons_own_compile(target: Any, options: dict[str, Any]) -> bool:
     )
 
 
-def make_job(source: Any, target: Any, options: Any, triton_build: str, store: Store) -> tuple[str, Job, Lowered]:
+def make_job(
+    source: Any, target: Any, options: Any, triton_build: str, store: Store, tuning: object = None
+) -> tuple[str, Job, Lowered]:
     """Returns the job's key too. An error in the kernel's source is raised as Triton raises it."""
     variables = remembered_tools.as_at_first_use(pipeline.compiler_variables())
     toolchain = digest(triton_build, pipeline.own_code(), pipeline.tool_identities(variables))
-    lowered = lowered_once(source, options, digest(toolchain, target), store, lambda: _lower(source, target, options))
+    lowered = lowered_once(
+        source, options, digest(toolchain, target), store, lambda: _lower(source, target, options), tuning
+    )
     language = getattr(source, "language", None)
     job = Job(
         sources=lowered.sources,

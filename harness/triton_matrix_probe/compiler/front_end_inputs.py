@@ -8,11 +8,13 @@ Any other Python could do anything, and so the front end runs it every time.
 from __future__ import annotations
 
 import ast
+import dis
 import functools
 import inspect
 import math
 import os
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from types import FunctionType, ModuleType
 from typing import Any
@@ -29,6 +31,7 @@ from triton_matrix_probe.contract.digests import digest, digest_of_file
 _FRONT_END = ("triton._C", "triton._utils", "triton.compiler", "triton.language", "triton.runtime.jit")
 _PLAIN = (type(None), bool, int, float, str)
 _ABSENT = object()
+_pythons_own_warn = warnings.warn
 
 # Triton's namespaces and tables, each with what it held before the suite was imported.
 _untouched: list[tuple[Mapping[Any, Any], dict[Any, Any]]] = []
@@ -59,6 +62,8 @@ def remember_triton() -> None:
 def digest_of(source: Any) -> str | None:
     """None if the front end might run Python that this cannot describe."""
     if not _untouched or any(_is_changed(*each) for each in _untouched):
+        return None
+    if warnings.warn is not _pythons_own_warn:  # A test is listening, and we would hear no warning.
         return None
     functions: dict[int, Any] = {}
     try:
@@ -149,7 +154,7 @@ def _describe_function(function: Any, functions: dict[int, Any]) -> Any:
     attributes = {
         name: _describe(value, functions)
         for name, value in vars(function).items()
-        if type(value) in (*_PLAIN, tl.constexpr, tl.dtype, JITFunction) and name != "hash"
+        if name not in _tritons_attributes() or (type(value) in _PLAIN and name != "hash")
     }
     defaults = [_describe(each.default, functions) for each in function.params if each.has_default]
     # Triton swaps each of libdevice's functions in the scope for the back end's own, used or not, which may be missing.
@@ -157,8 +162,18 @@ def _describe_function(function: Any, functions: dict[int, Any]) -> Any:
     return sources.definition(python), python.__name__, function.src, attributes, defaults, named, sorted(imported)
 
 
+@functools.cache
+def _tritons_attributes() -> set[str]:
+    """Those that Triton itself gives a `triton.jit` function, at once or when it is first launched."""
+    methods = [each for kind in JITFunction.__mro__ for each in vars(kind).values() if type(each) is FunctionType]
+    instructions = (each for method in methods for each in dis.get_instructions(method))
+    return {*dir(JITFunction), *(each.argval for each in instructions if each.opname == "STORE_ATTR")}
+
+
 def _only_shares_its_name(name: str, value: Any, annotation: str, function: Any) -> bool:
     """Whether a variable hides this global. Until one is assigned, Triton reads a global of a kind that it allows."""
+    if name in _names_in_signature(function.src):  # No variable hides it from a default or an annotation.
+        return False
     if name in function.arg_names:
         return True
     is_allowed = (
@@ -196,6 +211,12 @@ def _look_up(path: tuple[str, ...], scope: Mapping[str, Any]) -> tuple[list[str]
 @functools.cache
 def _dotted_names(source: str) -> list[tuple[str, ...]]:
     return sorted(set(_dotted_names_in(ast.parse(source))))
+
+
+@functools.cache
+def _names_in_signature(source: str) -> set[str]:
+    arguments = next(node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.arguments))
+    return {path[0] for path in _dotted_names_in(arguments)}
 
 
 def _dotted_names_in(node: ast.AST) -> Iterator[tuple[str, ...]]:

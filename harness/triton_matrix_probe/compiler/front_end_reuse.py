@@ -30,22 +30,28 @@ class _Recent:
     specialisation: tuple[Any, ...]
     options: dict[str, Any]
     lowered: Lowered
+    tuning: object  # the autotuner's launch that it was made for, if any
+    is_lasting: bool  # all that it was made from is known, and it gave no warning
 
 
 # The configs of an autotuned kernel come one after another, and most differ only in options that no front end reads.
 _recent: deque[_Recent] = deque(maxlen=64)
 
 
-def lowered_once(source: Any, options: Any, compiler: str, store: Store, lower: Callable[[], Lowered]) -> Lowered:
-    """`compiler` is a digest of the toolchain and the target."""
+def lowered_once(
+    source: Any, options: Any, compiler: str, store: Store, lower: Callable[[], Lowered], tuning: object
+) -> Lowered:
+    """`compiler` is a digest of the toolchain and the target. `tuning` is one object for all configs of a launch."""
     fields = vars(options)
-    specialisation = (source.hash(), repr(source.constants), compiler)
+    inputs = front_end_inputs.digest_of(source)
+    specialisation = (source.hash(), repr(source.constants), compiler, inputs)
     for known in reversed(_recent):
-        same_source = known.function is source.fn and known.specialisation == specialisation
+        still_holds = known.is_lasting or (tuning is not None and known.tuning is tuning)
+        same_source = still_holds and known.function is source.fn and known.specialisation == specialisation
         if same_source and all(fields[name] == known.options[name] for name in known.lowered.options_read):
             return known.lowered
 
-    inputs = front_end_inputs.digest_of(source)
+    heard: list[str] = []
     key = inputs and digest(inputs, compiler, pipeline.portable(options))
     if key and (lowered := store.recall(key)):
         helpers.called_by(source).update((path, name) for path, name in lowered.helpers)
@@ -54,7 +60,7 @@ def lowered_once(source: Any, options: Any, compiler: str, store: Store, lower: 
             lowered = lower()
         if key and not heard:  # A test may expect a warning, and the audit lists new ones.
             store.remember(key, lowered)
-    _recent.append(_Recent(source.fn, specialisation, dict(fields), lowered))
+    _recent.append(_Recent(source.fn, specialisation, dict(fields), lowered, tuning, bool(key) and not heard))
     return lowered
 
 

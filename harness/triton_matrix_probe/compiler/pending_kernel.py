@@ -79,7 +79,7 @@ class PendingKernel:
         self._refusals: list[Failure | None] = []  # by the device
         _simplest.setdefault(repr(target), self)
 
-    def start(self, stops_at_ptx: bool = False) -> None:
+    def start(self, stops_at_ptx: bool = False, tuning: object = None) -> None:
         """Runs the front end, whose errors are raised at once, and hands the rest to the host."""
         self._started = True
         try:
@@ -89,7 +89,7 @@ class PendingKernel:
                 self._real = self.handle = self._own(compiled)
                 return
             build = self._host.orders.triton_build
-            key, job, lowered = front_end.make_job(self.src, self.target, self.options, build, self._host)
+            key, job, lowered = front_end.make_job(self.src, self.target, self.options, build, self._host, tuning)
         except Exception as error:
             self._front_failure = errors.compile_failure(error, read_output(self._host.output))
             self._failing_line = errors.line_in_kernel(error)

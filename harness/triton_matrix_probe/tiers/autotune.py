@@ -8,7 +8,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton.testing
@@ -39,6 +39,13 @@ class Tuning(enum.Enum):
     FIRST_THAT_FITS = enum.auto()
     TRY_ALL = enum.auto()  # and take the first that fits
     TIME_ALL = enum.auto()  # but briefly
+
+
+class _OurChoice(NamedTuple):
+    """What an autotuner put in its cache on our made-up timings."""
+
+    config: Any
+    step: Step
 
 
 def install(tuning: Tuning) -> None:
@@ -91,6 +98,7 @@ def install(tuning: Tuning) -> None:
     autotuner.do_bench = measure  # where the autotuner has no `do_bench` of its own
     if tuning is Tuning.COMPILE_ALL:
         Autotuner.best_config = property(_best_config, lambda self, config: vars(self).update(best_config=config))
+        Autotuner.configs_timings = property(_timings, _keep_timings)
 
 
 def _step_of(tuner: Any, configs: Any) -> Step | None:
@@ -138,6 +146,7 @@ def _steered_run(own_run: Callable[..., Any], tuning: Tuning, measure: Callable[
         self.do_bench, self.use_cuda_graph, self.cache_results = measure, False, False
         if len(self.configs) == 1 or trace.tuning:
             return own_run(self, *args, **kwargs)
+        _forget_choices_that_the_suite_changed(self, trace)
         step = trace.tuning = Step(tuner=self)
         afresh = tuning is Tuning.COMPILE_ALL or trace.choice_is_forced
         likeness = (
@@ -237,16 +246,44 @@ def _choices_noted(tuner: Any, step: Step, afresh: bool) -> Iterator[None]:
     try:
         yield
     finally:
-        ours.update(dict.fromkeys(set(tuner.cache) - theirs, step))
+        ours.update({key: _OurChoice(tuner.cache[key], step) for key in set(tuner.cache) - theirs})
         for key, config in hidden.items():
             tuner.cache.setdefault(key, config)
 
 
 def _remember_configs_that_fit(tuner: Any) -> None:
     """Our choices were made before the compiles had ended, and the autotuner is about to rely on them."""
-    for key, step in vars(tuner).get("_our_choices", {}).items():
-        if key in tuner.cache and step.uses:
-            tuner.cache[key] = step.uses[step.first_that_fits()] or tuner.cache[key]
+    ours = vars(tuner).get("_our_choices", {})
+    for key, (config, step) in ours.items():
+        if step.uses:
+            tuner.cache[key] = step.uses[step.first_that_fits()] or config
+            ours[key] = _OurChoice(tuner.cache[key], step)
+
+
+def _forget_choices_that_the_suite_changed(tuner: Any, trace: Trace) -> None:
+    """It may clear the cache, and then the autotuner tunes anew, or put a config of its own choice there."""
+    ours = vars(tuner).get("_our_choices", {})
+    for key, choice in list(ours.items()):
+        now = tuner.cache.get(key)
+        if now is not choice.config and str(now) != str(choice.config):  # A copy, saved and loaded, is still ours.
+            del ours[key]
+            trace.tuned.clear()
+
+
+def _keep_timings(tuner: Any, timings: Any) -> None:
+    vars(tuner).update(configs_timings=timings, _timed_in=attempt.current().trace.tuning)
+
+
+def _timings(tuner: Any) -> Any:
+    """A config that does not fit has no finite time. Like `_best_config`, this waits for the compiles."""
+    if "configs_timings" not in vars(tuner):
+        raise AttributeError("configs_timings")
+    timings, step = vars(tuner)["configs_timings"], vars(tuner).pop("_timed_in", None)
+    if step and isinstance(timings, dict):
+        timings.update(
+            {config: _NOT_TRIED for use, config in step.uses.items() if config in timings and not use.fits()}
+        )
+    return timings
 
 
 def _best_config(tuner: Any) -> Any:

@@ -33,7 +33,7 @@ def install(executor: BaseExecutor) -> None:
         parsed = compiler.make_backend(target).parse_options(dict(options or {}, **src.parse_options()))
         kernel = PendingKernel(executor.host, executor.load, src, target, parsed)
         if only_starting.get():
-            kernel.start(stops_at_ptx=not executor.needs_binary(kernel))
+            _hand_over(kernel, executor)
             raise StartedError
         if executor.runs_ahead:
             launching.let_run_ahead(kernel, executor)
@@ -54,9 +54,13 @@ def note_compile(kernel: PendingKernel) -> None:
             trace.raise_if_failed(step)
 
 
+def _hand_over(kernel: PendingKernel, executor: BaseExecutor) -> None:
+    kernel.start(stops_at_ptx=not executor.needs_binary(kernel), tuning=attempt.current().trace.tuning)
+
+
 def _start(kernel: PendingKernel, executor: BaseExecutor) -> None:
     try:
-        kernel.start(stops_at_ptx=not executor.needs_binary(kernel))
+        _hand_over(kernel, executor)
         if not executor.runs_ahead and (failure := kernel.compile_failure()):
             raise errors.exception_for(failure)
     except Exception:

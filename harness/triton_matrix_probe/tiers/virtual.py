@@ -77,8 +77,14 @@ class Executor(CpuExecutor):
         trace = attempt.current().trace
         tensors = sources.tensors_among(call.arguments)
         step = trace.note(Use(call.kernel, launched=True)) if call.kernel else None
-        if step is not None and step.tuner is not None and trace.trying is not None:
-            self._run_launcher(call, tensors)
+        if call.kernel and step is not None and step.tuner is not None and trace.trying is not None:
+            try:
+                self._run_launcher(call, tensors)
+            except Exception:
+                call.kernel.add_binary()  # If `ptxas` refuses it, a real autotuner drops it before this launch.
+                refusal = call.kernel.compile_failure()
+                if not (refusal and step.drops(refusal)):
+                    raise
             return
         trace.launches += 1
         if call.kernel and call.kernel.prints:

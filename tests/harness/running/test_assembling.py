@@ -31,6 +31,8 @@ def test_leaving_binaries_out_changes_no_verdict(tables):
         "test_none_fits[OwnTuner]": "resources",
         "test_a_later_config_is_then_launched_by_hand[1]": "compile",
         "test_a_later_config_is_then_launched_by_hand[3]": "compile",
+        "test_tuned_anew_among_configs_that_do_not_fit": "resources",
+        "test_a_later_config_is_then_put_in_the_cache": "compile",
     }
 
 

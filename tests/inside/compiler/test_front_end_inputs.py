@@ -143,6 +143,15 @@ holder.BIAS = tl.constexpr(3)
 def kernel(pointer, N: tl.constexpr):
     tl.store(pointer, holder.BIAS)
 """,
+    "a tuple that is an attribute of a function": """
+@triton.jit
+def holder():
+    pass
+holder.BIASES = (tl.constexpr(3),)
+@triton.jit
+def kernel(pointer, N: tl.constexpr):
+    tl.store(pointer, holder.BIASES[0])
+""",
     "a global that a variable hides only later": """
 limits = types.ModuleType("limits")
 limits.of = types.SimpleNamespace(bias=3)
@@ -265,6 +274,46 @@ def test_the_answer_to_a_recall_that_was_interrupted_is_not_taken_for_the_next()
     with pytest.raises(TimeoutError):
         host.recall("first")
     assert host.recall("second") == "second"
+
+
+def test_a_default_with_the_name_of_its_parameter_is_seen(lower):
+    store, library = Store(), LIBRARY.replace("shift", "SCALE").replace(")) * SCALE", "))")
+    lower(store, library=library)
+    with pytest.raises(triton.CompilationError):
+        lower(store, "kernel = make()", "kernel = make(); del SCALE", library)
+
+
+def job_for(warps):
+    kernel = sys.modules["library"].kernel
+    source, target, options = compile_call(HOPPER, kernel, torch.ones(64), 64, num_warps=warps)
+    return make_job(source, target, options)[1]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [("", ""), ("function = tl.exp", f"function = {OWN_BUILTIN}; function.__module__ = 'triton.language.extra'")],
+)
+def test_a_constant_that_is_changed_between_two_launches_is_seen(lower, edit):
+    lower(Store(), *edit)
+    before = job_for(warps=2)
+    sys.modules["settings"].BIAS = tl.constexpr(4)
+    assert job_for(warps=8).sources != before.sources
+
+
+def test_each_launch_gets_the_front_ends_warning(lower, monkeypatch):
+    tritons_own = front_end._lower
+    monkeypatch.setattr(front_end, "_lower", lambda *args: warnings.warn("old", stacklevel=1) or tritons_own(*args))
+    with pytest.warns(UserWarning, match="old"):
+        lower(Store())
+    with pytest.warns(UserWarning, match="old"):
+        job_for(warps=8)
+
+
+def test_nothing_is_kept_while_a_test_listens_in_place_of_warn(lower):
+    store = Store()
+    with mock.patch("warnings.warn"):
+        lower(store)
+    assert not store
 
 
 def test_a_front_end_that_warns_does_so_every_time(lower, monkeypatch):

@@ -1,5 +1,7 @@
 """Autotuned kernels with configs that only ptxas refuses."""
 
+import math
+
 import pytest
 import torch
 import triton
@@ -85,6 +87,32 @@ def test_a_later_config_is_then_launched_by_hand(x, sort):
     kernel = tuned(Autotuner, GOOD, sort)
     kernel[(1,)](x)
     kernel.fn[(1,)](x, **kernel.configs[1].all_kwargs())
+
+
+@with_each_tuner
+def test_only_configs_that_fit_have_a_time(tuner, x):
+    kernel = tuned(tuner, GOOD, REFUSED, GOOD, TOO_DEEP)
+    kernel[(1,)](x)
+    assert [math.isfinite(times[0]) for times in kernel.configs_timings.values()] == [True, False, True, False]
+
+
+def test_a_refused_config_has_too_large_a_grid(x):
+    tuned(Autotuner, GOOD, REFUSED)[lambda config: (1, 70000 if config["POSITION"] else 1)](x)
+
+
+def test_tuned_anew_among_configs_that_do_not_fit(x):
+    kernel = tuned(Autotuner, GOOD, TOO_DEEP, TOO_DEEP)
+    kernel[(1,)](x)
+    kernel.configs = kernel.configs[1:]
+    kernel.cache.clear()
+    kernel[(1,)](x)
+
+
+def test_a_later_config_is_then_put_in_the_cache(x):
+    kernel = tuned(Autotuner, GOOD, REFUSED)
+    kernel[(1,)](x)
+    kernel.cache.update(dict.fromkeys(kernel.cache, kernel.configs[1]))
+    kernel[(1,)](x)
 
 
 def test_a_later_config_is_then_read(x):
