@@ -181,6 +181,20 @@ class TestPasses:
         agrees(lambda x: x.tan(), torch.zeros(3, device="cuda"))
         assert os.listdir(tmp_path) == []
 
+    def test_custom_function_in_a_full_graph(self):
+        class Doubling(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                return x * 2
+
+            @staticmethod
+            def backward(ctx, gradient):
+                return gradient * 2
+
+        x = random(3).requires_grad_()
+        torch.compile(lambda y: Doubling.apply(y) + 1, backend="aot_eager", fullgraph=True)(x).sum().backward()
+        assert x.grad.is_cuda
+
 
 class TestInconclusive:
     def test_unknown_number_as_an_argument(self):
@@ -221,6 +235,13 @@ class TestInconclusive:
             return result
 
         torch.compile(function, fullgraph=True)(random(3))
+
+    def test_attention_with_kernels_forbidden(self):
+        from torch.nn.attention import SDPBackend, sdpa_kernel
+
+        attend = torch.compile(lambda x: torch.nn.functional.scaled_dot_product_attention(x, x, x), backend="aot_eager")
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+            attend(torch.ones(1, 2, 8, 16, device="cuda"))
 
     def test_backend_that_reaches_for_the_driver(self):
         torch.compile(lambda x: x.log(), backend=lambda *_: torch._C._cuda_init())(random(3))

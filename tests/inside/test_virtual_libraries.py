@@ -153,6 +153,8 @@ WAITS = {
     "mask": lambda x: x[x > 0],
     "list of indices": lambda x: x[[0, 1]],
     "put at host indices": lambda x: x.index_put_((torch.arange(3),), x.clone()),
+    "pinned indices": lambda x: x[torch.arange(2).pin_memory()],
+    "put through a mask": lambda x: x.index_put_((x > 0,), x.clone()),
     "unique": torch.unique,
     "comparison": lambda x: torch.equal(x, x),
     "print": print,

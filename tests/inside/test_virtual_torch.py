@@ -55,7 +55,6 @@ ON_GPU = {
     "sparse": lambda: torch.eye(3).cuda().to_sparse().to_dense(),
     "part of a sparse tensor": lambda: torch.eye(3).cuda().to_sparse_csr().crow_indices(),
     "sparse from lists": lambda: torch.sparse_coo_tensor([[0, 1]], [1.0, 2.0], (3,), device="cuda").to_dense(),
-    "sparse from parts": lambda: torch.sparse_coo_tensor(torch.arange(2)[None].cuda(), torch.ones(2).cuda()),
     "DLPack": lambda: torch.from_dlpack(torch.ones(3).cuda()),
     "DLPack capsule": lambda: torch.from_dlpack(torch.to_dlpack(torch.ones(3).cuda())),
     "host mask": lambda: torch.ones(3).cuda()[torch.ones(3) > 0],
@@ -79,6 +78,8 @@ ON_HOST = {
     "copied into": lambda: torch.empty(3).copy_(torch.ones(3).cuda()),
     "put at the GPU's indices": lambda: torch.ones(3).index_put_((torch.arange(3).cuda(),), torch.ones(3)),
     "DLPack": lambda: torch.from_dlpack(torch.ones(3).cuda().cpu()),
+    "sparse from a list of values": lambda: torch.sparse_coo_tensor(torch.arange(2)[None].cuda(), [1.0, 2.0]),
+    "sparse, as asked": lambda: torch.sparse_coo_tensor([[0, 1]], torch.ones(2).cuda(), device="cpu"),
     "from_numpy": lambda: torch.from_numpy(numpy.ones(2)),
 }
 
@@ -136,6 +137,14 @@ def test_dlpack_shares_memory():
     assert (part[:2].tolist(), part.data_ptr()) == ([13, 15], x[3:].data_ptr())
 
 
+@pytest.mark.parametrize("device_of_indices", ["cuda", "cpu"])
+def test_sparse_tensor_is_with_its_values_unless_there_is_a_default_device(device_of_indices):
+    parts = torch.arange(2, device=device_of_indices)[None], torch.ones(2).cuda()
+    assert torch.sparse_coo_tensor(*parts).device == GPU
+    with torch.device("cpu"):
+        assert not torch.sparse_coo_tensor(*parts).is_cuda
+
+
 def test_sparse_tensor_leaves_its_parts_where_they_were():
     values = torch.ones(2)
     sparse = torch.sparse_coo_tensor([[0, 1]], values, device="cuda", requires_grad=True)
@@ -171,6 +180,14 @@ def test_statistics_of_half_precision_are_float32(normalise, n):
     assert (mean.round().long().unique().tolist(), weight.grad.long().unique().tolist()) == ([3], [0])
 
 
+@pytest.mark.parametrize("device", ["cuda", "cpu"])
+@pytest.mark.parametrize("n", [4, 1024])
+def test_half_precision_norm_of_an_input_that_needs_no_gradient(device, n):
+    norm = torch.nn.BatchNorm1d(8).to(device, torch.bfloat16)
+    norm(torch.randn(n, 8).to(device, torch.bfloat16)).sum().backward()
+    assert norm.bias.grad.long().tolist() == [n] * 8
+
+
 def test_running_statistics_in_half_precision():
     norm = torch.nn.BatchNorm1d(2, momentum=1.0).cuda().half()
     x = torch.tensor([[2, 6], [4, 8]], device="cuda").half()
@@ -181,6 +198,7 @@ def test_running_statistics_in_half_precision():
 
 def test_default_device():
     with torch.device("cuda"):
+        assert torch.sparse_coo_tensor([[0]], [1.0]).is_cuda
         assert torch.ones(1).is_cuda and torch.tensor([1]).is_cuda and torch.nn.Linear(1, 1).weight.is_cuda
         assert not torch.ones(1, device="cpu").is_cuda
     assert not torch.ones(1).is_cuda
@@ -281,10 +299,33 @@ def test_custom_backward_keeps_to_its_inputs_device():
         Custom.apply(lambda gradient: torch.ones(3), gpu).sum().backward()
     with pytest.raises(RuntimeError, match="same device"):
         Custom.apply(lambda gradient: gradient * torch.ones(3), gpu).sum().backward()
+    with pytest.raises(RuntimeError, match="expected device cuda:0 but got cpu"):
+        Custom.apply(torch.Tensor.cpu, gpu + 1).sum().backward()
+    with pytest.raises(RuntimeError, match="expected device cpu but got cuda:0"):
+        Custom.apply(torch.Tensor.clone, host).sum().backward()
     Custom.apply(torch.Tensor.cpu, host).sum().backward()
     # Torch moves a gradient without dimensions to where it is needed.
     Custom.apply(lambda gradient: gradient * gpu, gpu).sum().backward(torch.tensor(1.0))
     Custom.apply(lambda gradient: torch.tensor(1.0), gpu.sum()).backward()
+
+
+class Square(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x * x
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return 2 * gradient * ctx.saved_tensors[0]
+
+
+def test_custom_function_on_the_host_feeds_the_gpu():
+    host, gpu = torch.ones(3, requires_grad=True), torch.zeros(2, 3, device="cuda")
+    (gpu.sum() + Square.apply(host).sum()).backward()
+    gpu[0] = Square.apply(host)
+    (gpu * 2).sum().backward()
+    assert host.grad.long().tolist() == [6] * 3
 
 
 def test_backward_and_threads_see_the_gpu():
@@ -540,7 +581,7 @@ def test_attention_by_one_kernel(context):
         with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
             assert attend(torch.float32, attn_mask=mask).device == GPU
         assert attend(torch.half, is_causal=True).requires_grad == (context is contextlib.nullcontext)
-        with pytest.raises(RuntimeError, match="No available kernel"):
+        with pytest.warns(UserWarning), pytest.raises(RuntimeError, match="No available kernel"):
             attend(torch.float32)
         with pytest.raises(RuntimeError, match="No available kernel"):
             attend(torch.half, attn_mask=mask)

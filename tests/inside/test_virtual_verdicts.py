@@ -878,9 +878,10 @@ class TestInconclusive:
     def test_wrong_shape_in_a_check_of_a_number(self, out):
         assert out.max().item() < 9 and out.shape == (4,)
 
-    def test_about_what_a_kernel_prints(self, x, capfd):
+    @pytest.mark.parametrize("use", [any, all, next], ids=["wants a line", "checks each", "takes one"])
+    def test_about_what_a_kernel_prints(self, x, capfd, use):
         greet[(1,)](x)
-        assert "hello" in capfd.readouterr().out
+        assert use("hello" in line for line in capfd.readouterr().out.splitlines())
 
     def test_about_free_memory(self, x):
         free, total = torch.cuda.mem_get_info()
@@ -1113,9 +1114,39 @@ class TestInconclusive:
         with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.FLASH_ATTENTION):
             F.scaled_dot_product_attention(query, query, query)
 
-    def test_gradient_on_the_host(self, x):
-        methods = {"forward": staticmethod(lambda _, y: y * 2), "backward": staticmethod(lambda _, y: y.cpu())}
-        type("Doubling", (torch.autograd.Function,), methods).apply(x.requires_grad_() + 1).sum().backward()
+    def test_attention_on_rows_that_are_not_aligned(self):
+        query = torch.ones(1, 1, 8, 17, device="cuda").half()[..., :16]
+        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.EFFICIENT_ATTENTION):
+            F.scaled_dot_product_attention(query, query, query)
+
+    def test_attention_that_asks_for_a_kernel(self):
+        from torch.nn.attention.bias import causal_lower_right
+
+        key = torch.ones(1, 1, 8, 16, device="cuda").half()
+        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.FLASH_ATTENTION):
+            F.scaled_dot_product_attention(key[:, :, :4], key, key, attn_mask=causal_lower_right(4, 8))
+
+    @pytest.mark.parametrize("move", ["masked_fill", "flip"])
+    def test_fp8_moved_in_a_way_that_cuda_lacks(self, x, move):
+        arguments = (x > 0, 0) if move == "masked_fill" else (0,)
+        getattr(x.to(torch.float8_e4m3fn), move)(*arguments)
+
+    def test_scaled_product_with_a_wide_bias(self):
+        small, one = torch.ones(16, 16, device="cuda").to(torch.float8_e4m3fn), torch.ones((), device="cuda")
+        with contextlib.suppress(RuntimeError):
+            torch._scaled_mm(small, small.T, scale_a=one, scale_b=one, bias=one.repeat(16), out_dtype=torch.float32)
+
+    def test_tensor_handed_to_another_library(self, x):
+        numpy.from_dlpack(x)
+
+    def test_empty_tensor_through_dlpack(self, x):
+        assert torch.from_dlpack(x[:0]).is_cuda
+
+    def test_about_the_cache_in_tritons_home(self, x, tmp_path, monkeypatch):
+        monkeypatch.setenv("TRITON_HOME", str(tmp_path))
+        (tmp_path / ".triton/cache").mkdir(parents=True)
+        through_kernel(x)
+        assert list((tmp_path / ".triton/cache").iterdir())
 
     @pytest.mark.parametrize("use", [all, next], ids=["checks each", "takes one"])
     def test_about_tritons_cache(self, x, tmp_path, monkeypatch, use):

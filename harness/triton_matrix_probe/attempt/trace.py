@@ -81,6 +81,7 @@ class Trace:
     steps: dict[tuple[Any, ...], Step] = field(default_factory=dict)
     tuned: dict[Any, Step] = field(default_factory=dict)  # by the autotuner's `id`, and a likeness of its arguments
     launches: int = 0
+    missed_a_print: bool = False  # of a kernel that was launched but not run
     launched_provisionally: set[PendingKernel] = field(default_factory=set)
     spots: dict[PendingKernel, Any] = field(default_factory=dict)  # as `tiers/spot_launches.py` notes them
     # By thread, since one may launch while another tunes.

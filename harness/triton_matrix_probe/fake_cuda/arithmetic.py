@@ -70,7 +70,11 @@ def _in_float32(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
 
     wide_args, wide_kwargs = replaced((args, kwargs), internals.Plain, widened)
     formula: Any = _scaled_mm if op.name == "_scaled_mm" else op.call
-    results = iter(tensors_in([formula(*wide_args, **wide_kwargs)]))
+    made = formula(*wide_args, **wide_kwargs)
+    if isinstance(made, tuple):  # in which either side may have None for a gradient that nothing needs
+        wanted = [each for each, layout in zip(made, prediction.results) if layout is not None]
+        made = [torch.empty(0) if each is None else each for each in wanted]
+    results = iter(tensors_in([made]))
     inputs = tensors_in([args, list(kwargs.values())])
     if op.name in _KEEP_STATISTICS:  # the running ones are changed, but not returned
         for target, wide in zip(op.targets(args, kwargs), op.targets(wide_args, wide_kwargs)):

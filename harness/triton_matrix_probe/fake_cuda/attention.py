@@ -5,12 +5,15 @@ The CPU has none of them, so the plain way stays allowed underneath.
 
 from __future__ import annotations
 
+import functools
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import cuda, internals
 from triton_matrix_probe.fake_cuda.marks import mark_of
 from triton_matrix_probe.unknowns import guesses
@@ -37,10 +40,14 @@ class _Arguments:
 
 
 def check(args: Any, kwargs: dict[str, Any]) -> None:
-    if not _stop_watching or internals.is_tracing() or not mark_of(args[0]).gpu:
+    if not _stop_watching or internals.is_tracing():
         return
-    certainties = list(_candidates(_Arguments(*args, **kwargs)))
+    if mark_of(args[0]).gpu:
+        certainties = list(_candidates(_Arguments(*args, **kwargs)))
+    else:
+        certainties = [torch.backends.cuda.flash_sdp_enabled()]  # the only other one for a CPU
     if not certainties:
+        warnings.warn("No allowed kernel for attention takes these arguments.", UserWarning, stacklevel=2)
         raise RuntimeError("No available kernel. Aborting execution.")
     if not any(certainties):
         guesses.note_unproven("the attention kernels that it allows are not known to take these arguments on this GPU")
@@ -69,7 +76,8 @@ def _has_usual_layout(given: _Arguments) -> bool:
         return False
     batch, _, _, width = query.shape
     agree = key.shape == value.shape and (key.size(0), key.size(3)) == (batch, width)
-    return bool(agree and width % 8 == 0 and width <= _WIDEST_HEAD_WITHOUT_CUDNN)
+    is_aligned = all(step % 8 == 0 for each in tensors for step in (*each.stride()[:3], each.storage_offset()))
+    return bool(agree and is_aligned and width % 8 == 0 and width <= _WIDEST_HEAD_WITHOUT_CUDNN)
 
 
 def _allow_plain_way(allowed: bool) -> None:
@@ -79,5 +87,33 @@ def _allow_plain_way(allowed: bool) -> None:
         _stop_watching.append(internals.watch_composite(OPERATOR, check))
 
 
+def doubting_compiles(compile_graph: Callable[..., Any]) -> Callable[..., Any]:
+    """A tracer takes attention apart the plain way, unseen by `check`."""
+
+    @functools.wraps(compile_graph)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        if _stop_watching:
+            guesses.note_unproven("it compiles with some attention kernels forbidden, which only a real GPU can judge")
+        return compile_graph(*args, **kwargs)
+
+    return function
+
+
+def _doubting(can_use: Callable[..., bool]) -> Callable[..., bool]:
+    """Torch says no for the CPU's tensors. Whoever asked then needs the plain way, or fails for want of it."""
+
+    @functools.wraps(can_use)
+    def function(parameters: Any, *args: Any, **kwargs: Any) -> bool:
+        if not internals.is_tracing() and parameters.query.is_cuda:
+            reason = "it asks whether an attention kernel takes its arguments, which only a real GPU can tell"
+            attempt.current().guess_log.unreliable = reason
+            if _stop_watching:
+                guesses.note_refusal(reason)
+        return can_use(parameters, *args, **kwargs)
+
+    return function
+
+
 def install() -> None:
+    internals.wrap_attention_questions(_doubting)
     internals.replace_plain_attention_switch(_allow_plain_way, lambda: not _stop_watching)

@@ -12,13 +12,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import torch
-
 from triton_matrix_probe.fake_cuda import internals
-from triton_matrix_probe.fake_cuda.calls import on_gpu
-from triton_matrix_probe.fake_cuda.marks import mark_of, state
+from triton_matrix_probe.fake_cuda.marks import GPU, HOST, mark_of, state
 from triton_matrix_probe.fake_cuda.operators import tensors_in
-from triton_matrix_probe.unknowns import guesses
 
 
 @functools.cache
@@ -49,46 +45,63 @@ def _run(backward: Callable[[], Any], roots: Any) -> Any:
             _device_thread.cache_clear()
 
 
+def _noting_devices(apply: Callable[..., Any]) -> Callable[..., Any]:
+    """Only a function whose results are all on the GPU is sure to be given its gradients there."""
+
+    @functools.wraps(apply)
+    def method(function: Any, *args: Any, **kwargs: Any) -> Any:
+        results = apply(function, *args, **kwargs)
+        if not internals.is_tracing():
+            outputs = [each for each in tensors_in([results]) if internals.is_made_by(function, each)]
+            if outputs and all(map(_says_gpu, outputs)):
+                inputs = {at: _says_gpu(each) for at, each in enumerate(args) if isinstance(each, internals.Plain)}
+                outputs[0].grad_fn.virtual_inputs_on_gpu = inputs
+        return results
+
+    return method
+
+
+def _says_gpu(value: Any) -> bool | None:
+    """None unless it is an ordinary tensor whose device is certain."""
+    if type(value) not in internals.ORDINARY_TYPES or mark_of(value).place_is_inferred:
+        return None
+    return mark_of(value).gpu
+
+
 def _checking_devices(apply: Callable[..., Any]) -> Callable[..., Any]:
-    """Torch moves some gradients between devices unseen. But one that says that it is on the GPU is no such stray."""
+    """Torch moves some gradients between devices unseen, so a function is checked only if none of its own strayed."""
 
     @functools.wraps(apply)
     def method(node: Any, *given: Any) -> Any:
-        if internals.is_tracing() or not _all_say_gpu(tensors_in(given)):
+        inputs_on_gpu = getattr(node, "virtual_inputs_on_gpu", None)
+        if inputs_on_gpu is None or internals.is_tracing() or not all(map(_says_gpu, tensors_in(given))):
             return apply(node, *given)
         outer, state.checked_pass = state.checked_pass, internals.backward_pass()
         try:
             gradients = apply(node, *given)
         finally:
             state.checked_pass = outer
-        _check_gradients(node, gradients if isinstance(gradients, tuple) else (gradients,))
+        _check_gradients(node, gradients if isinstance(gradients, tuple) else (gradients,), inputs_on_gpu)
         return gradients
 
     return method
 
 
-def _all_say_gpu(tensors: list[Any]) -> bool:
-    return bool(tensors) and all(type(each) is torch.Tensor and mark_of(each).gpu for each in tensors)
-
-
-def _check_gradients(node: Any, gradients: tuple[Any, ...]) -> None:
-    """One without dimensions may be on any device. The device of an input is known only if that is a leaf."""
-    wanted = [each for each, is_wanted in zip(gradients, node.needs_input_grad) if is_wanted]
-    takers = [(index, taker) for index, (taker, _) in enumerate(node.next_functions) if taker is not None]
-    for gradient, (index, taker) in zip(wanted, takers):
-        if type(gradient) is not torch.Tensor or on_gpu(gradient) or not gradient.dim():
-            continue
-        leaf = getattr(taker, "variable", None)
-        if type(leaf) not in internals.ORDINARY_TYPES or len(wanted) != len(takers):
-            guesses.note_unproven(f"{node.name()} returns a gradient on the CPU, and its input may be on the GPU")
-        elif mark_of(leaf).gpu:
+def _check_gradients(node: Any, gradients: tuple[Any, ...], inputs_on_gpu: dict[int, bool | None]) -> None:
+    """Each must be where its input is, unless it has no dimensions. Torch's message counts only the tensors."""
+    for index, (position, on_gpu) in enumerate(inputs_on_gpu.items()):
+        gradient: Any = gradients[position] if position < len(gradients) else None
+        is_elsewhere = {on_gpu, _says_gpu(gradient)} == {True, False}
+        if node.needs_input_grad[position] and is_elsewhere and gradient.dim():
+            expected, got = (GPU, HOST) if on_gpu else (HOST, GPU)
             raise RuntimeError(
                 f"Function {node.name()} returned an invalid gradient at index {index}"
-                " - expected device cuda:0 but got cpu"
+                f" - expected device {expected} but got {got}"
             )
 
 
 def install() -> None:
+    internals.wrap_custom_forwards(_noting_devices)
     internals.wrap_custom_backwards(_checking_devices)
     internals.run_backward_through(_run)
     os.register_at_fork(after_in_child=_device_thread.cache_clear)

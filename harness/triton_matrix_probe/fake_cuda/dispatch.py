@@ -48,9 +48,10 @@ def _waited_for(op: Operator, args: Any, kwargs: dict[str, Any]) -> list[Any]:
         return pair if is_blocking and any(each.dim() and not on_gpu(each) for each in pair) else []
     if op.name in _INDEXERS:
         indices = tensors_in(args[1])
-        if any(each.dim() and each.numel() and not (on_gpu(each) or mark_of(each).pinned) for each in indices):
+        if any(each.dim() and each.numel() and not on_gpu(each) for each in indices):
             return [args[0]]  # they are copied to its device, as is a list
-        return [each for each in indices if each.dtype in _MASKS and op.name == "index"]
+        fills = op.name != "index" and args[2].numel() == 1  # which needs no count of the mask
+        return [] if fills else [each for each in indices if each.dtype in _MASKS]
     decides_a_size = op.route == "reads values" and torch.Tag.dynamic_output_shape in op.func.tags
     return tensors_in(args) if decides_a_size and kwargs.get("output_size") is None else []
 

@@ -12,6 +12,7 @@ import torch
 from triton_matrix_probe.fake_cuda import internals, shapes
 from triton_matrix_probe.fake_cuda.internals import Plain
 from triton_matrix_probe.fake_cuda.marks import mark_of, storage_of
+from triton_matrix_probe.unknowns import guesses
 
 # By the address of the tensor's first element: its storage. A capsule keeps that alive.
 _exported: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -20,8 +21,11 @@ _exported: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 def _exporting(export: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(export)
     def function(data: Any, **options: Any) -> Any:
-        if isinstance(data, Plain) and not mark_of(data).unusual and data.numel():
-            if options.get("dl_device") in (None, data.__dlpack_device__()):
+        if isinstance(data, Plain) and not mark_of(data).unusual:
+            if not data.numel():
+                if data.is_cuda:
+                    guesses.note_refusal("it sends an empty tensor through DLPack, which loses a virtual GPU's device")
+            elif options.get("dl_device") in (None, data.__dlpack_device__()):
                 data, options = data.clone() if options.get("copy") else data, {}
                 _exported[torch.Tensor.data_ptr(data)] = storage_of(data)  # a subclass may have its own
             elif data.is_cuda and options.get("copy") is not False:
@@ -47,5 +51,19 @@ def _importing(take: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return function
 
 
+def _doubting_other_libraries(offer: Callable[..., Any]) -> Callable[..., Any]:
+    """They get the CPU's memory, and so accept what they might refuse on a GPU, as NumPy does."""
+
+    @functools.wraps(offer)
+    def method(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        taker = guesses.asker().frames[0].f_globals.get("__name__", "")
+        if tensor.is_cuda and not taker.startswith("torch."):
+            guesses.note_unproven("it hands a GPU's tensor to another library, which sees one on the CPU")
+        return offer(tensor, *args, **kwargs)
+
+    return method
+
+
 def install() -> None:
+    torch.Tensor.__dlpack__ = _doubting_other_libraries(torch.Tensor.__dlpack__)
     internals.replace_dlpack(_exporting, _importing)

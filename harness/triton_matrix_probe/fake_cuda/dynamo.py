@@ -20,7 +20,7 @@ import triton_matrix_probe
 from triton_matrix_probe import attempt
 from triton_matrix_probe.contract.failures import Failure, chain, describe, tagged_failure
 from triton_matrix_probe.contract.records import Result
-from triton_matrix_probe.fake_cuda import cuda, imports, internals
+from triton_matrix_probe.fake_cuda import attention, cuda, imports, internals
 
 # How a tracer names what it has met of the virtual GPU: our code, an unknown number, the CPU beneath, or no driver.
 _SEEN_THROUGH = re.compile(
@@ -90,7 +90,7 @@ def _adapt(dynamo: Any) -> None:
         vars(rule).pop(_HIDDEN, None)
     dynamo.trace_rules.add(triton_matrix_probe.__name__)  # as torch's own code is, ours is not traced
     internals.hide_dispatch_from_dynamo()
-    dynamo.convert_frame._compile = unfollowed(dynamo.convert_frame._compile)
+    dynamo.convert_frame._compile = attention.doubting_compiles(unfollowed(dynamo.convert_frame._compile))
     _teach_is_cpu(dynamo.variables)
     _guard_on_devices(dynamo.guards.GuardBuilder, dynamo.source.AttrSource)
 

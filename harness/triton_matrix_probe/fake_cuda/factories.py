@@ -93,17 +93,21 @@ def _from_numpy(make: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def _sparse(make: Callable[..., Any]) -> Callable[..., Any]:
+def _sparse(make: Callable[..., Any], position_of_values: int) -> Callable[..., Any]:
     """Torch would make or move its parts without passing the dispatcher."""
 
     @functools.wraps(make)
     def function(*args: Any, device: Any = None, requires_grad: bool = False, **kwargs: Any) -> Any:
         parts = tensors_in([*args, *kwargs.values()])
-        are_there = bool(parts) and all(each.is_cuda for each in parts)
-        if internals.is_tracing() or not (are_there if device is None else names_gpu(device)):
+        values = args[position_of_values] if len(args) > position_of_values else kwargs.get("values")
+        if device is None:
+            device = internals.default_device() or (values.device if isinstance(values, Plain) else None)
+        gpu = names_gpu(device)
+        if internals.is_tracing() or not (gpu or any(each.is_cuda for each in parts)):
             return make(*args, device=device, requires_grad=requires_grad, **kwargs)
         result = make(*args, device=HOST, **kwargs)
-        result = put(result if are_there else result.clone(), gpu=True)
+        are_there = bool(parts) and all(each.is_cuda == gpu for each in parts)
+        result = put(result if are_there else result.clone(), gpu)
         return result.requires_grad_() if requires_grad else result
 
     return function
@@ -154,5 +158,6 @@ def install() -> None:
         setattr(torch.cuda, f"{kind}Tensor", _legacy_type(getattr(torch, f"{kind}Tensor")))
     internals.narrow_legacy_types(is_excluded=lambda tensor: tensor.is_cuda)
     for layout in ("coo", "csr", "csc", "bsr", "bsc", "compressed"):
-        setattr(torch, f"sparse_{layout}_tensor", _sparse(getattr(torch, f"sparse_{layout}_tensor")))
+        name = f"sparse_{layout}_tensor"
+        setattr(torch, name, _sparse(getattr(torch, name), position_of_values=1 if layout == "coo" else 2))
     torch.Tensor.new, torch.Tensor.new_tensor = _new, _new_tensor

@@ -311,6 +311,17 @@ def backward_pass() -> int | None:
     return None if number == -1 else number
 
 
+def wrap_custom_forwards(wrap: Wrap) -> None:
+    """The native `apply` of a `torch.autograd.Function`. Earlier torches call it from one that is written in Python."""
+    classes, native = torch.autograd.function, vars(_C._FunctionBase)["apply"]
+    owner = classes.Function if vars(classes.Function)["apply"] is native else classes._SingleLevelFunction
+    owner.apply = classmethod(wrap(native))
+
+
+def is_made_by(function: Any, tensor: Any) -> bool:
+    return type(tensor.grad_fn) is function._backward_cls
+
+
 def wrap_custom_backwards(wrap: Wrap) -> None:
     """The methods through which torch calls the `backward` of a `torch.autograd.Function`."""
     node = torch.autograd.function.BackwardCFunction
@@ -436,6 +447,13 @@ def new_stream(kind: type, device: Any) -> Any:
 
 def replace_plain_attention_switch(allow: Callable[[bool], None], is_allowed: Callable[[], bool]) -> None:
     _C._set_sdp_use_math, _C._get_math_sdp_enabled = allow, is_allowed
+
+
+def wrap_attention_questions(wrap: Wrap) -> None:
+    for kernel in ("flash", "mem_efficient", "cudnn"):
+        name = f"_can_use_{kernel}_attention"
+        if hasattr(_C, name):
+            setattr(_C, name, wrap(getattr(_C, name)))
 
 
 def replace_dlpack(exporting: Wrap, importing: Wrap) -> None:

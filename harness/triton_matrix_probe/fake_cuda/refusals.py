@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from triton_matrix_probe.fake_cuda import cuda, shapes
+from triton_matrix_probe.fake_cuda import cuda, internals, shapes
 from triton_matrix_probe.fake_cuda.calls import Call
 from triton_matrix_probe.fake_cuda.operators import MATMULS, tensors_in
 from triton_matrix_probe.unknowns import guesses
@@ -20,8 +20,10 @@ _TINY_FLOATS = frozenset(
     for each in vars(torch).values()
     if isinstance(each, torch.dtype) and each.is_floating_point and each.itemsize == 1
 )
-# Besides those that only move values, and the scaled products.
-_TAKE_TINY_FLOATS = frozenset(["eq", "ne", "isnan", "where", "masked_fill", "masked_fill_", "_foreach_copy_"])
+_SCALED_PRODUCTS = ("_scaled_mm", "_scaled_mm_v2")
+# Nearly all operators that only move values take them, and few others.
+_TAKE_TINY_FLOATS = frozenset(["eq", "ne", "isnan", "where", "_foreach_copy_", *_SCALED_PRODUCTS])
+_MOVE_NO_TINY_FLOATS = frozenset(["gather", "flip", "arange", "eye"])
 
 
 def check(call: Call) -> None:
@@ -33,12 +35,12 @@ def check(call: Call) -> None:
 
 def _tiny_floats(call: Call) -> str:
     op, dtype = call.op, call.kwargs.get("dtype")
-    if op.exact or op.blank:
+    if op.blank or (op.exact and op.name not in _MOVE_NO_TINY_FLOATS):
         return ""
     for each in call.tensors:
         if each.dtype in _TINY_FLOATS:
             dtype = each.dtype
-    if dtype not in _TINY_FLOATS or op.name in _TAKE_TINY_FLOATS or op.name.startswith("_scaled_"):
+    if dtype not in _TINY_FLOATS or op.name in _TAKE_TINY_FLOATS:
         return ""
     return f"of {dtype}" if op.func.namespace == "aten" else ""
 
@@ -64,9 +66,22 @@ def _scaled_product(call: Call) -> str:
     formats = [str(each.dtype) for each in (left, right)]
     if not has_fp8 or any(("fnuz" in each) != has_only_fnuz for each in formats) or all("e5m2" in e for e in formats):
         return f"of {' and '.join(formats)}"
+    names = [each.name for each in internals.schema(call.op.func).arguments]
+    given = {**dict(zip(names, call.args)), **call.kwargs}
+    if not all(map(_is_usual_scale, tensors_in([given.get("scale_a"), given.get("scale_b")]))):
+        return "with a scale for each block"
+    if given.get("bias") is not None and torch.float32 in (given["bias"].dtype, given.get("out_dtype")):
+        return "with a bias in float32"
     if any(size % 16 for size in _size_of_matrix(right)):
         return "of these sizes"
     return "" if left.stride(-1) == right.stride(0) == 1 else "of other than a row-major and a column-major matrix"
+
+
+def _is_usual_scale(scale: Any) -> bool:
+    """One for the whole matrix or for each row. Blackwell also takes one in fp8 for each block."""
+    if scale.dtype in _TINY_FLOATS:
+        return not cuda.is_amd() and cuda.capability() >= (10, 0)
+    return sum(size > 1 for size in scale.shape) <= 1
 
 
 def _size_of_matrix(tensor: Any) -> tuple[int, int]:
@@ -81,7 +96,7 @@ def _normalisation(call: Call) -> str:
 _RULES: dict[str, Callable[[Call], str]] = {
     **dict.fromkeys(MATMULS, _product),
     "_int_mm": _integer_product,
-    "_scaled_mm": _scaled_product,
+    **dict.fromkeys(_SCALED_PRODUCTS, _scaled_product),
     "native_layer_norm": _normalisation,
     "native_group_norm": _normalisation,
 }

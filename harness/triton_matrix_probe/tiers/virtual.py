@@ -23,6 +23,7 @@ from triton_matrix_probe.fake_cuda import driver, limits
 from triton_matrix_probe.tiers import autotune, compiling, later_configs, launching, spot_launches
 from triton_matrix_probe.tiers.executor import LauncherCall
 from triton_matrix_probe.tiers.on_cpu import CpuExecutor
+from triton_matrix_probe.unknowns import instruments
 
 _tritons_own_run = JITFunction.run
 
@@ -88,7 +89,7 @@ class Executor(CpuExecutor):
             return
         trace.launches += 1
         if call.kernel and call.kernel.prints:
-            attempt.current().guess_log.unreliable = "it may check what a kernel prints, and a virtual GPU runs none"
+            instruments.note_missed_print()
         has_waited = step is not None and step.tuner is None and call.kernel not in trace.launched_provisionally
         if step is not None and (trace.careful or has_waited):
             trace.raise_if_failed(step)

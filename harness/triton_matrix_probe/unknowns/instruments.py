@@ -10,6 +10,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+import pytest
 import torch
 
 from triton_matrix_probe import attempt
@@ -19,6 +20,7 @@ from triton_matrix_probe.unknowns.frames import is_the_suites
 
 _CLOCKS = ("time", "perf_counter", "monotonic", "process_time")
 _CALL_TESTS = ("_pytest.python", "_pytest.fixtures", "_pytest.unittest")
+_PRINTS = "it may check what a kernel prints, and a virtual GPU runs none"
 _TIME = "a clock, which sees nothing of a virtual GPU"
 
 
@@ -65,8 +67,26 @@ def _set_sync_debug_mode(debug_mode: Any) -> None:
     attempt.current().guess_log.unreliable = "it watches for waits on the GPU, and a virtual one makes nobody wait"
 
 
+def note_missed_print() -> None:
+    attempt.current().trace.missed_a_print = True
+    attempt.current().guess_log.unreliable = _PRINTS  # for a suite that captures its output by its own means
+
+
+def _doubting_output(read: Callable[..., Any]) -> Callable[..., Any]:
+    """For want of a kernel's lines, a test may raise any error, or pass."""
+
+    @functools.wraps(read)
+    def method(capture: Any) -> Any:
+        if attempt.current().trace.missed_a_print:
+            guesses.note_refusal(_PRINTS)
+        return read(capture)
+
+    return method
+
+
 def install() -> None:
     watch_timers()
+    pytest.CaptureFixture.readouterr = _doubting_output(pytest.CaptureFixture.readouterr)  # type: ignore[method-assign]
     torch.cuda.set_sync_debug_mode = _set_sync_debug_mode
 
 

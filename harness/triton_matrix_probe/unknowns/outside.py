@@ -68,8 +68,8 @@ def _note_process() -> None:
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if event in ("os.putenv", "os.unsetenv"):
         _note_write(os.fsdecode(arguments[0]), replaces=True)
-        if event == "os.putenv" and os.fsdecode(arguments[0]) == triton_cache.VARIABLE:
-            triton_cache.note_folder(arguments[1])
+        if event == "os.putenv":
+            triton_cache.note_variable(os.fsdecode(arguments[0]), arguments[1])
     elif event in ("os.listdir", "os.scandir"):
         if triton_cache.holds(arguments[0]) and _is_the_suites_doing():
             triton_cache.note_listing()

@@ -10,7 +10,8 @@ from triton_matrix_probe import attempt
 from triton_matrix_probe.unknowns import disk, guesses
 from triton_matrix_probe.unknowns.frames import suites_frames
 
-VARIABLE = "TRITON_CACHE_DIR"
+# Where the cache lies within the folder that each names.
+_VARIABLES = {"TRITON_CACHE_DIR": "", "TRITON_HOME": ".triton/cache"}
 
 _REASON = "it looks for compiled kernels in Triton's cache, and triton-matrix keeps them in its own"
 
@@ -18,9 +19,9 @@ _REASON = "it looks for compiled kernels in Triton's cache, and triton-matrix ke
 _folders: set[str] = set()
 
 
-def note_folder(folder: Any) -> None:
-    if folder and (path := disk.path_of(folder)):
-        _folders.add(os.path.join(path, ""))
+def note_variable(name: str, folder: Any) -> None:
+    if name in _VARIABLES and folder and (path := disk.path_of(folder)):
+        _folders.add(os.path.join(path, _VARIABLES[name], ""))
 
 
 def holds(folder: Any) -> bool:
@@ -37,5 +38,6 @@ def note_listing() -> None:
 
 
 def install() -> None:
-    note_folder(os.environ.get(VARIABLE))
-    note_folder(os.path.expanduser("~/.triton/cache"))
+    for name in _VARIABLES:
+        note_variable(name, os.environ.get(name))
+    note_variable("TRITON_HOME", os.path.expanduser("~"))
