@@ -152,14 +152,18 @@ def _describe_function(function: Any, functions: dict[int, Any]) -> Any:
                 modules, value = _look_up(path, scope)
                 named.append((path, number, modules, _describe(value, functions), annotation))
     attributes = {
-        name: _describe(value, functions)
-        for name, value in vars(function).items()
-        if name not in _tritons_attributes() or (type(value) in _PLAIN and name != "hash")
+        name: _describe(value, functions) for name, value in vars(function).items() if _may_be_read(name, value)
     }
     defaults = [_describe(each.default, functions) for each in function.params if each.has_default]
     # Triton swaps each of libdevice's functions in the scope for the back end's own, used or not, which may be missing.
     imported = {_tritons_names.get(id(each), "") for each in scopes[0].values() if type(each) is FunctionType} - {""}
     return sources.definition(python), python.__name__, function.src, attributes, defaults, named, sorted(imported)
+
+
+def _may_be_read(attribute: str, value: Any) -> bool:
+    """Whatever a suite has added to a `triton.jit` function, and Triton's own settings, but not its bookkeeping."""
+    is_setting = type(value) in (*_PLAIN, tl.constexpr, tl.dtype, JITFunction) and attribute != "hash"
+    return is_setting or attribute not in _tritons_attributes()
 
 
 @functools.cache
