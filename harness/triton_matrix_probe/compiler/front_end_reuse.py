@@ -51,16 +51,17 @@ def lowered_once(
         if same_source and all(fields[name] == known.options[name] for name in known.lowered.options_read):
             return known.lowered
 
-    heard: list[str] = []
     key = inputs and digest(inputs, compiler, pipeline.portable(options))
     if key and (lowered := store.recall(key)):
         helpers.called_by(source).update((path, name) for path, name in lowered.helpers)
+        is_lasting = True
     else:
         with _hearing_warnings() as heard:
             lowered = lower()
-        if key and not heard:  # A test may expect a warning, and the audit lists new ones.
+        is_lasting = bool(key) and not heard  # A test may expect a warning, and the audit lists new ones.
+        if key and is_lasting:
             store.remember(key, lowered)
-    _recent.append(_Recent(source.fn, specialisation, dict(fields), lowered, tuning, bool(key) and not heard))
+    _recent.append(_Recent(source.fn, specialisation, dict(fields), lowered, tuning, is_lasting))
     return lowered
 
 

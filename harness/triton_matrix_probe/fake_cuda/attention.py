@@ -99,7 +99,7 @@ def doubting_compiles(compile_graph: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def _doubting(can_use: Callable[..., bool]) -> Callable[..., bool]:
+def _doubting_questions(can_use: Callable[..., bool]) -> Callable[..., bool]:
     """Torch says no for the CPU's tensors. Whoever asked then needs the plain way, or fails for want of it."""
 
     @functools.wraps(can_use)
@@ -115,5 +115,5 @@ def _doubting(can_use: Callable[..., bool]) -> Callable[..., bool]:
 
 
 def install() -> None:
-    internals.wrap_attention_questions(_doubting)
+    internals.wrap_attention_questions(_doubting_questions)
     internals.replace_plain_attention_switch(_allow_plain_way, lambda: not _stop_watching)

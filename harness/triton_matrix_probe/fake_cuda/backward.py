@@ -91,7 +91,8 @@ def _check_gradients(node: Any, gradients: tuple[Any, ...], inputs_on_gpu: dict[
     """Each must be where its input is, unless it has no dimensions. Torch's message counts only the tensors."""
     for index, (position, on_gpu) in enumerate(inputs_on_gpu.items()):
         gradient: Any = gradients[position] if position < len(gradients) else None
-        is_elsewhere = {on_gpu, _says_gpu(gradient)} == {True, False}
+        gradient_on_gpu = _says_gpu(gradient)
+        is_elsewhere = on_gpu is not None and gradient_on_gpu is not None and on_gpu != gradient_on_gpu
         if node.needs_input_grad[position] and is_elsewhere and gradient.dim():
             expected, got = (GPU, HOST) if on_gpu else (HOST, GPU)
             raise RuntimeError(

@@ -51,13 +51,16 @@ def _importing(take: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return function
 
 
+def _torch_is_asking() -> bool:
+    return bool(guesses.asker().frames[0].f_globals.get("__name__", "").startswith("torch."))
+
+
 def _doubting_other_libraries(offer: Callable[..., Any]) -> Callable[..., Any]:
     """They get the CPU's memory, and so accept what they might refuse on a GPU, as NumPy does."""
 
     @functools.wraps(offer)
     def method(tensor: Any, *args: Any, **kwargs: Any) -> Any:
-        taker = guesses.asker().frames[0].f_globals.get("__name__", "")
-        if tensor.is_cuda and not taker.startswith("torch."):
+        if tensor.is_cuda and not _torch_is_asking():
             guesses.note_unproven("it hands a GPU's tensor to another library, which sees one on the CPU")
         return offer(tensor, *args, **kwargs)
 

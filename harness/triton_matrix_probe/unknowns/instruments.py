@@ -1,4 +1,7 @@
-"""Clocks and the profiler work, but they see nothing of a GPU, so what they tell a test is tainted."""
+"""Clocks and the profiler work, but they see nothing of a GPU, so what they tell a test is tainted.
+
+Nor does captured output hold what a kernel would have printed.
+"""
 
 from __future__ import annotations
 
