@@ -84,7 +84,7 @@ class PlannedCell:
     variables: Mapping[str, str] = field(default_factory=dict)
     executors: tuple[Device, ...] = ()  # the real GPUs that run it, if its tier needs one and there is one
     card: Gpu | None = None  # the model that is to run it, if its tier borrows one
-    fallback: Tier | None = None  # does what the card cannot, if `auto` picked the tier that borrows one
+    fallback: Tier | None = None  # runs too, or in its place, if `auto` picked the tier that borrows one
 
     @property
     def gpu_id(self) -> str:

@@ -35,7 +35,6 @@ class CellResults:
         self.owed: dict[str, None] = {}  # in order
         self.order: Sequence[str] = ()  # all that were chosen
         self.failed: set[str] = set()
-        self.inconclusive: set[str] = set()
         self.unconfirmed: dict[str, str] = {}  # why a test that is still owed seems to fail
         self.urgent_files: set[str] = set()  # those in which a sample failed or came close to a limit
         self.sampled_kernels: set[str] = set()  # by name, those of which configs were left out
@@ -185,8 +184,6 @@ class CellResults:
         self.unconfirmed.pop(result.test, None)
         if result.status == "fail":
             self.failed.add(result.test)
-        elif result.status == "inconclusive":
-            self.inconclusive.add(result.test)
         new = [kernel for kernel in result.kernels if kernel not in self._written_kernels]
         self._written_kernels.update(new)
         self._write([*(self._kernels[kernel] for kernel in new), result])

@@ -60,8 +60,8 @@ class CellRunner:
             measurement.finish()
             if measurement.obstacle:
                 await self._answer_for(measurement, cell, workplace)
-            elif measurement.file and cell.fallback and (measurement.results.inconclusive or self._plan.shard):
-                # A kernel that does not compile may lie beyond where the card gave up. All shards need the same cells.
+            elif measurement.file and cell.fallback:
+                # Owning a card must hide nothing: it runs one config, and operators of torch that the target lacks.
                 await self.run(cell.on_cpu(cell.fallback), workplace)
 
     def write_not_run(self, cell: PlannedCell, environment: Environment | None, reason: str) -> None:
@@ -113,9 +113,9 @@ class CellRunner:
     async def _fall_back(self, cell: PlannedCell, workplace: Workplace, obstacle: str) -> bool:
         if cell.fallback is None:
             return False
-        self._begun.add(id(cell))
         self._shared.say(f"{planning.name_of(cell)}: {cell.fallback.place} takes its place, since {obstacle}")
         await self.run(cell.on_cpu(cell.fallback), workplace)
+        self._begun.add(id(cell))  # only now, or a run that stops before the other has a file would show neither
         return True
 
     async def _run_folder(self, workplace: Workplace, cell: PlannedCell, folder: Path, results: CellResults) -> None:

@@ -24,6 +24,8 @@ _MOST_OTHER_ASSEMBLERS = 2
 _LONGEST_QUOTE = 120
 # Some faults show in only half of all processes, so one pass on a GPU says little.
 _PASSES_TO_BELIEVE = 5
+_UNOPTIMISED = "--opt-level=0"
+_UNFUSED = "--fmad=false"
 
 
 @dataclass(frozen=True)
@@ -152,6 +154,11 @@ class Tracer:
         optimised = await self._on_gpu(failure, self._plain_assembly())
         if not optimised.went_wrong:
             return Finding(f"not traced: {optimised.ending('when it is run alone')}")
+        # Any `ptxas` may fuse a product and a sum, for any GPU. Neither unoptimised code nor the emulator does.
+        unfused = await self._on_gpu(failure, replace(self._plain_assembly(), flag=_UNFUSED))
+        if not unfused.went_wrong:
+            ending = unfused.ending("when ptxas fuses no product with a sum")
+            return Finding(f"not traced: {ending}, so the test may ask for more than PTX promises")
         target, versions = self.setup.orders.target, optimised.ptxas_versions
         text = " ".join(["probably ptxas", *sorted(versions)])
         is_the_cards = self._card.arch != target.arch
@@ -181,7 +188,7 @@ class Tracer:
         return reassembly.for_card(self._card)
 
     def _unoptimised(self) -> Reassembly:
-        return replace(self._plain_assembly(), unoptimised=True)
+        return replace(self._plain_assembly(), flag=_UNOPTIMISED)
 
     def _gpu_orders(self, how: Reassembly, seed: int) -> Orders:
         """The tier that borrows a GPU can load other binaries than Triton's, and keeps them out of every cache."""

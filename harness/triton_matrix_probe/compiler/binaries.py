@@ -10,6 +10,9 @@ from collections.abc import Iterator
 
 _ELF = b"\x7fELF"
 _MACHINE_OFFSET, _NVIDIA = 0x12, 190
+_ABI_OFFSET, _FLAGS_OFFSET = 0x08, 0x30
+_FIRST_NEW_ABI = 8  # from which the architecture is the second byte of the flags, and not the first
+_FIRST_WITH_OWN_FEATURES = 90  # as in `sm_90a`
 _SECTION_TABLE_OFFSET = 0x28  # in an ELF file's header
 _SECTION_TABLE_SIZES_OFFSET = 0x3A
 _NVIDIA_INFO_SECTION = 0x70000000
@@ -44,6 +47,19 @@ def is_whole(binary: bytes) -> bool:
         return False
     segments_at, sections_at, segment_size, segments, section_size, sections = _ELF_TABLES.unpack_from(binary)
     return bool(max(segments_at + segment_size * segments, sections_at + section_size * sections) <= len(binary))
+
+
+def capability_of(cubin: bytes) -> int:
+    """The one that it was assembled for, such as 89."""
+    return cubin[_FLAGS_OFFSET + 1] if cubin[_ABI_OFFSET] >= _FIRST_NEW_ABI else cubin[_FLAGS_OFFSET]
+
+
+def suits(cubin: bytes, capability: int) -> bool:
+    """Machine code runs on the later GPUs of its major version, unless Triton asked for one architecture's own."""
+    made_for = capability_of(cubin)
+    if made_for >= _FIRST_WITH_OWN_FEATURES:
+        return made_for == capability
+    return made_for // 10 == capability // 10 and made_for <= capability
 
 
 def parameter_sizes(ptx: str) -> list[int]:

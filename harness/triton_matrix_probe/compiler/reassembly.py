@@ -1,4 +1,4 @@
-"""Assembles a kernel's PTX a second time: for another GPU, without optimisation, or with another `ptxas`."""
+"""Assembles a kernel's PTX a second time: for another GPU, with another flag, or with another `ptxas`."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def assemble(ptx: str, options: Any, how: Reassembly) -> tuple[bytes, str]:
     def run(command: str | list[str], **settings: Any) -> Any:
         own, *arguments = command.split(" ", 1) if isinstance(command, str) else command  # early Tritons use a shell
         programs.append(how.ptxas or own)
-        arguments += ["--opt-level", "0"] if how.unoptimised else []
+        arguments += [how.flag] if how.flag else []
         if isinstance(command, str):
             return subprocess.run(" ".join([shlex.quote(programs[-1]), *arguments]), **settings)
         return subprocess.run([programs[-1], *arguments], **settings)

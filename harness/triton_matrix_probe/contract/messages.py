@@ -53,7 +53,7 @@ class Reassembly:
     """How a kernel's PTX is assembled a second time, for the real GPU that is to load it."""
 
     capability: int  # that GPU's
-    unoptimised: bool = False
+    flag: str = ""  # for `ptxas`, besides Triton's own
     ptxas: str = ""  # a program to use in place of Triton's
 
 

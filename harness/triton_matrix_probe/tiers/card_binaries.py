@@ -7,6 +7,7 @@ the target's key.
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,11 +16,13 @@ from typing import Any, NoReturn
 from triton.compiler.compiler import CompiledKernel
 
 from triton_matrix_probe.compiler import binaries, errors, reassembly
-from triton_matrix_probe.contract.failures import Failure
+from triton_matrix_probe.contract.failures import Failure, tag
 from triton_matrix_probe.contract.host_link import HostLink
 from triton_matrix_probe.contract.messages import Reassembly
 from triton_matrix_probe.contract.records import Gpu
 from triton_matrix_probe.fake_cuda import driver, limits
+
+_PROCESSOR_ID = re.compile(r"%n?smid\b")
 
 # Is told why the card cannot take a kernel that the target would. It raises.
 Refuse = Callable[[str], NoReturn]
@@ -61,8 +64,13 @@ class CardBinaries:
 
     def _load(self, load: Callable[..., Any], name: str, binary: bytes, shared: int, device: int) -> Any:
         """Triton has checked the target's shared memory by now, and goes on to check its threads by what this says."""
+        if not binaries.suits(binary, limits.capability()):
+            error = RuntimeError("Triton Error [CUDA]: no kernel image is available for execution on the device")
+            raise tag(error, errors.launch_failure(error))
         if shared > self._card.shared_bytes:
             self._refuse(f"{name} needs {shared:,} bytes of shared memory, and it has {self._card.shared_bytes:,}")
+        if self._card.processors > self._host.orders.target.processors and _PROCESSOR_ID.search(self._ptx_of(binary)):
+            self._refuse(f"{name} asks which multiprocessor it is on, and the card has more of them")
         how = self._host.orders.reassembly
         if how is None:
             return load(name, binary, shared, device)
@@ -70,6 +78,13 @@ class CardBinaries:
         registers, spills = binaries.registers_and_spills(binary)
         of_target = [registers or 0, spills or 0, limits.most_threads(registers or 0)]
         return module, function, *of_target[: len(usage)], *usage[len(of_target) :]
+
+    def _ptx_of(self, binary: bytes) -> str:
+        origin = self._origins.get(binary)
+        if origin is None:
+            return ""
+        compiled = self._host.answer_to(origin.key)
+        return binaries.assembly_in(Path(compiled.binary_path).read_bytes()) if compiled else origin.ptx or ""
 
     def _for_card(self, name: str, binary: bytes, how: Reassembly) -> bytes:
         origin = self._origins.get(binary)

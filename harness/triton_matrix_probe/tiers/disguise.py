@@ -36,8 +36,20 @@ def put_on(target: Gpu, card: Gpu) -> None:
     for utilities in driver.backend_classes("Utils"):
         utilities.__init__ = _answering_for(target, utilities.__init__)
     if target.memory_bytes < card.memory_bytes:
-        mem_get_info = _at_most(target.memory_bytes, torch.cuda.mem_get_info)
-        torch.cuda.mem_get_info = torch.cuda.memory.mem_get_info = mem_get_info
+        _shrink_memory(target.memory_bytes, share=target.memory_bytes / card.memory_bytes)
+
+
+def _shrink_memory(size: int, share: float) -> None:
+    """The allocator is capped once CUDA starts, and a suite's own fractions are of what is left."""
+    torch.cuda.mem_get_info = torch.cuda.memory.mem_get_info = _at_most(size, torch.cuda.mem_get_info)
+    core = torch._C
+    if hasattr(core, "_accelerator_getMemoryInfo"):
+        core._accelerator_getMemoryInfo = _at_most(size, core._accelerator_getMemoryInfo)
+    set_fraction, get_fraction = core._cuda_setMemoryFraction, getattr(core, "_cuda_getMemoryFraction", None)
+    core._cuda_setMemoryFraction = lambda fraction, device: set_fraction(fraction * share, device)
+    if get_fraction:
+        core._cuda_getMemoryFraction = lambda device: min(1.0, get_fraction(device) / share)
+    torch.cuda._lazy_call(lambda: torch.cuda.set_per_process_memory_fraction(1.0))
 
 
 def _either(of_card: Any, of_target: Any) -> property:

@@ -72,11 +72,9 @@ class Executor(hardware.Executor):
         imports.after_import({"torch._inductor.runtime.triton_heuristics": _launch_through_triton})
         super().prepare()
         CompiledKernel._init_handles = _loading_again_if_refused(CompiledKernel._init_handles)
-        if target.memory_bytes < card.memory_bytes and not attempt.current().in_child:
-            self.gpu.set_per_process_memory_fraction(target.memory_bytes / card.memory_bytes)
         if self.orders.seed is not None:
             _seed(self.orders.seed)
-        if self.orders.reassembly and self.orders.reassembly.unoptimised:
+        if self.orders.reassembly and self.orders.reassembly.flag:
             timings.listeners.append(self._note_timing)
 
     def doubt_about_import(self, error: BaseException) -> str:
@@ -151,9 +149,10 @@ class Executor(hardware.Executor):
         """Why the target might not have raised this, or ""."""
         target, card = self.orders.target, self._card
         for link in chain(error):
-            if (failure := tagged_failure(link)) and _is_the_cards(failure):
+            failure = tagged_failure(link)
+            if failure and _is_the_cards(failure):
                 return failure.message
-            if card.arch != target.arch and _WRONG_MACHINE_CODE.search(str(link)):
+            if not failure and card.arch != target.arch and _WRONG_MACHINE_CODE.search(str(link)):
                 return f"the {card.id} cannot stand in for it: a library has chosen machine code for {target.arch}"
             if card.memory_bytes < target.memory_bytes and hardware.OUT_OF_MEMORY.search(str(link)):
                 return f"the {card.id} cannot stand in for it: it ran out of memory, and the {target.id} has more"

@@ -31,7 +31,8 @@ def project(new_project):
 
 
 def test_what_only_a_smaller_card_refuses_has_no_verdict(project):
-    results = project.run(SAMPLE, gpu="a100", on="other-gpu", FAKE_CARD="rtx4070", TARGET="a100")
+    flags = (SAMPLE, "--", "-k", "not multiprocessor")
+    results = project.run(*flags, gpu="a100", on="other-gpu", FAKE_CARD="rtx4070", TARGET="a100")
     assert verdicts(results) == {
         "test_sees_the_target": "pass",
         "test_torch_builds_extensions_for_the_card": "pass",
@@ -50,6 +51,8 @@ def test_what_only_a_smaller_card_refuses_has_no_verdict(project):
         "test_bf16_instruction": "pass",
         "test_out_of_memory": "inconclusive",
         "test_python_out_of_reach": "inconclusive",
+        "test_compiled_for[sm80]": "pass",
+        "test_compiled_for[sm89]": "error",
     }
     assert not any(result.flaky for result in results.values())
     for test in ("test_fits_only_the_target", "test_caught", "test_caught_in_a_child"):
@@ -60,7 +63,7 @@ def test_what_only_a_smaller_card_refuses_has_no_verdict(project):
 
 
 def test_what_only_the_target_refuses_fails(project):
-    flags = (SAMPLE, "--", "-k", "sees or bf16 or cooperative and 4")
+    flags = (SAMPLE, "--", "-k", "sees or bf16 or cooperative and 4 or sm80 or multiprocessor")
     results = project.run(*flags, gpu="t4", on="other-gpu", FAKE_CARD="rtx4070", TARGET="t4")
     assert verdicts(results) == {
         "test_sees_the_target": "pass",
@@ -68,7 +71,11 @@ def test_what_only_the_target_refuses_fails(project):
         "test_cooperative[44]": "error",
         "test_cooperative[400]": "error",
         "test_bf16_instruction": "compile",
+        "test_compiled_for[sm80]": "error",
+        "test_asks_for_its_multiprocessor": "inconclusive",
     }
+    assert "no kernel image" in results["test_compiled_for[sm80]"].message
+    assert "the card has more of them" in results["test_asks_for_its_multiprocessor"].message
     assert "too many blocks in cooperative launch" in results["test_cooperative[44]"].message
 
 
@@ -87,6 +94,26 @@ def test_auto_compiles_what_lies_beyond_where_the_card_gave_up(project):
     project.run("beyond", gpu="a100", on="auto", FAKE_CARD="rtx4070", TARGET="a100", PYTHONPATH=str(project.root))
     by_tier = {cell.tier.name: [*verdicts(cell.results).values()] for cell in merging.load([project.out]).cells}
     assert by_tier == {"other-gpu": ["inconclusive"], "virtual": ["resources"]}
+
+
+def test_auto_finds_on_a_card_what_it_finds_without_one(project):
+    test = """
+import os, torch
+from little_kernels import increment, ones
+
+def test_it():
+    increment[(1,)](ones(8), ones(8), 8)
+    if os.environ["TRITON_MATRIX_EVIDENCE"] == "compiled":  # a real card would run this, and the fake one would not
+        a, one = ones(32, 32).to(torch.float8_e4m3fn), ones(1)
+        torch._scaled_mm(a, a.t(), one, one, out_dtype=torch.float16)
+"""
+    project.write("lacks/test_it.py", test)
+    project.run("lacks", gpu="rtx3090", on="auto", FAKE_CARD="rtx4070", PYTHONPATH=str(project.root))
+    cells = [cell for cell in merging.load([project.out]).cells if cell.about.gpu == "rtx3090"]
+    assert {cell.tier.name: [*verdicts(cell.results).values()] for cell in cells} == {
+        "other-gpu": ["pass"],
+        "virtual": ["error"],
+    }
 
 
 SAVES = """
@@ -147,7 +174,7 @@ def test_another_machine_can_assemble_for_the_card_and_runs_each_test_once(proje
 def test_wrong_values_are_traced_to_their_stage(new_project, tmp_path):
     project = with_a_card(new_project, "sample_traced.py")
     variables = {"FAKE_HARDWARE": "emulated_hardware", "BAD_PTXAS": "spoilt timed", "MARK": str(tmp_path / "mark")}
-    results = project.run(*UNHURRIED, on="hardware", **variables)
+    results = project.run(*UNHURRIED, on="hardware", SPOILT_BY_FUSING="fused", **variables)
     traces = {test: project.cell().trace_of(result.test) for test, result in results.items()}
     assert {test: trace.partition(":")[0] for test, trace in traces.items()} == {
         "test_wrong_in_the_source": "the kernel or the test is wrong",
@@ -157,7 +184,9 @@ def test_wrong_values_are_traced_to_their_stage(new_project, tmp_path):
         "test_with_a_tuner_of_its_own": "not traced",
         "test_fails_another_check_on_a_cpu": "not traced",
         "test_faults_only_on_the_gpu": "not traced",
+        "test_too_strict_for_a_fused_product": "not traced",
     }
+    assert "it passes when ptxas fuses no product with a sum" in traces["test_too_strict_for_a_fused_product"]
     assert "it times kernels by itself" in traces["test_with_a_tuner_of_its_own"]
     draws = Counter((tmp_path / "mark-draws").read_text().split())
     assert sum(count > 1 for count in draws.values()) >= 5  # each seed comes again in another step
@@ -184,4 +213,4 @@ def test_a_pass_with_a_warning_of_a_race_does_not_point_to_ptxas():
 
 
 def test_the_disguise_fits_the_real_torch(run_inside):
-    assert "1 passed" in run_inside("tests/inside/tiers").stdout
+    assert "2 passed" in run_inside("tests/inside/tiers").stdout

@@ -45,7 +45,7 @@ def test_ptxas_agrees_on_what_does_not_run(target, capability):
 
 
 def test_unoptimised_code_keeps_every_instruction():
-    optimised, unoptimised = (assemble(Reassembly(90, unoptimised=flag))[0] for flag in (False, True))
+    optimised, unoptimised = (assemble(Reassembly(90, flag))[0] for flag in ("", "--opt-level=0"))
     assert len(unoptimised) > len(optimised) + 50 * 16
 
 

@@ -1,12 +1,11 @@
 """A card under the tiers that need one. Its driver has the card's own limits, and the emulator executes each kernel.
 
 Like a real driver, it loads only machine code for its own architecture. The `ptxas` that comes with Triton is taken to
-spoil any kernel named in BAD_PTXAS, unless it did not optimise.
+spoil any kernel named in BAD_PTXAS, unless it did not optimise, and any in SPOILT_BY_FUSING unless it did not fuse.
 """
 
 import functools
 import os
-import struct
 from types import SimpleNamespace
 
 import torch
@@ -18,11 +17,6 @@ from triton_matrix_probe.contract.failures import DeviceFault
 from triton_matrix_probe.fake_cuda import cuda, device, driver, driver_calls, inductor, limits, streams
 from triton_matrix_probe.tiers import emulator, hardware, other_gpu
 from triton_matrix_probe.unknowns import instruments
-
-
-def architecture_of(cubin):
-    abi, (flags,) = cubin[8], struct.unpack_from("<I", cubin, 0x30)
-    return (flags if abi < 8 else flags >> 8) & 0xFF
 
 
 class Card(hardware.Executor):
@@ -59,8 +53,8 @@ class Card(hardware.Executor):
 
     def load_module(self, load, out, image, *more):
         cubin = binaries.at_address(image)
-        if architecture_of(cubin) != limits.capability():
-            raise limits.RefusedError(limits.INVALID_VALUE, f"machine code for sm_{architecture_of(cubin)}")
+        if binaries.capability_of(cubin) != limits.capability():
+            raise limits.RefusedError(limits.INVALID_VALUE, f"machine code for sm_{binaries.capability_of(cubin)}")
         load(out, image, *more)
         self.images[next(reversed(driver_calls._functions))] = cubin
 
@@ -87,8 +81,10 @@ class Card(hardware.Executor):
 
     def is_spoilt(self, kernel, cubin):
         how = self.orders.reassembly
-        is_made_otherwise = how and (how.unoptimised or how.ptxas) and not kernel.handle.kernel.startswith(cubin)
-        if kernel.src.name not in os.environ.get("BAD_PTXAS", "").split() or is_made_otherwise:
+        if kernel.src.name in os.environ.get("SPOILT_BY_FUSING", "").split():
+            return not (how and how.flag)
+        is_mended = how and (how.flag == "--opt-level=0" or how.ptxas) and not kernel.handle.kernel.startswith(cubin)
+        if kernel.src.name not in os.environ.get("BAD_PTXAS", "").split() or is_mended:
             return False
         if how and not os.path.exists(luck := os.environ["MARK"] + "-luck"):  # not in every process
             os.mkdir(luck)

@@ -10,6 +10,7 @@ import torch
 import triton
 import triton.language as tl
 from little_kernels import double, increment, ones
+from triton.backends.compiler import GPUTarget
 
 NAME, CAPABILITY, SHARED_BYTES, PROCESSORS = {
     "a100": ("NVIDIA A100-SXM4-80GB", (8, 0), 166912, 108),
@@ -122,3 +123,14 @@ def test_out_of_memory():
 def test_python_out_of_reach():
     good()
     subprocess.run([sys.executable, "-I", "-c", "pass"], check=True)
+
+
+@pytest.mark.parametrize("capability", [80, 89], ids="sm{}".format)
+def test_compiled_for(capability):
+    source = triton.compiler.ASTSource(with_assembly, {"values": "*i32"}, {"ASSEMBLY": "mov.b32 $0, $1;"})
+    kernel = triton.compile(source, target=GPUTarget("cuda", capability, 32))
+    kernel[(1, 1, 1)](ones(64, dtype=torch.int32))
+
+
+def test_asks_for_its_multiprocessor():
+    with_assembly[(1,)](ones(64, dtype=torch.int32), "mov.u32 $0, %smid;")

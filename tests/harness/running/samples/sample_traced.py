@@ -1,4 +1,4 @@
-"""Wrong values of each origin. The fake card's ptxas spoils the kernels `spoilt` and `timed`."""
+"""Wrong values of each origin. The fake card's ptxas spoils the kernels `spoilt`, `timed` and `fused`."""
 
 import os
 import random
@@ -81,3 +81,14 @@ def far_store(out, offset):
 
 def test_faults_only_on_the_gpu():
     far_store[(1,)](ones(1), 1 << 40 if os.environ["TRITON_MATRIX_EVIDENCE"] == "hardware" else 0)
+
+
+@triton.jit
+def fused(out):
+    tl.store(out + tl.arange(0, 64), 2.0)
+
+
+def test_too_strict_for_a_fused_product():
+    out = ones(64)
+    fused[(1,)](out)
+    assert torch.equal(out, ones(64) * 2)
