@@ -36,7 +36,7 @@ _ATOMICS: dict[int, tuple[Function, bool]] = {
     8: (np.maximum, True),
     9: (np.minimum, True),
 }
-_EXCHANGE = 10
+EXCHANGE = 10
 
 
 class Watcher(Protocol):
@@ -95,7 +95,7 @@ def atomic(function: Function, as_unsigned: bool, element: str) -> Callable[[Arr
 
 def _read_modify_write(operation: Operation) -> Function:
     result, kind = operation.result_types[0], operation.number("atomic_rmw_op")
-    change = (lambda _, operand: operand) if kind == _EXCHANGE else atomic(*_ATOMICS[kind], result.element)
+    change = (lambda _, operand: operand) if kind == EXCHANGE else atomic(*_ATOMICS[kind], result.element)
 
     def update(batch: Batch, active: Array, addresses: Array, operand: Array, mask: Array | None = None) -> Array:
         addresses = expand(addresses, result.shape, batch.size)

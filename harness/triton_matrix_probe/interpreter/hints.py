@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 
 import numpy as np
@@ -16,6 +16,8 @@ from triton_matrix_probe.compiler.ttir import Operation
 from triton_matrix_probe.interpreter.values import Array, expand, storage
 
 _HINT = re.compile(r"tt\.(divisibility|contiguity|constancy) = dense<\[?([\d, ]+)")
+_PARAMETERS = re.compile(r"arg_attrs = \[(.*?\})\]")
+_DIVISOR = re.compile(r"tt\.divisibility = (\d+)")
 _ASSUME = "llvm.intr.assume"
 _NAMES = {"divisibility": "tl.multiple_of", "contiguity": "tl.max_contiguous", "constancy": "tl.max_constancy"}
 
@@ -31,6 +33,13 @@ def collecting_false() -> Iterator[set[str]]:
         yield found
     finally:
         _found.reset(token)
+
+
+def hold_for(entry: Operation, arguments: Sequence[Array]) -> bool:
+    """Whether each is the multiple that the kernel was compiled for. A launch of a compiled kernel does not check."""
+    listed = _PARAMETERS.search(entry.attributes)
+    divisors = (_DIVISOR.search(each) for each in re.findall(r"\{.*?\}", listed[1] if listed else ""))
+    return not any(divisor and (value % int(divisor[1])).any() for divisor, value in zip(divisors, arguments))
 
 
 def are_on(operation: Operation) -> bool:

@@ -18,19 +18,29 @@ _SYMBOL = re.compile(r"__(?:nv|ocml|ockl|triton_hip)_(?:fast_)?(\w+?)(?:_[fu](?:
 _ROUNDED = re.compile(r"(\w+)_r([nzdu])")
 _TO_INTEGER = re.compile(r"(?:float|double)2(u?)(int|ll)")
 _TO_FLOAT = re.compile(r"(u?)(?:int|ll|double)2(float|double)")
+_BESSEL = ("j0", "j1", "y0", "y1")
 _ROUNDINGS = {"n": np.rint, "z": np.trunc, "d": np.floor, "u": np.ceil}
 
 
 def find(symbol: str) -> Callable[..., Any]:
     """The function of arrays. The caller rounds or wraps what it returns to the result's type."""
-    known = _SYMBOL.fullmatch(symbol)
-    name = known[1] if known else ""
+    name = _name(symbol)
     rounded = _ROUNDED.fullmatch(name)
     # A final letter tells the precisions apart: expf, isnand, clzll.
     function = _rounded(*rounded.groups()) if rounded else FUNCTIONS.get(name) or FUNCTIONS.get(_stem(name))
     if function is None:
         raise CannotInterpret(f"the library function {symbol} is not supported")
     return function
+
+
+def is_rough(symbol: str) -> bool:
+    """Whether it has only about float32's precision in float64, as torch's Bessel functions do."""
+    return _name(symbol) in _BESSEL
+
+
+def _name(symbol: str) -> str:
+    known = _SYMBOL.fullmatch(symbol)
+    return known[1] if known else ""
 
 
 def _stem(name: str) -> str:
@@ -41,7 +51,7 @@ def _rounded(name: str, mode: str) -> Callable[..., Any] | None:
     """A function whose name states its rounding. Only conversions to integers have all four."""
     if found := _TO_INTEGER.fullmatch(name):
         dtype = ("u" if found[1] else "i") + ("4" if found[2] == "int" else "8")
-        return lambda value: saturate(_ROUNDINGS[mode](value), dtype)
+        return lambda value: _converted(_ROUNDINGS[mode](value), dtype)
     if mode != "n":
         return None
     if found := _TO_FLOAT.fullmatch(name):
@@ -55,6 +65,14 @@ def saturate(numbers: Array, dtype: str) -> Array:
     too_large, too_small = numbers >= float(limits.max + 1), numbers <= float(limits.min)
     integers = np.where(too_large | too_small | np.isnan(numbers), 0, numbers).astype(dtype)
     integers[too_large], integers[too_small] = limits.max, limits.min
+    return integers
+
+
+def _converted(numbers: Array, dtype: str) -> Array:
+    """Where either side has 64 bits, NVIDIA turns a NaN into the top bit alone."""
+    integers = saturate(numbers, dtype)
+    if 8 in (numbers.itemsize, integers.itemsize):
+        unsigned(integers)[np.isnan(numbers)] = 1 << 8 * integers.itemsize - 1
     return integers
 
 
@@ -166,7 +184,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in _FROM_NUMPY.split()},
     **{name: _as_torch(getattr(torch, name)) for name in _FROM_TORCH.split()},
     **{name: _torch_in_float64(getattr(torch.special, name)) for name in ("erfcx", "i0", "i1")},
-    **{name: _torch_in_float64(getattr(torch.special, f"bessel_{name}")) for name in ("j0", "j1", "y0", "y1")},
+    **{name: _torch_in_float64(getattr(torch.special, f"bessel_{name}")) for name in _BESSEL},
     **_SIGNED_OR_UNSIGNED,
     **{f"u{name}": _on_unsigned(function) for name, function in _SIGNED_OR_UNSIGNED.items()},
     **dict.fromkeys(("pow", "powi", "pown"), _in_float64(np.power)),
@@ -195,8 +213,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "fma": _in_float64(lambda left, right, addend: left * right + addend),
     "hiloint2double": lambda high, low: _join_words(high, low).view(np.float64),
     "ilogb": lambda value: saturate(np.where(np.isnan(value), -np.inf, _exponent(value)), "i4"),
-    "llrint": lambda value: saturate(np.rint(value), "i8"),
-    "llround": lambda value: saturate(_round_half_away(value), "i8"),
+    "llrint": lambda value: _converted(np.rint(value), "i8"),
+    "llround": lambda value: _converted(_round_half_away(value), "i8"),
     "logb": _exponent,
     "nearbyint": np.rint,
     "normcdf": _torch_in_float64(lambda value: torch.erfc(-value / math.sqrt(2)) / 2),

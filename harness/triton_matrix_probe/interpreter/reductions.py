@@ -42,7 +42,7 @@ def builder(operation: Operation) -> Callable[[Apply, tuple[Array, ...]], list[A
         return lambda apply, values: _map(operation.number("pack"), apply, expanded(operation, values))
     axis = 1 + operation.number("axis")
     reverse, scans = operation.flag("reverse"), operation.name == "tt.scan"
-    ufunc, element = _lone_ufunc(operation), operation.operand_types[0].element
+    ufunc, element = lone_ufunc(operation), operation.operand_types[0].element
 
     def execute(apply: Apply, values: tuple[Array, ...]) -> list[Array]:
         tensors = [np.flip(tensor, axis) if reverse else tensor for tensor in expanded(operation, values)]
@@ -61,7 +61,7 @@ def builder(operation: Operation) -> Callable[[Apply, tuple[Array, ...]], list[A
     return execute
 
 
-def _lone_ufunc(operation: Operation) -> Any:
+def lone_ufunc(operation: Operation) -> Any:
     """The numpy function that the region amounts to, if there is one."""
     block = operation.regions[0][0]
     if len(block.operations) != 2 or operation.operand_types[0].element == "i1":

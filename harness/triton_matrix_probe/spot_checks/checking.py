@@ -11,8 +11,10 @@ from typing import cast
 
 import numpy as np
 
+from triton_matrix_probe.compiler import ttir
 from triton_matrix_probe.contract.failures import DeviceFault
 from triton_matrix_probe.contract.spot_checks import Checked, WrongElement
+from triton_matrix_probe.interpreter import hints
 from triton_matrix_probe.interpreter.values import is_float
 from triton_matrix_probe.spot_checks import comparing, seeds
 from triton_matrix_probe.spot_checks.comparing import Difference, Reference
@@ -67,6 +69,8 @@ def _check(source: Source, compiled: Compiled, launch: Launch) -> Checked:
     if _finding(reference, decoded) is None:
         if reference.is_blank and not _agrees(_with_all_floats_seeded(whole), compiled):
             raise Unchecked("the programs that were tried store the same number everywhere")
+        if reference.loses_a_tensor and not _agrees(_with_all_floats_seeded(whole), compiled):
+            raise Unchecked("one of its tensors gets no finite number")
         return Checked("agrees")
 
     # Only the real launch can convict. Its programs may overlap, or meet at atomics, in any order, so each runs alone.
@@ -86,7 +90,7 @@ def _agrees(made_up: Sample, compiled: Compiled) -> bool:
     """A difference proves nothing, since real values may keep a rule that these break, such as that none repeats."""
     try:
         reference = _first_that_fits(replace(made_up, launch=replace(made_up.launch, certain=False)), compiled)
-        return not reference.is_blank and _finding(reference, Decoded(compiled)) is None
+        return not (reference.is_blank or reference.loses_a_tensor) and _finding(reference, Decoded(compiled)) is None
     except Unchecked:
         return False
 
@@ -99,6 +103,8 @@ def _with_all_floats_seeded(sample: Sample) -> Sample:
 
 
 def _require_what_a_compiler_assumes(reference: Reference) -> None:
+    if not hints.hold_for(ttir.entry(reference.sample.source.kernel.module), reference.sample.values):
+        raise Unchecked("it was compiled for arguments that are multiples of 16, and launched with others")
     if reference.broken_assumption:
         raise Unchecked(reference.broken_assumption)
     # A segmented scan, for one, is associative only for flags that are 0 or 1, or for keys that are sorted.
@@ -161,23 +167,24 @@ def _best_reference(sample: Sample) -> Reference:
     tried = []
     for float_range in range(len(seeds.FLOAT_RANGES)):
         tried.append(_reference(replace(sample, seed=sample.seed._replace(float_range=float_range))))
-        if tried[-1].finite_share >= _ENOUGH_FINITE:
+        if tried[-1].finite_share >= _ENOUGH_FINITE and not tried[-1].loses_a_tensor:
             break
-    best = max(tried, key=lambda each: each.finite_share)
+    best = max(tried, key=lambda each: (not each.loses_a_tensor, each.finite_share))
     if not best.finite_share:
         raise Unchecked("it stores no finite number")
     return best
 
 
 def _reference(sample: Sample) -> Reference:
-    found = _reference_or_reason(sample)
+    found = _reference_or_reason(sample, repr(sample.launch.arguments))
     if isinstance(found, str):
         raise Unchecked(found)
     return found
 
 
 @functools.lru_cache(12)
-def _reference_or_reason(sample: Sample) -> Reference | str:
+def _reference_or_reason(sample: Sample, _arguments: str) -> Reference | str:
+    """The text of the arguments tells 0.0 from -0.0, which are equal."""
     try:
         return Reference(sample)
     except Unchecked as reason:

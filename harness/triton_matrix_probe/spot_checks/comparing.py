@@ -22,6 +22,8 @@ _MARGIN = 3
 # A result that is this near needs no noisy run: a share of itself and of the typical result. Narrow types get a step.
 _NEAR = {"f32": 2.0**-18, "f64": 2.0**-42}
 _SMALLEST_NORMAL = 2.0**-126
+# A mask's filler, such as -1e9, is at least this large, is the same to within this share, and fills this share.
+_LEAST_FILLER, _FILLER_WIDTH, _FILLED_SHARE = 256, 2.0**-8, 0.25
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Reference:
 
     def __init__(self, sample: Sample) -> None:
         self.sample = sample
-        self.plain, self.rounds, self.broken_assumption = source.run(sample)
+        self.plain, self.rounds, self.broken_assumption, self.retyped = source.run(sample)
         self._noisy: list[tuple[SparseMemory, Noise]] = []
 
     def noisy(self, run: int) -> tuple[SparseMemory, Noise]:
@@ -56,6 +58,11 @@ class Reference:
         if not self._stored:
             raise Unchecked("the programs that were tried store nothing")
         return float(np.concatenate([np.isfinite(each) for each in self._stored]).mean())
+
+    @functools.cached_property
+    def loses_a_tensor(self) -> bool:
+        """Whether one gets no finite number, and so would look the same after most faults."""
+        return self.sample.source.stores_what_it_loads and not all(np.isfinite(each).any() for each in self._stored)
 
     @functools.cached_property
     def is_blank(self) -> bool:
@@ -74,11 +81,14 @@ class Reference:
 def difference(reference: Reference, left: SparseMemory) -> Difference | None:
     """In the first storage that has one. Noisy runs are made only while something is unexplained."""
     storages = [_Stored(reference, place, left) for place in range(len(reference.sample.elements))]
+    is_obscured = any(each.is_obscured() for each in storages)
     storages = [each for each in storages if each.wrong().any()]
     for run in range(NOISY_RUNS + 1):
         if not any(each.wrong().any() for each in storages):
             if not all(each.tells_something() for each in storages):
                 raise Unchecked("its results are undefined, or rounding decides them")
+            if is_obscured:
+                raise Unchecked("it stores another type in a tensor of floats")
             return None
         for each in storages if run < NOISY_RUNS else ():
             each.allow_for(*reference.noisy(run))
@@ -91,6 +101,7 @@ class _Stored:
     def __init__(self, reference: Reference, place: int, left: SparseMemory) -> None:
         self._place = place
         self._element = reference.sample.elements[place]
+        self._is_retyped = place in reference.retyped
         self._dtype = storage(self._element if self._element != "i1" else "i8")
         self.addresses = reference.plain.stored(place, self._dtype.itemsize)
         if not np.array_equal(others := left.stored(place, self._dtype.itemsize), self.addresses):
@@ -118,10 +129,17 @@ class _Stored:
         is_near = np.abs(self._found - self.expected) <= tolerances if is_float(self._element) else False
         return self._differs & ~(is_near | np.isinf(tolerances))
 
+    def is_obscured(self) -> bool:
+        """Whether a difference may be taken for a rounding, since other bits are read as floats."""
+        return self._is_retyped and is_float(self._element) and bool(self._differs.any())
+
     def tells_something(self) -> bool:
-        """Whether a wrong value would have shown in most places."""
-        sizes = np.abs(self.expected) + self._typical if is_float(self._element) else 0
-        return bool((np.isfinite(self.expected) & (self._tolerances() <= sizes / 2)).mean() >= 0.5)
+        """Whether a wrong value would have shown in most places. Padding does not speak for the rest."""
+        if not is_float(self._element):
+            return bool((self._spread == 0).mean() >= 0.5)
+        shows = np.isfinite(self.expected) & (self._tolerances() <= (np.abs(self.expected) + self._typical) / 2)
+        is_padding = ~self._differs & (self._is_filler | ((self.expected == 0) & (self._spread == 0)))
+        return bool(shows[~is_padding].mean() >= 0.5)
 
     def difference(self) -> Difference:
         wrong = self.wrong()
@@ -133,7 +151,7 @@ class _Stored:
         if not is_float(self._element):
             return self._spread
         # A few runs may by chance agree on an element, so the typical spread counts for each.
-        return _MARGIN * (self._spread + _median(self._spread)) + self._nearness
+        return _MARGIN * (self._spread + _median(self._spread[~self._is_filler])) + self._nearness
 
     @functools.cached_property
     def _nearness(self) -> Array:
@@ -145,7 +163,20 @@ class _Stored:
 
     @functools.cached_property
     def _typical(self) -> float:
-        return _median(np.abs(self.expected))
+        return _median(np.abs(self.expected[~self._is_filler]))
+
+    @functools.cached_property
+    def _is_filler(self) -> Array:
+        """Its size says nothing of the other elements. Two masks that are added make two fillers."""
+        sizes = np.nan_to_num(np.abs(self.expected), posinf=0)
+        is_filler = np.zeros(len(sizes), bool)
+        while (largest := sizes.max(initial=0)) >= _LEAST_FILLER:
+            is_largest = sizes >= largest * (1 - _FILLER_WIDTH)
+            if not _FILLED_SHARE <= is_largest.sum() / np.count_nonzero(sizes) < 1:
+                break
+            is_filler |= is_largest
+            sizes[is_largest] = 0
+        return is_filler
 
     def _numbers(self, memory: SparseMemory) -> Array:
         values = memory.load(self.addresses, self._dtype.itemsize, ALL).view(self._dtype)

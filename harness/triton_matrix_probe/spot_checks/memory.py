@@ -28,6 +28,7 @@ class SparseMemory:
 
     def __init__(self, storages: Sequence[Storage], patterns: Sequence[Array]) -> None:
         self.storages_read: set[int] = set()
+        self.storages_written: set[int] = set()
         self.has_strayed = False  # A load has reached outside its storage.
         self._storages = storages
         self._patterns = patterns
@@ -86,8 +87,8 @@ class SparseMemory:
         if not len(addresses):
             return np.zeros(0, np.int64)
         storages, offsets, inside = self._locate(addresses, size)
-        if access == "load":
-            self.storages_read.update(np.flatnonzero(np.bincount(storages)).tolist())
+        accessed = self.storages_read if access == "load" else self.storages_written
+        accessed.update(np.flatnonzero(np.bincount(storages)).tolist())
         if inside.all() and not np.bitwise_or.reduce(offsets) % size:
             return self._touch(storages, offsets) // size
         self._judge(addresses[~inside | (offsets % size != 0)], size, access)

@@ -12,6 +12,7 @@ import numpy as np
 
 from triton_matrix_probe.compiler.ttir import Operation
 from triton_matrix_probe.emulator.lanes import ALL
+from triton_matrix_probe.interpreter import libdevice, reductions
 from triton_matrix_probe.interpreter.floats import decode, encode
 from triton_matrix_probe.interpreter.memory import Memory
 from triton_matrix_probe.interpreter.values import Array, expand, is_float, signed, storage, unsigned
@@ -24,6 +25,7 @@ _FP8_ROUNDING = 2.0**-8
 _TF32_ROUNDING = 2.0**-10
 _IEEE = 2  # a dot's `inputPrecision`
 _SMALLEST_NORMAL = {"f16": 2.0**-14, "f32": 2.0**-126, "bf16": 2.0**-126}
+_LARGEST = {"f16": 65504.0, "bf16": 2.0**128 - 2.0**120, "f32": 2.0**128 - 2.0**104}
 
 _ARITHMETIC = (
     "arith.addf",
@@ -77,12 +79,12 @@ class Noise:
     def after(self, operation: Operation, operands: list[Array], results: Sequence[Array]) -> Sequence[Array]:
         name = operation.name
         if _rounds(operation) or name in ("arith.sitofp", "arith.uitofp"):
-            return [self._moved(operation, -1 - place, value) for place, value in enumerate(results)]
-        if name == "tt.dot" and is_float(operation.result_types[0].element):
+            results = [self._moved(operation, -1 - place, value) for place, value in enumerate(results)]
+        elif name == "tt.dot" and is_float(operation.result_types[0].element):
             return [self._summed_otherwise(operation, operands, results[0])]
-        if any(each.name in _EXTREMES for each in _parts(operation)):
+        elif any(each.name in _EXTREMES for each in _parts(operation)):
             results = [self._signed_anyhow(value, type.element) for value, type in zip(results, operation.result_types)]
-        if name == "tt.cat" or (name == "tt.reshape" and _may_reorder(operation)):
+        if may_reorder(operation):
             whole = expand(results[0], operation.result_types[0].shape)
             return [self._unpaired.permuted(whole.reshape(len(whole), -1), axis=1).reshape(whole.shape)]
         if name in UNDEFINED and (lanes := UNDEFINED[name](operation, *operands)) is not None and lanes.any():
@@ -108,6 +110,8 @@ class Noise:
             return value
         numbers = decode(value, element)
         smallest = _SMALLEST_NORMAL.get(element, 0.0)
+        if element == "f64" and _is_rough(operation):
+            rounded_to = "f32"
         share = _TF32_ROUNDING if rounded_to == "tf32" else _ROUNDING.get(rounded_to or element, _FP8_ROUNDING)
         moved = numbers * (1 + share * self._draw(operation, place, numbers))
         if self._leans and element != "f16":  # Approximate instructions flush what is this small.
@@ -195,8 +199,14 @@ def _is_narrowing(cast: Operation) -> bool:
     return bool(storage(cast.result_types[0].element).itemsize <= storage(cast.operand_types[0].element).itemsize)
 
 
-def _may_reorder(reshape: Operation) -> bool:
-    return "allow_reorder" in reshape.attributes and "allow_reorder = false" not in reshape.attributes
+def may_reorder(operation: Operation) -> bool:
+    if operation.name != "tt.reshape":
+        return operation.name == "tt.cat"
+    return "allow_reorder" in operation.attributes and "allow_reorder = false" not in operation.attributes
+
+
+def _is_rough(operation: Operation) -> bool:
+    return operation.name == "tt.extern_elementwise" and libdevice.is_rough(operation.text("symbol"))
 
 
 def _masked_without_other(_: Operation, addresses: Array, *rest: Array) -> Array | None:
@@ -244,6 +254,27 @@ def _outside_the_bins(histogram: Operation, numbers: Array, *mask: Array) -> Arr
     return (outside & mask[0] if mask else outside).any(axis=1, keepdims=True)
 
 
+def _out_of_range_on_the_way(operation: Operation, value: Array, *_: Array) -> Array | None:
+    """A part of a sum or product may overflow, or underflow and then be magnified, although the whole does not."""
+    ufunc, type = reductions.lone_ufunc(operation), operation.operand_types[0]
+    if ufunc not in (np.add, np.multiply) or type.element not in _LARGEST:
+        return None
+    axis, step = 1 + operation.number("axis"), -1 if operation.flag("reverse") else 1
+    along = (*[slice(None)] * axis, slice(None, None, step))
+    sizes = np.abs(expand(decode(value, type.element), type.shape)).astype(np.float64)
+
+    def combined(parts: Array) -> Array:
+        return (
+            ufunc.reduce(parts, axis) if operation.name == "tt.reduce" else ufunc.accumulate(parts[along], axis)[along]
+        )
+
+    if ufunc is np.add:
+        # A sum with an infinity or NaN in it is compared as any other that is not finite.
+        return combined(np.nan_to_num(sizes, posinf=0)) > _LARGEST[type.element]
+    most, least = combined(np.maximum(sizes, 1)), combined(np.minimum(sizes, 1))
+    return (most > _LARGEST[type.element]) | ((least < _SMALLEST_NORMAL[type.element]) & (most > 1))
+
+
 # The lanes of an operation's result that may be anything, given its operands.
 UNDEFINED: dict[str, Callable[..., Array]] = {
     "tt.load": _masked_without_other,
@@ -255,4 +286,5 @@ UNDEFINED: dict[str, Callable[..., Array]] = {
     "tt.clampf": _not_clamped,
     "tt.gather": _outside_the_source,
     "tt.histogram": _outside_the_bins,
+    **dict.fromkeys(_OVER_ELEMENTS, _out_of_range_on_the_way),
 }

@@ -47,7 +47,7 @@ class Source:
         self.lengths = steering.lengths(module)
         self.packed = steering.packed(module)
         self.stores_what_it_loads = steering.stores_what_it_loads(module)
-        self.assumptions = {id(each): found for each in module.walk() if (found := assumptions.of(each))}
+        self.assumptions = assumptions.of(module)
         self.combines_elements = any(each.name in ("tt.reduce", "tt.scan") for each in module.walk())
         self.loads = {id(each) for each in module.walk() if each.name == "tt.load"}
         self.innermost_loops = {id(each) for each in module.walk() if each.name in _LOOPS and _loops_in(each) == 1}
@@ -123,6 +123,7 @@ class Run(NamedTuple):
     memory: SparseMemory  # as the programs leave it
     rounds: float  # the most that an innermost loop made
     broken_assumption: str  # the reason of one, if there is any
+    retyped: set[int]  # the storages that got elements of another type than their own
 
 
 def run(sample: Sample, noise: Noise | None = None) -> Run:
@@ -146,7 +147,7 @@ def run(sample: Sample, noise: Noise | None = None) -> Run:
     # Agreement would mean little if they had skipped a loop, masked a load out, or led outside a tensor.
     if sample.seeds_indices and not noise and (watcher.idle_loads or memory.has_strayed):
         raise Unchecked(UNKNOWN_INDICES)
-    return Run(memory, watcher.rounds, watcher.broken_assumption)
+    return Run(memory, watcher.rounds, watcher.broken_assumption, watcher.retyped)
 
 
 def run_regrouped(sample: Sample, seed: int) -> SparseMemory:
@@ -160,6 +161,7 @@ class _Watcher:
         self.idle_loads = set(sample.source.loads)  # those that have read nothing yet
         self.rounds = 0.0
         self.broken_assumption = ""
+        self.retyped: set[int] = set()
         self._has_read_seeded_values = False
         self._sample = sample
         self._memory = memory
@@ -170,6 +172,7 @@ class _Watcher:
     def before(self, operation: Operation, operands: list[Array]) -> list[Array]:
         self._spend(operation, operands)
         self._memory.storages_read.clear()
+        self._memory.storages_written.clear()
         if operation.name.endswith("barrier"):
             self._memory.pass_barrier()
         assumption = self._sample.source.assumptions.get(id(operation))
@@ -183,6 +186,9 @@ class _Watcher:
             self.idle_loads.discard(id(operation))
             storages = (self._sample.launch.storages[place] for place in self._memory.storages_read)
             self._has_read_seeded_values |= not all(each.content for each in storages)
+        if operation.name == "tt.store":
+            elements, stored = self._sample.elements, operation.operand_types[1].element
+            self.retyped.update(place for place in self._memory.storages_written if elements[place] != stored)
         if id(operation) in self._sample.source.steering_reads:
             self._note_steering(operation)
         return self._noise.after(operation, operands, results) if self._noise else results

@@ -8,6 +8,7 @@ import torch
 import triton
 import triton.language as tl
 from launching import HOPPER, compile_call
+from triton.language.extra.cuda import libdevice
 
 from triton_matrix_probe.compiler import sources
 from triton_matrix_probe.emulator.lanes import ALL
@@ -24,14 +25,14 @@ def unknown(*shape, dtype=torch.float32):
     return tensor
 
 
-def check(kernel, programs, *args, code=None, edit=str, certain=True, **options):
-    """`code` holds other constexprs for the compiled side, and `edit` changes its PTX."""
+def check(kernel, programs, *args, code=None, edit=str, certain=True, launched=(), **options):
+    """`code` holds other constexprs for the compiled side, `edit` changes its PTX, and `launched` its numbers."""
     source, target, given = compile_call(HOPPER, kernel, *args, **options)
     ir = lowering.generic_ir(source, target, triton.compiler.make_backend(target).parse_options(given))
     built = triton.compile(*compile_call(HOPPER, kernel, *args, **{**options, **(code or {})}))
     arguments, storages = [], []
     for name, value in sources.ir_arguments(source, dict(zip(kernel.arg_names, args, strict=False)) | options):
-        arguments.append(Pointer(len(storages), 0) if torch.is_tensor(value) else value)
+        arguments.append(Pointer(len(storages), 0) if torch.is_tensor(value) else dict(launched).get(name, value))
         if hasattr(value, "pretended_bytes"):
             storages.append(Storage(name, value.pretended_bytes))
         elif torch.is_tensor(value):
@@ -347,6 +348,106 @@ def test_lanes_and_programs_that_meet_come_in_any_order(atomic):
 
 
 @triton.jit
+def in_any_order(x, keys, counts, out, HOW: tl.constexpr):
+    """Most of what it stores is equal, so a few shuffles leave some places unchanged."""
+    lanes = tl.arange(0, 32)[:, None] + 32 * tl.arange(0, 32)
+    if HOW == "marks the first":
+        tl.store(out + lanes, tl.atomic_xchg(counts + tl.load(keys + lanes), 1) == 0)
+    elif HOW == "compacts":
+        tl.store(out + tl.atomic_add(counts + lanes * 0, 1), tl.load(x + lanes) > 0.8)
+    else:
+        first, second = tl.load(x + tl.arange(0, 512)), tl.load(x + 512 + tl.arange(0, 512))
+        tl.store(out + tl.arange(0, 1024), tl.cat(first, second, can_reorder=True) > 0.8)
+
+
+@pytest.mark.parametrize("how", ["marks the first", "compacts", "joins"])
+def test_an_order_that_no_shuffle_met_raises_no_alarm(how):
+    keys = torch.randint(8, (1024,), generator=torch.Generator().manual_seed(0), dtype=torch.int32)
+    counts, out = torch.zeros(8, dtype=torch.int32), unknown(1024, dtype=torch.int32)
+    found = check(in_any_order, 1, unknown(1024), keys, counts, out, HOW=how)
+    assert (found.verdict, "order" in found.message) == ("unchecked", True), found.message
+
+
+@triton.jit
+def counted(keys, counts, out, FAULT: tl.constexpr):
+    lanes = tl.arange(0, 128)
+    tl.atomic_add(counts + tl.load(keys + lanes), 1)
+    tl.store(out + lanes, tl.atomic_add(counts + 8 + lanes, 1) + FAULT)
+
+
+def test_but_a_fault_is_found_where_the_order_of_atomics_does_not_matter():
+    tensors = torch.arange(128) % 8, unknown(136, dtype=torch.int32), unknown(128, dtype=torch.int32)
+    assert check(counted, 1, *tensors, FAULT=0, code={"FAULT": 1}).verdict == "miscompile"
+
+
+@triton.jit
+def times(one, other):
+    return one * other
+
+
+@triton.jit
+def combined(x, out, HOW: tl.constexpr):
+    places = tl.arange(0, 128)[:, None] * 64 + tl.arange(0, 64)
+    if HOW == "product":
+        tl.store(out + tl.arange(0, 128), tl.reduce(tl.load(x + places), 1, times))
+    else:
+        tl.store(out + places, tl.cumsum(tl.load(x + places) * 12000, 1, reverse=HOW == "sums from the end"))
+
+
+@pytest.mark.parametrize("how", ["product", "sums", "sums from the end"])
+def test_a_part_of_a_sum_or_product_may_overflow(how):
+    x = (torch.randn(8192, generator=torch.Generator().manual_seed(0)) * 2).clamp(-5, 5).half()
+    found = check(combined, 1, x, unknown(8192, dtype=torch.float16), HOW=how)
+    assert found.verdict in ("agrees", "unchecked"), found.message
+
+
+@triton.jit
+def from_libdevice(x, out, HOW: tl.constexpr):
+    values = tl.load(x + tl.arange(0, 512))
+    result = libdevice.j0(values * 10) if HOW == "Bessel" else libdevice.llrint(tl.sqrt(values) * 1000) // 2
+    tl.store(out + tl.arange(0, 512), result)
+
+
+@pytest.mark.parametrize(("how", "dtype"), [("Bessel", torch.float64), ("rounds a NaN", torch.int64)])
+def test_where_torch_and_libdevice_differ_there_is_no_alarm(how, dtype):
+    found = check(from_libdevice, 1, unknown(512, dtype=torch.float64), unknown(512, dtype=dtype), HOW=how)
+    assert found.verdict == "agrees", found.message
+
+
+@triton.jit
+def beside(x, out, other, HOW: tl.constexpr, FAULT: tl.constexpr):
+    lanes = tl.arange(0, 1024)
+    values = tl.load(x + lanes + FAULT)
+    if HOW == "a filler":
+        tl.store(out + lanes, tl.where(lanes < 512, values, -1e9))
+    elif HOW == "added fillers":
+        tl.store(out + lanes, values + tl.where(lanes < 100, 0, -1e9) + tl.where(lanes < 600, 0, -1e9))
+    elif HOW == "zeros":
+        tl.store(out + lanes, tl.where(lanes < 100, values + tl.sum(tl.load(x + lanes, lanes < 9)), 0))
+    elif HOW == "a finite tensor":
+        tl.store(out + lanes, tl.sqrt(values - 1))
+        tl.store(other + lanes, tl.load(x + lanes))
+    elif HOW == "floats":
+        tl.store(out + lanes, tl.load(x + lanes))
+        tl.store((out + 1024).to(tl.pointer_type(tl.int32)) + lanes, lanes + FAULT)
+
+
+@pytest.mark.parametrize(
+    ("how", "verdict"),
+    [
+        ("a filler", "miscompile"),
+        ("added fillers", "miscompile"),
+        ("zeros", "unchecked"),
+        ("a finite tensor", "unchecked"),
+        ("floats", "unchecked"),
+    ],
+)
+def test_what_lies_beside_a_fault_does_not_make_it_agree(how, verdict):
+    found = check(beside, 1, *(unknown(2048) for _ in range(3)), HOW=how, FAULT=0, code={"FAULT": 1})
+    assert found.verdict == verdict, found.message
+
+
+@triton.jit
 def discard(out, BACKWARDS: tl.constexpr):
     lanes = 1023 - tl.arange(0, 1024) if BACKWARDS else tl.arange(0, 1024)
     tl.store(out + tl.where(lanes < 8, lanes, 0), (lanes < 8).to(tl.float32))
@@ -425,6 +526,20 @@ def test_a_false_hint_is_not_the_compilers_fault():
 
     assert shifted(HINTED=True).message == "a hint in it, such as tl.multiple_of, is false"
     assert "misaligned address" in shifted(HINTED=False).message
+
+
+@triton.jit
+def copy_some(x, out, unused, n):
+    lanes = tl.arange(0, 1024)
+    tl.store(out + lanes, tl.load(x + lanes, lanes < n), lanes < n)
+
+
+def test_nor_is_a_launch_of_code_that_was_compiled_for_other_arguments():
+    def copy_only(n, **options):
+        return check(copy_some, 1, unknown(1024), unknown(1024), 7, 1024, launched={"n": n}, **options)
+
+    assert copy_only(1001).message == "it was compiled for arguments that are multiples of 16, and launched with others"
+    assert copy_only(1008, edit=lambda ptx: ptx.replace("setp.lt", "setp.le")).verdict == "miscompile"
 
 
 @pytest.mark.parametrize("seed", range(5))
