@@ -35,6 +35,7 @@ _pythons_own_warn = warnings.warn
 
 # Triton's namespaces and tables, each with what it held before the suite was imported.
 _untouched: list[tuple[Mapping[Any, Any], dict[Any, Any]]] = []
+_constants: list[tuple[Any, Any]] = []  # likewise its dicts, lists and sets of plain data
 _tritons_names: dict[int, str] = {}  # by the `id` of each of its modules and their members
 
 
@@ -56,12 +57,16 @@ def remember_triton() -> None:
         classes = [vars(each) for each in module.values() if _is_class_of(each, module["__name__"])]
         tables = [each for members in classes for each in members.values() if type(each) is dict]
         _untouched.extend((each, dict(each)) for each in (module, *classes, *tables))
+        members = (each for owner in (module, *classes) for name, each in owner.items() if not name.startswith("__"))
+        _constants.extend((each, each.copy()) for each in members if _is_constant(each))
     _tritons_files()  # now, since a test may watch or replace `open`
 
 
 def digest_of(source: Any) -> str | None:
     """None if the front end might run Python that this cannot describe."""
     if not _untouched or any(_is_changed(*each) for each in _untouched):
+        return None
+    if any(now != before for now, before in _constants):
         return None
     if warnings.warn is not _pythons_own_warn:  # A test is listening, and we would hear no warning.
         return None
@@ -76,6 +81,14 @@ def digest_of(source: Any) -> str | None:
 
 def _is_class_of(value: Any, module: str) -> bool:
     return isinstance(value, type) and value.__module__ == module
+
+
+def _is_constant(value: Any) -> bool:
+    """Triton's caches and registries change as it runs. They start empty, or hold objects."""
+    if type(value) not in (dict, list, set) or not value:
+        return False
+    items = [*value, *value.values()] if type(value) is dict else value
+    return all(type(each) in (*_PLAIN, type) for each in items)
 
 
 def _is_changed(now: Mapping[Any, Any], before: dict[Any, Any]) -> bool:

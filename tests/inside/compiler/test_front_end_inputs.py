@@ -143,6 +143,15 @@ holder.BIAS = tl.constexpr(3)
 def kernel(pointer, N: tl.constexpr):
     tl.store(pointer, holder.BIAS)
 """,
+    "an attribute with a name that Triton uses too": """
+@triton.jit
+def holder():
+    pass
+holder.version = tl.constexpr(3)
+@triton.jit
+def kernel(pointer, N: tl.constexpr):
+    tl.store(pointer, holder.version)
+""",
     "a tuple that is an attribute of a function": """
 @triton.jit
 def holder():
@@ -239,6 +248,22 @@ def test_nothing_is_reused_or_kept_while_triton_is_patched(lower, monkeypatch, o
         patch.setattr(owner, name, "patched", raising=False)
         assert not lower(store)[1]
     assert store == kept
+    assert lower(store)[1]
+
+
+@pytest.mark.parametrize("table", ["of a module", "of a class"])
+def test_nothing_is_reused_while_one_of_tritons_tables_is_changed(lower, table):
+    store = Store()
+    lower(store)
+    if table == "of a module":
+        with mock.patch.dict(sys.modules["triton.runtime.jit"].type_canonicalisation_dict, own="fp32"):
+            assert not lower(store)[1]
+    else:
+        tl.dtype.FP_TYPES.append("own")
+        try:
+            assert not lower(store)[1]
+        finally:
+            tl.dtype.FP_TYPES.remove("own")
     assert lower(store)[1]
 
 
