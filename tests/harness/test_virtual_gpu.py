@@ -127,6 +127,12 @@ DOUBTS = {
     "test_empty_tensor_through_dlpack": ("empty tensor through DLPack", "from_dlpack"),
     "test_about_the_cache_in_tritons_home": ("in Triton's cache", "iterdir"),
     "test_about_tritons_cache": ("in Triton's cache", "rglob"),
+    "test_about_one_file_of_tritons_cache": ("in Triton's cache", "copy.ptx"),
+    "test_gradient_on_the_host": ("returns a gradient on the CPU", ""),
+    "test_first_gradient_on_the_host": ("on the wrong device", "backward"),
+    "test_second_derivative_of_a_fused_attention": ("derivative of attention", ""),
+    "test_second_derivative_that_only_the_cpu_lacks": ("needs a real GPU", "autograd.grad"),
+    "test_integers_that_only_the_cpu_takes": ("of integers", "square"),
     "test_needs_the_driver": ("needs a real GPU", "current_blas_handle"),
 }
 
@@ -184,6 +190,7 @@ COMPILED = {
     "test_strides_of_torchs_own_operator": ("inconclusive", "", "lay out its result differently"),
     "test_attention_that_each_device_does_its_own_way": ("inconclusive", "", "scaled_dot_product_attention"),
     "test_attention_with_kernels_forbidden": ("inconclusive", "", "attention kernels forbidden"),
+    "test_attention_that_forbids_kernels_itself": ("inconclusive", "", "attention kernels forbidden"),
     "test_kernel_that_inductor_drops": ("inconclusive", "", "Inductor leaves its launch out"),
     "test_backend_that_reaches_for_the_driver": ("inconclusive", "", "virtual GPU does differently"),
     "test_cuda_graphs": ("inconclusive", "", "CUDA graphs"),

@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 import triton
 import triton.language as tl
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
@@ -196,6 +197,11 @@ class TestPasses:
         assert x.grad.is_cuda
 
 
+def attend_by_flash(x):
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        return torch.nn.functional.scaled_dot_product_attention(x, x, x)
+
+
 class TestInconclusive:
     def test_unknown_number_as_an_argument(self):
         x = incremented(random(3))
@@ -237,11 +243,14 @@ class TestInconclusive:
         torch.compile(function, fullgraph=True)(random(3))
 
     def test_attention_with_kernels_forbidden(self):
-        from torch.nn.attention import SDPBackend, sdpa_kernel
-
         attend = torch.compile(lambda x: torch.nn.functional.scaled_dot_product_attention(x, x, x), backend="aot_eager")
         with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
             attend(torch.ones(1, 2, 8, 16, device="cuda"))
+
+    @pytest.mark.skipif(torch.__version__ < "2.6", reason="this torch is too old to compile sdpa_kernel")
+    @pytest.mark.parametrize("turn", ["compiles it", "reuses it"])
+    def test_attention_that_forbids_kernels_itself(self, turn):
+        torch.compile(attend_by_flash, backend="aot_eager")(torch.ones(1, 2, 8, 16, device="cuda").half())
 
     def test_backend_that_reaches_for_the_driver(self):
         torch.compile(lambda x: x.log(), backend=lambda *_: torch._C._cuda_init())(random(3))

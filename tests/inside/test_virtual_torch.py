@@ -309,6 +309,63 @@ def test_custom_backward_keeps_to_its_inputs_device():
     Custom.apply(lambda gradient: torch.tensor(1.0), gpu.sum()).backward()
 
 
+class Subclass(torch.Tensor):
+    pass
+
+
+class Split(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, gradient_of, x):
+        ctx.gradient_of = gradient_of
+        return x * 2, x.cpu()
+
+    @staticmethod
+    def backward(ctx, *gradients):
+        assert [each.is_cuda for each in gradients] == [True, False]
+        return None, ctx.gradient_of(*gradients)
+
+
+@pytest.mark.parametrize("kind", [torch.Tensor, Subclass])
+@pytest.mark.parametrize("used", [0, 1])
+def test_custom_backward_is_checked_whatever_its_tensors(kind, used):
+    x = torch.ones(3, device="cuda", requires_grad=True).as_subclass(kind)
+    Split.apply(lambda gpu, host: gpu + host.cuda(), x)[used].sum().backward()
+    with pytest.raises(RuntimeError, match="expected device cuda:0 but got cpu"):
+        Split.apply(lambda gpu, host: host.as_subclass(kind), x)[used].sum().backward()
+
+
+def test_gradient_from_a_number_on_the_host_arrives_expanded_on_the_gpu():
+    seen = []
+    x = torch.ones(3, device="cuda", requires_grad=True)
+    Custom.apply(lambda gradient: seen.append((gradient.device, gradient.stride())), x).sum().backward(
+        torch.tensor(1.0)
+    )
+    assert seen == [(GPU, (0,))]
+
+
+@pytest.mark.parametrize("n", [4, 1024])
+def test_statistics_on_the_host_keep_their_dtype(n):
+    x = torch.ones(n, 64, dtype=torch.bfloat16, requires_grad=True)
+    out, mean, _ = torch.native_layer_norm(x, [64], None, None, 1e-5)
+    out.sum().backward()
+    assert (mean.dtype, mean.tolist(), x.grad.isfinite().all().item()) == (x.dtype, [[1]] * n, True)
+
+
+def test_forward_differentiation():
+    x = torch.ones(4, device="cuda")
+    assert torch.func.jvp(lambda y: y * y, (x,), (x,))[1].long().tolist() == [2] * 4
+    assert torch.func.hessian(lambda y: F.layer_norm(y, [4]).softmax(0)[0])(x).device == GPU
+
+
+def test_array_from_a_capsule():
+    x = torch.ones(3, device="cuda")
+    assert torch.asarray(torch.to_dlpack(x), dtype=torch.half).device == GPU
+    assert torch.asarray(torch.to_dlpack(x), copy=False).data_ptr() == x.data_ptr()
+    for change in ({"device": "cpu"}, {"dtype": torch.half}):
+        with pytest.raises(ValueError, match="can't alias"):
+            torch.asarray(x, copy=False, **change)
+
+
 class Square(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
@@ -318,6 +375,12 @@ class Square(torch.autograd.Function):
     @staticmethod
     def backward(ctx, gradient):
         return 2 * gradient * ctx.saved_tensors[0]
+
+
+def test_custom_function_of_batched_or_sparse_gradients():
+    x = torch.ones(3, device="cuda", requires_grad=True)
+    assert torch.autograd.functional.jacobian(Square.apply, x, vectorize=True).device == GPU
+    torch.sparse.sum(Square.apply(x.to_sparse())).backward()
 
 
 def test_custom_function_on_the_host_feeds_the_gpu():
@@ -588,6 +651,12 @@ def test_attention_by_one_kernel(context):
         with torch.autocast("cuda"):
             assert attend(torch.float32).dtype == torch.half
     assert attend(torch.float64).device == GPU
+
+
+def test_efficient_attention_keeps_the_heads_of_a_position_together():
+    q = torch.ones(1, 2, 8, 16, device="cuda", requires_grad=True)
+    with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION):
+        F.scaled_dot_product_attention(q, q, q).transpose(1, 2).view(1, 8, 32).sum().backward()
 
 
 @torch.library.custom_op("virtual_tests::double", mutates_args=(), device_types="cuda")

@@ -17,6 +17,7 @@ import timeit
 import unittest
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy
@@ -1154,6 +1155,41 @@ class TestInconclusive:
             patch.setenv("TRITON_CACHE_DIR", str(tmp_path))
             through_kernel(x)
         assert use(each.read_text() for each in tmp_path.rglob("*.ptx"))
+
+    @pytest.mark.parametrize("way", ["open", "manager"])
+    def test_about_one_file_of_tritons_cache(self, x, tmp_path, monkeypatch, way):
+        monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+        manager = triton.runtime.cache.get_cache_manager(copy[(1,)](x, x, 17, 32).hash)
+        assert manager.get_file("copy.ptx") if way == "manager" else Path(manager.cache_dir, "copy.ptx").read_text()
+
+    def test_gradient_on_the_host(self, x):
+        methods = {"forward": staticmethod(lambda _, y: y.cuda() * 2), "backward": staticmethod(lambda _, y: y.cpu())}
+        wherever = torch.ops.aten.ones([3]).requires_grad_()  # as torch's C++ code makes one beside another
+        type("Doubling", (torch.autograd.Function,), methods).apply(wherever).sum().backward()
+
+    def test_first_gradient_on_the_host(self, x):
+        (x.requires_grad_() * 2).backward(torch.ones(x.shape))
+
+    def test_second_derivative_of_a_fused_attention(self):
+        query = torch.ones(1, 1, 8, 16, device="cuda", requires_grad=True)
+        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.EFFICIENT_ATTENTION):
+            out = F.scaled_dot_product_attention(query, query, query)
+        torch.autograd.grad(out.sum(), query, create_graph=True)[0].sum().backward()
+
+    def test_second_derivative_that_only_the_cpu_lacks(self):
+        query = torch.ones(1, 1, 8, 16, device="cuda", dtype=torch.float64, requires_grad=True)
+        out = F.scaled_dot_product_attention(query, query, query)
+        torch.autograd.grad(out.sum(), query, create_graph=True)[0].sum().backward()
+
+    @pytest.mark.parametrize("name", ["activation", "in place", "convolution", "pool"])
+    def test_integers_that_only_the_cpu_takes(self, name):
+        square = torch.ones(4, 4, device="cuda", dtype=torch.long)
+        {
+            "activation": lambda: torch._addmm_activation(square[0], square, square),
+            "in place": lambda: square.clone().addmm_(square, square),
+            "convolution": lambda: F.conv1d(square[None], square[..., None]),
+            "pool": lambda: F.max_pool2d(square[None], 2),
+        }[name]()
 
     def test_needs_the_driver(self, out):
         torch.cuda.current_blas_handle()

@@ -25,7 +25,7 @@ class CpuLacksError(Exception):
 
 
 def compute(op: Operator, args: Any, kwargs: dict[str, Any], seed: int | None, for_host: bool = False) -> Any:
-    if op.name in _KEEP_STATISTICS and not for_host and _is_narrow(args[0]):
+    if not for_host and has_wider_statistics(op, args):
         return _in_float32(op, args, kwargs)
     if seed is None:
         return _compute(op, args, kwargs)
@@ -35,6 +35,11 @@ def compute(op: Operator, args: Any, kwargs: dict[str, Any], seed: int | None, f
         return _compute(op, args, kwargs)
     finally:
         torch.default_generator.set_state(host_state)
+
+
+def has_wider_statistics(op: Operator, args: Any) -> bool:
+    """On a GPU, and in torch's shape functions. So the host's cannot be deferred."""
+    return op.name in _KEEP_STATISTICS and _is_narrow(args[0])
 
 
 def rehearse(op: Operator, args: Any, kwargs: dict[str, Any]) -> None:

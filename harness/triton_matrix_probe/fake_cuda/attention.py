@@ -26,6 +26,13 @@ _WIDEST_HEAD_WITHOUT_CUDNN = 192
 
 _stop_watching: list[Callable[[], None]] = []  # not empty while the plain way is forbidden
 
+_ONE_DERIVATIVE = "it may need a second or a forward derivative of attention, which the kernels that it allows lack"
+_COMPILED = "it compiles with some attention kernels forbidden, which only a real GPU can judge"
+
+
+class _Compile:
+    has_forbidden = False  # the plain way, at any time since Dynamo began its latest
+
 
 @dataclass(frozen=True)
 class _Arguments:
@@ -39,22 +46,44 @@ class _Arguments:
     enable_gqa: bool = False
 
 
-def check(args: Any, kwargs: dict[str, Any]) -> None:
+def run(args: Any, kwargs: dict[str, Any]) -> Any:
     if not _stop_watching or internals.is_tracing():
-        return
-    if mark_of(args[0]).gpu:
-        certainties = list(_candidates(_Arguments(*args, **kwargs)))
+        return internals.decompose(OPERATOR, args, kwargs)
+    given = _Arguments(*args, **kwargs)
+    if mark_of(given.query).gpu:
+        candidates = dict(_candidates(given))
     else:
-        certainties = [torch.backends.cuda.flash_sdp_enabled()]  # the only other one for a CPU
-    if not certainties:
+        candidates = {"flash": torch.backends.cuda.flash_sdp_enabled()}  # the only other one for a CPU
+    if not candidates:
         warnings.warn("No allowed kernel for attention takes these arguments.", UserWarning, stacklevel=2)
         raise RuntimeError("No available kernel. Aborting execution.")
-    if not any(certainties):
+    if not any(candidates.values()):
         guesses.note_unproven("the attention kernels that it allows are not known to take these arguments on this GPU")
+        return internals.decompose(OPERATOR, args, kwargs)
+    result = _laid_out(internals.decompose(OPERATOR, args, kwargs), given.query, kernel=next(iter(candidates)))
+    if internals.differentiates_forwards():
+        guesses.note_unproven(_ONE_DERIVATIVE)
+    if result.grad_fn:
+        result.grad_fn.register_prehook(_doubt_second_derivative)
+    return result
 
 
-def _candidates(given: _Arguments) -> Iterator[bool]:
-    """For each allowed kernel that may take the call, whether it does in every release of torch."""
+def _laid_out(result: Any, query: Any, kernel: str) -> Any:
+    """The efficient kernel keeps the heads of each position together. The others follow the query."""
+    if result.dim() != 4 or result.is_nested:
+        return result
+    if kernel == "efficient" or query.stride(1) < query.stride(2):
+        return result.transpose(1, 2).contiguous().transpose(1, 2)
+    return result
+
+
+def _doubt_second_derivative(gradients: Any) -> None:
+    if torch.is_grad_enabled():
+        guesses.note_unproven(_ONE_DERIVATIVE)
+
+
+def _candidates(given: _Arguments) -> Iterator[tuple[str, bool]]:
+    """Each allowed kernel that may take the call, and whether it does in every release of torch."""
     allowed, dtype, mask = torch.backends.cuda, given.query.dtype, given.attn_mask
     is_amd, major = cuda.is_amd(), cuda.capability()[0]
     is_usual = (major == 9 if is_amd else major >= 8) and _has_usual_layout(given)
@@ -62,12 +91,13 @@ def _candidates(given: _Arguments) -> Iterator[bool]:
     is_ordinary = is_usual and dtype in _HALVES and (same_heads or (given.enable_gqa and not is_amd))
     is_wide = dtype in (torch.float32, torch.float64)
     if allowed.flash_sdp_enabled() and not is_wide and mask is None and major >= 8:
-        yield is_ordinary and not (given.is_causal and given.query.size(2) != given.key.size(2))
+        yield "flash", is_ordinary and not (given.is_causal and given.query.size(2) != given.key.size(2))
     if allowed.mem_efficient_sdp_enabled() and dtype != torch.float64:
-        yield same_heads and (mask is None or (mask.stride()[-1:] == (1,) and mask.dtype in (torch.bool, dtype)))
+        takes_mask = mask is None or (mask.stride()[-1:] == (1,) and mask.dtype in (torch.bool, dtype))
+        yield "efficient", same_heads and takes_mask
     if allowed.cudnn_sdp_enabled() and not is_wide and not is_amd:
-        is_plain = is_ordinary and mask is None and not given.dropout_p
-        yield is_plain and given.query.size(3) <= _WIDEST_HEAD and min(given.query.size(2), given.key.size(2)) > 1
+        is_plain = is_ordinary and mask is None and not given.dropout_p and given.query.size(3) <= _WIDEST_HEAD
+        yield "cudnn", is_plain and min(given.query.size(2), given.key.size(2)) > 1
 
 
 def _has_usual_layout(given: _Arguments) -> bool:
@@ -84,17 +114,38 @@ def _allow_plain_way(allowed: bool) -> None:
     if allowed and _stop_watching:
         _stop_watching.pop()()
     elif not allowed and not _stop_watching:
-        _stop_watching.append(internals.watch_composite(OPERATOR, check))
+        _stop_watching.append(internals.take_over_composite(OPERATOR, run))
+        _Compile.has_forbidden = True
 
 
-def doubting_compiles(compile_graph: Callable[..., Any]) -> Callable[..., Any]:
-    """A tracer takes attention apart the plain way, unseen by `check`."""
+def doubting_compiles(compile_frame: Callable[..., Any]) -> Callable[..., Any]:
+    """A tracer takes attention apart the plain way, unseen by `run`."""
+
+    @functools.wraps(compile_frame)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        _Compile.has_forbidden = bool(_stop_watching)
+        try:
+            return compile_frame(*args, **kwargs)
+        finally:
+            if _Compile.has_forbidden:
+                guesses.note_unproven(_COMPILED)
+
+    return function
+
+
+def doubting_graphs(compile_graph: Callable[..., Any]) -> Callable[..., Any]:
+    """A later test may reuse the graph."""
 
     @functools.wraps(compile_graph)
     def function(*args: Any, **kwargs: Any) -> Any:
-        if _stop_watching:
-            guesses.note_unproven("it compiles with some attention kernels forbidden, which only a real GPU can judge")
-        return compile_graph(*args, **kwargs)
+        has_forbidden = _Compile.has_forbidden
+        graph = compile_graph(*args, **kwargs)
+
+        def run_in_doubt(*inputs: Any) -> Any:
+            guesses.note_unproven(_COMPILED)
+            return graph(*inputs)
+
+        return run_in_doubt if has_forbidden else graph
 
     return function
 

@@ -10,11 +10,20 @@ import functools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 from triton_matrix_probe.fake_cuda import internals
 from triton_matrix_probe.fake_cuda.marks import GPU, HOST, mark_of, state
 from triton_matrix_probe.fake_cuda.operators import tensors_in
+from triton_matrix_probe.fake_cuda.tensors import moved
+from triton_matrix_probe.unknowns import guesses
+
+
+class _Devices(NamedTuple):
+    """Whether each of a custom function's tensors was on the GPU, by its position. None where that is not certain."""
+
+    inputs: dict[int, bool | None]
+    results: list[bool | None]
 
 
 @functools.cache
@@ -22,7 +31,9 @@ def _device_thread() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(1, "pt_autograd")
 
 
-def _run(backward: Callable[[], Any], roots: Any) -> Any:
+def _run(backward: Callable[[], Any], roots: Any, gradients: Any) -> Any:
+    if internals.backward_pass() in (None, state.checked_pass):
+        _doubt_first_gradients(roots, gradients)
     if not internals.backward_changes_thread() or not any(mark_of(each).gpu for each in tensors_in(roots)):
         return backward()
     torch_state, own_state = internals.thread_state(), dict(vars(state))
@@ -46,59 +57,93 @@ def _run(backward: Callable[[], Any], roots: Any) -> Any:
 
 
 def _noting_devices(apply: Callable[..., Any]) -> Callable[..., Any]:
-    """Only a function whose results are all on the GPU is sure to be given its gradients there."""
-
     @functools.wraps(apply)
     def method(function: Any, *args: Any, **kwargs: Any) -> Any:
         results = apply(function, *args, **kwargs)
         if not internals.is_tracing():
-            outputs = [each for each in tensors_in([results]) if internals.is_made_by(function, each)]
-            if outputs and all(map(_says_gpu, outputs)):
-                inputs = {at: _says_gpu(each) for at, each in enumerate(args) if isinstance(each, internals.Plain)}
-                outputs[0].grad_fn.virtual_inputs_on_gpu = inputs
+            each_result = results if isinstance(results, tuple) else (results,)
+            with internals.without_overrides():
+                made = [each for each in tensors_in(each_result) if internals.is_made_by(function, each)]
+                if made:
+                    inputs = {at: _says_gpu(each) for at, each in enumerate(args) if isinstance(each, internals.Plain)}
+                    made[0].grad_fn.virtual_devices = _Devices(inputs, [*map(_says_gpu, each_result)])
         return results
 
     return method
 
 
 def _says_gpu(value: Any) -> bool | None:
-    """None unless it is an ordinary tensor whose device is certain."""
-    if type(value) not in internals.ORDINARY_TYPES or mark_of(value).place_is_inferred:
+    """None unless it is a tensor whose device is certain."""
+    if not internals.holds_its_own_values(value):
         return None
-    return mark_of(value).gpu
+    with internals.without_overrides():
+        mark = mark_of(value)
+    return None if mark.place_is_inferred else mark.gpu
 
 
 def _checking_devices(apply: Callable[..., Any]) -> Callable[..., Any]:
-    """Torch moves some gradients between devices unseen, so a function is checked only if none of its own strayed."""
-
     @functools.wraps(apply)
-    def method(node: Any, *given: Any) -> Any:
-        inputs_on_gpu = getattr(node, "virtual_inputs_on_gpu", None)
-        if inputs_on_gpu is None or internals.is_tracing() or not all(map(_says_gpu, tensors_in(given))):
-            return apply(node, *given)
-        outer, state.checked_pass = state.checked_pass, internals.backward_pass()
+    def method(node: Any, *arguments: Any) -> Any:
+        if internals.is_tracing():
+            return apply(node, *arguments)
+        devices = getattr(node, "virtual_devices", _Devices({}, []))
+        is_boxed = len(arguments) == 1 and isinstance(arguments[0], list)
+        given = arguments[0] if is_boxed else list(arguments)
+        given[: len(devices.results)] = map(_brought_to, devices.results, given)
+        are_placed = bool(devices.results) and all(map(_is_placed, devices.results, given))
+        uses_gpu = any(devices.inputs.values()) or any(each.is_cuda for each in tensors_in(given))
+        outer = state.checked_pass
+        state.checked_pass = internals.backward_pass() if are_placed else None
         try:
-            gradients = apply(node, *given)
+            gradients = apply(node, given) if is_boxed else apply(node, *given)
         finally:
             state.checked_pass = outer
-        _check_gradients(node, gradients if isinstance(gradients, tuple) else (gradients,), inputs_on_gpu)
+        if uses_gpu or are_placed:
+            _check_gradients(node, gradients, devices.inputs if are_placed else {}, uses_gpu)
         return gradients
 
     return method
 
 
-def _check_gradients(node: Any, gradients: tuple[Any, ...], inputs_on_gpu: dict[int, bool | None]) -> None:
+def _brought_to(on_gpu: bool | None, gradient: Any) -> Any:
+    """Torch moves a gradient without dimensions to where it is needed, unseen. It may have been expanded since."""
+    if on_gpu is None or type(gradient) not in internals.ORDINARY_TYPES:
+        return gradient
+    mark = mark_of(gradient)
+    if mark.gpu == on_gpu or mark.unusual:
+        return gradient
+    distinct = gradient[tuple(slice(None) if step else slice(1) for step in gradient.stride())]
+    return moved(distinct, on_gpu, non_blocking=on_gpu).expand(gradient.shape)
+
+
+def _is_placed(on_gpu: bool | None, gradient: Any) -> bool:
+    return gradient is None or (on_gpu is not None and _says_gpu(gradient) in (on_gpu, None))
+
+
+def _check_gradients(node: Any, gradients: Any, inputs: dict[int, bool | None], uses_gpu: bool) -> None:
     """Each must be where its input is, unless it has no dimensions. Torch's message counts only the tensors."""
-    for index, (position, on_gpu) in enumerate(inputs_on_gpu.items()):
-        gradient: Any = gradients[position] if position < len(gradients) else None
-        gradient_on_gpu = _says_gpu(gradient)
-        is_elsewhere = on_gpu is not None and gradient_on_gpu is not None and on_gpu != gradient_on_gpu
-        if node.needs_input_grad[position] and is_elsewhere and gradient.dim():
-            expected, got = (GPU, HOST) if on_gpu else (HOST, GPU)
-            raise RuntimeError(
-                f"Function {node.name()} returned an invalid gradient at index {index}"
-                f" - expected device {expected} but got {got}"
-            )
+    each_gradient = gradients if isinstance(gradients, tuple) else (gradients,)
+    for position, (gradient, is_needed) in enumerate(zip(each_gradient, node.needs_input_grad)):
+        if not (is_needed and isinstance(gradient, internals.Plain) and gradient.dim()):
+            continue
+        expected, got = inputs.get(position), _says_gpu(gradient)
+        if expected is not None and got is not None:
+            if expected != got:
+                right, wrong = (GPU, HOST) if expected else (HOST, GPU)
+                raise RuntimeError(
+                    f"Function {node.name()} returned an invalid gradient at index {list(inputs).index(position)}"
+                    f" - expected device {right} but got {wrong}"
+                )
+        elif uses_gpu and expected is not False and gradient.is_cpu and not mark_of(gradient).place_is_inferred:
+            guesses.note_unproven(f"{node.name()} returns a gradient on the CPU, and its input may be on the GPU")
+
+
+def _doubt_first_gradients(roots: Any, gradients: Any) -> None:
+    """CUDA refuses one on another device than its tensor. But an earlier pass may have moved it unseen."""
+    for root, gradient in zip(roots, gradients):
+        expected, got = _says_gpu(root), _says_gpu(gradient)
+        if expected is not None and got is not None and expected != got and gradient.dim():
+            guesses.note_unproven("a backward pass starts from a gradient that seems to be on the wrong device")
 
 
 def install() -> None:

@@ -50,10 +50,16 @@ def _waited_for(op: Operator, args: Any, kwargs: dict[str, Any]) -> list[Any]:
         indices = tensors_in(args[1])
         if any(each.dim() and each.numel() and not on_gpu(each) for each in indices):
             return [args[0]]  # they are copied to its device, as is a list
-        fills = op.name != "index" and args[2].numel() == 1  # which needs no count of the mask
-        return [] if fills else [each for each in indices if each.dtype in _MASKS]
+        masks = [each for each in indices if each.dtype in _MASKS]
+        return [] if op.name != "index" and len(masks) == len(indices) == 1 and _fills(*args[2:], **kwargs) else masks
     decides_a_size = op.route == "reads values" and torch.Tag.dynamic_output_shape in op.func.tags
     return tensors_in(args) if decides_a_size and kwargs.get("output_size") is None else []
+
+
+def _fills(values: Any, accumulate: bool = False, **_: Any) -> bool:
+    """Whether a put through one mask needs no count of it."""
+    mark = mark_of(values)
+    return bool(values.numel() == 1 and (mark.place_is_inferred or not mark.gpu) and not accumulate)
 
 
 def _take_part(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -66,9 +72,9 @@ def _take_part(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def _decompose(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
-    if op.func is attention.OPERATOR:  # which gets here whole in inference mode
-        attention.check(args, kwargs)
     with internals.reentered(MODE):
+        if op.func is attention.OPERATOR:  # which gets here whole in inference mode
+            return attention.run(args, kwargs)
         return internals.decompose(op.func, args, kwargs)
 
 

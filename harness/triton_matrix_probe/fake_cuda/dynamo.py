@@ -91,6 +91,8 @@ def _adapt(dynamo: Any) -> None:
     dynamo.trace_rules.add(triton_matrix_probe.__name__)  # as torch's own code is, ours is not traced
     internals.hide_dispatch_from_dynamo()
     dynamo.convert_frame._compile = attention.doubting_compiles(unfollowed(dynamo.convert_frame._compile))
+    graph = dynamo.output_graph.OutputGraph
+    graph.call_user_compiler = attention.doubting_graphs(graph.call_user_compiler)
     _teach_is_cpu(dynamo.variables)
     _guard_on_devices(dynamo.guards.GuardBuilder, dynamo.source.AttrSource)
 

@@ -28,6 +28,8 @@ def run(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
             call.take_seed()
     if attempt.current().tier.computes_values or call.unusual:
         return compute_anyway(call)
+    if not call.gpu and arithmetic.has_wider_statistics(op, args):
+        return compute_anyway(call)
     at_hand = not (call.unknown or call.deferred)
     if at_hand and _is_surely_small(call):
         return compute(call)

@@ -52,6 +52,23 @@ def _from_data(make: Callable[..., Any], copies: bool) -> Callable[..., Any]:
     return function
 
 
+def _taking_capsules(asarray: Callable[..., Any]) -> Callable[..., Any]:
+    """Torch would open a DLPack capsule unseen."""
+
+    @functools.wraps(asarray)
+    def function(obj: Any, **options: Any) -> Any:
+        data = torch.from_dlpack(obj) if type(obj).__name__ == "PyCapsule" else obj
+        result = asarray(data, **options)
+        if options.get("copy") is False and isinstance(data, Plain):
+            if result.device != data.device:
+                raise ValueError(f"can't alias tensor from device '{data.device}' to '{result.device}'.")
+            if result.dtype != data.dtype:
+                raise ValueError(f"can't alias tensor with dtype '{data.dtype}' into dtype '{result.dtype}'.")
+        return result
+
+    return function
+
+
 def _placed(new: Any, gpu: bool) -> Any:
     """A real tensor need not be copied."""
     return moved(new, gpu) if internals.is_tracing() else put(new, gpu)
@@ -151,7 +168,7 @@ def install() -> None:
     _accept_device_numbers(internals.factories())
     torch.tensor = _from_data(torch.tensor, copies=True)
     torch.as_tensor = _from_data(torch.as_tensor, copies=False)
-    torch.asarray = _from_data(torch.asarray, copies=False)
+    torch.asarray = _taking_capsules(_from_data(torch.asarray, copies=False))
     torch.set_default_tensor_type = _set_default_tensor_type
     torch.from_numpy = _from_numpy(torch.from_numpy)
     for kind in ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool"):

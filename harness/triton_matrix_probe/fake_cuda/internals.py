@@ -171,12 +171,11 @@ def add_cpu_autograd_kernel(library: Any, func: Any, kernel: Callable[..., Any])
         library.m.impl(func.name(), "AutogradCPU", kernel, True)
 
 
-def watch_composite(func: Any, watch: Callable[[Any, dict[str, Any]], None]) -> Callable[[], None]:
-    """Autograd takes such an operator apart before any mode sees it. Returns the function that ends the watch."""
+def take_over_composite(func: Any, run: Callable[[Any, dict[str, Any]], Any]) -> Callable[[], None]:
+    """Autograd takes such an operator apart before any mode sees it. Returns the function that hands it back."""
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        watch(args, kwargs)
-        return decompose(func, args, kwargs)
+        return run(args, kwargs)
 
     library = torch.library.Library(func.namespace, "IMPL")
     add_cpu_autograd_kernel(library, func, kernel)
@@ -318,6 +317,11 @@ def wrap_custom_forwards(wrap: Wrap) -> None:
     owner.apply = classmethod(wrap(native))
 
 
+def holds_its_own_values(value: Any) -> bool:
+    """Whether it is a tensor, and of no subclass that may only wrap others."""
+    return isinstance(value, torch.Tensor) and type(value).__torch_dispatch__ is _C._disabled_torch_dispatch_impl
+
+
 def is_made_by(function: Any, tensor: Any) -> bool:
     return type(tensor.grad_fn) is function._backward_cls
 
@@ -350,12 +354,13 @@ def is_tracers(tensor: Any) -> bool:
     return isinstance(tensor, torch._subclasses.FakeTensor)
 
 
-def run_backward_through(run: Callable[[Callable[[], Any], Any], Any]) -> None:
-    """`run` is given a function that makes the pass, and the tensors that it starts from."""
+def run_backward_through(run: Callable[[Callable[[], Any], Any, Any], Any]) -> None:
+    """`run` is given a function that makes the pass, the tensors that it starts from, and their gradients."""
 
     class Engine(_C._ImperativeEngine):  # type: ignore[name-defined]
         def run_backward(self, tensors: Any, *args: Any, **kwargs: Any) -> Any:
-            return run(functools.partial(super().run_backward, tensors, *args, **kwargs), tensors)
+            gradients = args[0] if args else kwargs["grad_tensors"]
+            return run(functools.partial(super().run_backward, tensors, *args, **kwargs), tensors, gradients)
 
     torch.autograd.Variable._execution_engine = Engine()
 
@@ -392,6 +397,11 @@ def unwrapped(tensor: Any) -> Any:
     return functorch.get_unwrapped(tensor) if functorch.is_functorch_wrapped_tensor(tensor) else None
 
 
+def is_batch_of_gradients(tensor: Any) -> bool:
+    """Such as a vectorised `jacobian` makes. It has no storage, and does not tell what it wraps."""
+    return bool(_C._functorch.is_legacy_batchedtensor(tensor))
+
+
 def default_device() -> Any:
     """What `torch.set_default_device` or `with torch.device(...)` chose, or None."""
     modes = reversed(torch.overrides._get_current_function_mode_stack())
@@ -405,7 +415,22 @@ def factories() -> list[str]:
 
 
 def disable_torchscript() -> None:
-    torch.jit._state.disable()
+    """But for the rules of forward differentiation, which torch writes in it when they are first needed."""
+    switch, load = torch.jit._state, torch.autograd.forward_ad._maybe_load_decompositions
+
+    def load_with_torchscript() -> None:
+        switch.enable()
+        try:
+            load()
+        finally:
+            switch.disable()
+
+    switch.disable()
+    torch.autograd.forward_ad._maybe_load_decompositions = load_with_torchscript
+
+
+def differentiates_forwards() -> bool:
+    return bool(torch.autograd.forward_ad._current_level >= 0)
 
 
 def stream_and_event_bases() -> tuple[Any, Any]:

@@ -68,7 +68,7 @@ def _first_mark(tensor: Any) -> Mark:
     if inner is not None:
         return mark_of(inner)
     mark = Mark()
-    if tensor.layout != torch.strided:
+    if tensor.layout != torch.strided or internals.is_batch_of_gradients(tensor):
         mark.unusual, mark.place_is_inferred, mark.gpu = True, True, state.last_on_gpu
         return vars(tensor).setdefault("virtual_mark", mark)  # type: ignore[no-any-return]
     mark.shared, mark.unusual = True, tensor.is_meta or tensor.is_nested or tensor.is_quantized

@@ -24,11 +24,14 @@ _SCALED_PRODUCTS = ("_scaled_mm", "_scaled_mm_v2")
 # Nearly all operators that only move values take them, and few others.
 _TAKE_TINY_FLOATS = frozenset(["eq", "ne", "isnan", "where", "_foreach_copy_", *_SCALED_PRODUCTS])
 _MOVE_NO_TINY_FLOATS = frozenset(["gather", "flip", "arange", "eye"])
+_TAKE_NO_INTEGERS = """_addmm_activation _trilinear convolution avg_pool2d avg_pool3d max_pool2d_with_indices
+    max_pool3d_with_indices upsample_bilinear2d upsample_bicubic2d _upsample_bilinear2d_aa _upsample_bicubic2d_aa
+    native_dropout_backward"""
 
 
 def check(call: Call) -> None:
     """For an operator on the GPU."""
-    rule = _RULES.get(call.op.name)
+    rule = _RULES.get(call.op.name.rstrip("_"))
     if what := (rule and rule(call)) or _tiny_floats(call):
         guesses.note_unproven(f"torch computes {call.op.name} {what} on a CPU, but is not known to on this GPU")
 
@@ -45,8 +48,12 @@ def _tiny_floats(call: Call) -> str:
     return f"of {dtype}" if op.func.namespace == "aten" else ""
 
 
-def _product(call: Call) -> str:
+def _integers(call: Call) -> str:
     return "" if shapes.is_floating(call.tensors[0]) else "of integers"
+
+
+def _dtypes(*refused: Any) -> Callable[[Call], str]:
+    return lambda call: f"of {call.tensors[0].dtype}" if call.tensors[0].dtype in refused else ""
 
 
 def _integer_product(call: Call) -> str:
@@ -94,7 +101,10 @@ def _normalisation(call: Call) -> str:
 
 
 _RULES: dict[str, Callable[[Call], str]] = {
-    **dict.fromkeys(MATMULS, _product),
+    **dict.fromkeys([*MATMULS, *_TAKE_NO_INTEGERS.split()], _integers),
+    **dict.fromkeys(["angle", "histc", "igamma", "igammac"], _dtypes(torch.float16, torch.bfloat16)),
+    **dict.fromkeys(["histogram", "_histogramdd_from_bin_cts", "_histogramdd_from_bin_tensors"], lambda _: "only"),
+    "scatter_reduce": lambda call: _dtypes(torch.bool)(call) if call.args[4] != "sum" else "",
     "_int_mm": _integer_product,
     **dict.fromkeys(_SCALED_PRODUCTS, _scaled_product),
     "native_layer_norm": _normalisation,

@@ -21,8 +21,9 @@ from triton_matrix_probe.unknowns.frames import is_the_suites
 # Unlike those in `verdicts`, they do not excuse a failed assertion: "must be a CUDA tensor" may be the suite's own.
 _NEEDS_HARDWARE = re.compile(
     r"not linked with support for cuda|CUDA_ERROR_(NO_DEVICE|NOT_INIT)|Cannot access accelerator|without ATen_cuda"
-    r"|attribute '_cuda_\w+|dummy base class|Unsupported dtype Half"
+    r"|attribute '_cuda_\w+|dummy base class|hasPrimaryContext expects|Unsupported dtype Half"
     r"|must be (on CUDA|a CUDA tensor)|\.is_cuda\(\) to be true"
+    r"|flash_attention_for_cpu"  # which has only one derivative, where a GPU may take the plain way
     r"|raw Tensor object is already associated"  # a subclass made in native code, which fails under any dispatch mode
 )
 # Modules that record or check a program. They may see through the virtual GPU, so their errors prove nothing.

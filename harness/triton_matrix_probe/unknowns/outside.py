@@ -81,6 +81,8 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         flags = arguments[2]
         if flags & (os.O_WRONLY | os.O_RDWR):
             _note_write(path, replaces=bool(flags & os.O_TRUNC))
+        elif triton_cache.holds(path) and _is_the_suites_doing():
+            triton_cache.note_search(path)
         if not flags & os.O_WRONLY:
             _note_read(path)
 
