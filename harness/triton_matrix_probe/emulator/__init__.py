@@ -5,7 +5,7 @@
 
 from triton_matrix_probe.emulator.code import Kernel
 from triton_matrix_probe.emulator.decoding import decode, unchecked_instruction
-from triton_matrix_probe.emulator.errors import CannotEmulate, Disagreement
+from triton_matrix_probe.emulator.errors import CannotEmulate, Disagreement, OutOfBounds
 from triton_matrix_probe.emulator.global_memory import GlobalMemory, Region, Regions
 from triton_matrix_probe.emulator.launches import Launch
 from triton_matrix_probe.emulator.running import run, run_on_regions
@@ -17,6 +17,7 @@ __all__ = [
     "GlobalMemory",
     "Kernel",
     "Launch",
+    "OutOfBounds",
     "Region",
     "Regions",
     "TensorMap",

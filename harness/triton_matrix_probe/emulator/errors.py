@@ -2,7 +2,7 @@
 
 from triton_matrix_probe.contract.failures import DeviceFault, NeedsRealGpu, Race
 
-__all__ = ["CannotEmulate", "DeviceFault", "Disagreement", "OutOfBounds", "Race", "TooManySteps"]
+__all__ = ["CannotEmulate", "DeviceFault", "Disagreement", "OutOfBounds", "Race", "TooManySteps", "Trap"]
 
 
 class CannotEmulate(NeedsRealGpu):
@@ -15,6 +15,10 @@ class TooManySteps(CannotEmulate):
 
 class OutOfBounds(DeviceFault):
     """An access outside the memory that the kernel was given, or at a misaligned address."""
+
+
+class Trap(DeviceFault, RuntimeError):
+    """The kernel stopped itself. A suite may expect that, as the `RuntimeError` that a GPU gives it."""
 
 
 class Disagreement(Race):

@@ -17,6 +17,7 @@ from triton_matrix_probe.emulator.lanes import ALL, UNITS, Array, alike, garbage
 _NEAR_BYTES = 2 << 20
 # It hands them out in multiples of this, so a load within a tensor's last block never does.
 _BLOCK_BYTES = 512
+_BEYOND_ADDRESSES = 1 << 48
 
 
 class GlobalMemory(Protocol):
@@ -128,6 +129,11 @@ class Regions:
     def holds(self, written: dict[Region, Array]) -> bool:
         """Whether memory is now as it was when `roll_back` returned this."""
         return all(np.array_equal(region.bytes, written.get(region, old)) for region, old in self._before.items())
+
+    def has_dangling(self, words: Array) -> bool:
+        """Whether any of them could be an address, and is neither in a region nor at the end of one."""
+        words = words[(words >= _NEAR_BYTES) & (words < _BEYOND_ADDRESSES)]
+        return bool(((self._places(words, 1) < 0) & (self._places(words - np.uint64(1), 1) < 0)).any())
 
     def _within_one(self, addresses: Array, size: int, on: Array) -> tuple[Region, Array, Array] | None:
         """The usual case, in few passes over the addresses: they are aligned and all inside one region."""

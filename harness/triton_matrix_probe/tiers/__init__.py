@@ -12,5 +12,6 @@ real_timings                      notices when the suite times something on a re
 each_config                       runs a test with every autotune config
 miscompiles                       whether the compiler is to blame for what failed on the emulator
 leeway                            what else a correct compiler might have made of such a launch
+last_bits                         whether a test that fails on the emulator does so by the last bits of floats alone
 canary                            whether this torch and Triton can target the GPU at all
 """

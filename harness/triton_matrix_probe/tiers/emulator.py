@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from triton_matrix_probe import attempt, emulator, fake_cuda, interpreter
@@ -16,12 +16,12 @@ from triton_matrix_probe.attempt import Attempt, FinishedAttempt, Observation
 from triton_matrix_probe.attempt.trace import Use
 from triton_matrix_probe.compiler import sources
 from triton_matrix_probe.compiler.pending_kernel import PendingKernel
-from triton_matrix_probe.contract.failures import DeviceFault, NeedsRealGpu, one_line
+from triton_matrix_probe.contract.failures import DeviceFault, NeedsRealGpu, Race, one_line
 from triton_matrix_probe.contract.messages import StandIns
 from triton_matrix_probe.fake_cuda import driver, limits, tensor_maps
 from triton_matrix_probe.interpreter import hints
 from triton_matrix_probe.interpreter.memory import live_tensors, region_of
-from triton_matrix_probe.tiers import autotune, each_config, miscompiles
+from triton_matrix_probe.tiers import autotune, each_config, last_bits, miscompiles
 from triton_matrix_probe.tiers.executor import LauncherCall, RunOnce, precedence
 from triton_matrix_probe.tiers.interpreter import interpret
 from triton_matrix_probe.tiers.on_cpu import CpuExecutor
@@ -41,7 +41,9 @@ class _Notes:
 
     seconds_left: float
     search: miscompiles.Search | None = None  # If there is one, the interpreter's results are those that count.
-    disagreement: str = ""  # a race that fails the test if its own assertions do not
+    race: str = ""  # which fails the test if its own assertions do not
+    fault: str = ""  # The suite may catch it.
+    expected_to_fail: bool = False
     warnings: set[str] = field(default_factory=set)
 
 
@@ -93,14 +95,20 @@ class Executor(CpuExecutor):
     def _attempt(self, test: str, run_once: RunOnce, forced: each_config.Choices, notes: _Notes) -> FinishedAttempt:
         def run_forced(this: Attempt) -> Observation:
             this.trace.forced, self._notes = forced, notes
-            return run_once(this)
+            seen = run_once(this)
+            notes.expected_to_fail = seen.expected_to_fail
+            return seen
 
         made = super().run_test(test, run_forced)
         finished = min(made, key=lambda each: precedence(each.result))
         finished = replace(finished, result=replace(finished.result, warnings=sorted(notes.warnings)))
-        if notes.disagreement and finished.result.status == "pass":
-            result = replace(finished.result, status="fail", kind="race", message=one_line(notes.disagreement))
+        if finished.result.status not in ("pass", "skip") or notes.expected_to_fail:
+            return finished
+        if notes.race:
+            result = replace(finished.result, status="fail", kind="race", message=one_line(notes.race))
             return replace(finished, result=result)
+        if notes.fault:
+            return _inconclusive(finished, f"it catches a fault that a GPU raises later or never: {notes.fault}")
         return finished
 
     def _judge(self, test: str, run_once: RunOnce, failed: FinishedAttempt) -> FinishedAttempt:
@@ -114,13 +122,29 @@ class Executor(CpuExecutor):
         if interpreted.status != "fail" and (unchecked := _unchecked_instruction(failed)):
             reason = f"it fails on the emulator, whose {unchecked} no GPU has checked: {failed.result.message}"
             return _inconclusive(failed, reason)
-        if interpreted.status != "pass":
-            return failed
-        if failed.result.kind == "mismatch" and search.may_be_the_emulators_rounding:
+        if interpreted.status == "pass":
+            by_last_bits = failed.result.kind == "mismatch" and search.may_be_the_emulators_rounding
+        else:
+            by_last_bits = self._passes_but_for_last_bits(test, run_once, failed)
+        if by_last_bits:
             return _inconclusive(
                 failed, f"it fails by last bits that a GPU rounds its own way: {failed.result.message}"
             )
-        return search.blame(failed)
+        return search.blame(failed) if interpreted.status == "pass" else failed
+
+    def _passes_but_for_last_bits(self, test: str, run_once: RunOnce, failed: FinishedAttempt) -> bool:
+        """On a GPU a kernel often matches torch to the last bit, where it cannot match torch's CPU operators."""
+        if failed.result.kind != "mismatch" or not any(map(miscompiles.rounds, _launched_ptx(failed))):
+            return False
+        comparisons = last_bits.Comparisons()
+
+        def run_leniently(this: Attempt) -> Observation:
+            with comparisons.overlooking():
+                return run_once(this)
+
+        result = self._attempt(test, run_leniently, failed.trace.forced, self._new_notes()).result
+        self._notes = self._new_notes()
+        return result.status == "pass" and comparisons.overlooked and result.launches >= failed.result.launches
 
     def _execute(self, call: LauncherCall, launch: limits.Launch) -> None:
         notes, kernel = self._notes, call.kernel
@@ -129,15 +153,20 @@ class Executor(CpuExecutor):
                 raise NeedsRealGpu("the emulator needs a kernel that was compiled from Python source")
             with fake_cuda.real_values(sources.tensors_among(call.arguments)):
                 if notes.search is None:
-                    self._emulate(kernel, launch, _memory(kernel, call.arguments, launch))
+                    self._emulate(kernel, call, launch, _memory(kernel, call.arguments, launch))
                 else:
                     self._compare(notes.search, kernel, call, launch)
-        except emulator.Disagreement as error:
-            if attempt.current().in_child:  # whose notes nobody reads
+        except Race as error:
+            notes.race = notes.race or str(error)
+            if attempt.current().in_child or not isinstance(error, emulator.Disagreement):  # A child's notes are lost.
                 raise
-            notes.disagreement = notes.disagreement or str(error)
+        except DeviceFault as error:
+            notes.fault = notes.fault or str(error)
+            raise
 
-    def _emulate(self, kernel: PendingKernel, launch: limits.Launch, memory: emulator.Regions) -> None:
+    def _emulate(
+        self, kernel: PendingKernel, call: LauncherCall, launch: limits.Launch, memory: emulator.Regions
+    ) -> None:
         code, began = _decoded(kernel), time.monotonic()
         described = emulator.Launch(
             grid=_triple(launch.grid),
@@ -151,6 +180,11 @@ class Executor(CpuExecutor):
         )
         try:
             emulator.run_on_regions(code, described, memory)
+        except emulator.OutOfBounds as fault:
+            if _has_dangling_address(kernel, call.arguments, launch):
+                # A GPU's allocator keeps freed memory, and a storage may be alive with no tensor.
+                raise emulator.CannotEmulate(f"it is given an address that no live tensor has. {fault}") from None
+            raise
         finally:
             self._notes.seconds_left -= time.monotonic() - began
 
@@ -163,15 +197,18 @@ class Executor(CpuExecutor):
         if search.is_over:
             interpret(call, grid)
             return
-        memory, emulated = _memory(kernel, call.arguments, launch), None
-        with contextlib.suppress(DeviceFault):
-            self._emulate(kernel, launch, memory)
-            emulated = miscompiles.contents(call.arguments)
+        memory = _memory(kernel, call.arguments, launch)
+        ending: miscompiles.Contents | DeviceFault
+        try:
+            self._emulate(kernel, call, launch, memory)
+            ending = miscompiles.contents(call.arguments)
+        except DeviceFault as fault:
+            ending = fault.with_traceback(None)
         memory.roll_back()
         before = miscompiles.contents(call.arguments)
         with hints.collecting_false() as false_hints:
             interpret(call, grid)
-        search.note(kernel, call.arguments, grid, before, emulated, false_hints)
+        search.note(kernel, call.arguments, grid, before, ending, false_hints)
 
 
 @functools.lru_cache(64)
@@ -179,10 +216,13 @@ def _decoded(kernel: PendingKernel) -> emulator.Kernel:
     return emulator.decode(kernel.assembly())
 
 
-def _unchecked_instruction(finished: FinishedAttempt) -> str:
+def _launched_ptx(finished: FinishedAttempt) -> list[str]:
     chosen = (step.chosen for step in finished.trace.steps.values())
-    launched = [use.kernel for use in chosen if use and use.launched and use.kernel.built()]
-    return next(filter(None, (emulator.unchecked_instruction(each.assembly()) for each in launched)), "")
+    return [use.kernel.assembly() for use in chosen if use and use.launched and use.kernel.built()]
+
+
+def _unchecked_instruction(finished: FinishedAttempt) -> str:
+    return next(filter(None, map(emulator.unchecked_instruction, _launched_ptx(finished))), "")
 
 
 def _inconclusive(finished: FinishedAttempt, reason: str) -> FinishedAttempt:
@@ -213,6 +253,20 @@ def _memory(kernel: PendingKernel, arguments: Sequence[Any], launch: limits.Laun
         return [region_of(each, "a tensor") for each in live_tensors() if has_addresses or each.data_ptr() in starts]
 
     return emulator.Regions(regions, others)
+
+
+def _has_dangling_address(kernel: PendingKernel, arguments: Sequence[Any], launch: limits.Launch) -> bool:
+    """Among the integers that it is given, if it makes pointers of integers."""
+    try:
+        if not interpreter.kernel_for(kernel.src, kernel.target, kernel.options).real_addresses:
+            return False
+    except Exception:  # The interpreter does not take every kernel that compiles.
+        return False
+    given = [each for each in sources.tensors_among(arguments) if each.dtype in (torch.int64, torch.uint64)]
+    words = [region_of(each, "").elements(8)[1] for each in given if each.numel()]
+    words += [np.frombuffer(value, np.uint64) for value in _parameters(kernel, launch) if len(value) == 8]
+    live = emulator.Regions(region_of(each, "") for each in live_tensors())
+    return any(map(live.has_dangling, words))
 
 
 def _read_tensor_map(descriptor: bytes) -> emulator.TensorMap:

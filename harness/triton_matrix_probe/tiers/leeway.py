@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
+import enum
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,8 +22,19 @@ _RUNS = 4
 _FEWEST_BATCHES = 16
 
 
-def runs(kernel: PendingKernel, arguments: Sequence[Any], grid: tuple[int, ...], deadline: float) -> Iterator[None]:
-    """Pauses after each run that gets to its end, and then undoes its stores."""
+class End(enum.Enum):
+    """Of one run."""
+
+    FINISHED = enum.auto()
+    STRAYED = enum.auto()  # It finished, after a load near a tensor.
+    FAULTED = enum.auto()
+    GAVE_UP = enum.auto()
+
+
+def runs(
+    kernel: PendingKernel, arguments: Sequence[Any], grid: tuple[int, ...], deadline: float
+) -> Generator[End, None, None]:
+    """Pauses after each run, and then undoes its stores."""
     source = interpreter.kernel_for(kernel.src, kernel.target, kernel.options)
     named = sources.ir_arguments(kernel.src, sources.named_arguments(kernel.src, arguments))
     programs = math.prod(grid)
@@ -34,10 +45,14 @@ def runs(kernel: PendingKernel, arguments: Sequence[Any], grid: tuple[int, ...],
         # Every other run reverses the one before, so that each of two programs gets to go first.
         order = np.random.default_rng(run // 2).permutation(programs)[:: -1 if run % 2 else 1].tolist()
         try:
-            with contextlib.suppress(interpreter.CannotInterpret, interpreter.DeviceFault):
-                for first in range(0, programs, size):
-                    source.run_programs(grid, order[first : first + size], unordered, values, noise)
-                yield
+            for first in range(0, programs, size):
+                source.run_programs(grid, order[first : first + size], unordered, values, noise)
+        except interpreter.DeviceFault:
+            yield End.FAULTED
+        except interpreter.CannotInterpret:
+            yield End.GAVE_UP
+        else:
+            yield End.STRAYED if memory.regions.stray_load else End.FINISHED
         finally:
             memory.regions.roll_back()
 

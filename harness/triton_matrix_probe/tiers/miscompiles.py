@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +19,7 @@ from triton_matrix_probe.attempt import FinishedAttempt
 from triton_matrix_probe.attempt.trace import Use
 from triton_matrix_probe.compiler import sources, standalone
 from triton_matrix_probe.compiler.pending_kernel import PendingKernel
-from triton_matrix_probe.contract.failures import one_line, shorten
+from triton_matrix_probe.contract.failures import DeviceFault, Race, one_line, shorten
 from triton_matrix_probe.interpreter.memory import region_of
 from triton_matrix_probe.tiers import leeway
 
@@ -33,6 +34,9 @@ _INEXACT = re.compile(r"\.approx\.|div\.full\.|mma\S*\.f(16|32|64)\.|\bmul\.(ftz
 # A compiler may fuse these, and take the sums of a reduction in any order.
 _SUMS = re.compile(r"\b(fma|add|sub|atom|red)\.\S*f(16|32|64)")
 
+_WITHIN_LEEWAY = "the results of {} depend on rounding, on order or on undefined values"
+_UNTOLD = "whether a correct compiler may give the results of {} could not be told"
+
 
 @dataclass(frozen=True)
 class _Difference:
@@ -41,6 +45,11 @@ class _Difference:
     beyond_rounding: bool
     reproducer: str
     false_hints: Collection[str]
+
+
+def rounds(ptx: str) -> bool:
+    """Whether it does arithmetic on floats."""
+    return bool(_SUMS.search(ptx) or _INEXACT.search(ptx))
 
 
 def contents(arguments: Sequence[Any]) -> Contents:
@@ -65,7 +74,7 @@ class Search:
 
     def __init__(self, seconds: float) -> None:
         self._seconds_left = seconds  # for finding out what a correct compiler may do
-        self._excused = ""  # the first kernel whose difference was passed over
+        self._excuse = ""  # for the first difference that was passed over
         self._is_beyond_rounding = False
         self._found: _Difference | None = None
         self._tf32_matters = False
@@ -86,11 +95,11 @@ class Search:
         arguments: Sequence[Any],
         grid: tuple[int, ...],
         before: Contents,
-        emulated: Contents | None,
+        ending: Contents | DeviceFault,
         false_hints: Collection[str],
     ) -> None:
-        """Memory now holds what the interpreter left. `emulated` is None if the compiled code faulted."""
-        interpreted = contents(arguments)
+        """Memory now holds what the interpreter left. `ending` is what the compiled code left, or its fault."""
+        interpreted, emulated = contents(arguments), None if isinstance(ending, DeviceFault) else ending
         dtypes = {tensor.untyped_storage().data_ptr(): tensor.dtype for tensor in sources.tensors_among(arguments)}
         differing = [key for key in interpreted if emulated is None or (interpreted[key] != emulated[key]).any()]
         if emulated is not None and not differing:
@@ -100,20 +109,21 @@ class Search:
         self._tf32_matters |= asks_for_tf32
         self._is_inexact |= bool(_INEXACT.search(kernel.assembly()))
         shares = {key: _rounding(dtypes[key], asks_for_tf32) for key in interpreted}
-        beyond, is_excused = True, False
+        beyond, excuse = True, ""
         if emulated is not None:
             gaps = {key: _Gap(emulated[key], interpreted[key], dtypes[key], shares[key]) for key in differing}
             beyond = any(gap.is_beyond_rounding for gap in gaps.values())
             if beyond:
-                _fill(arguments, before)
-                self._measure_leeway(gaps, kernel, arguments, grid)
-                _fill(arguments, interpreted)
-                is_excused = all(gap.is_within_leeway for gap in gaps.values())
-            else:
-                is_excused = bool(_SUMS.search(kernel.assembly()) or _INEXACT.search(kernel.assembly()))
+                with self._other_runs(kernel, arguments, grid, before, interpreted) as ends:
+                    excuse = _excuse_for_values(ends, gaps, _storages(arguments))
+            elif rounds(kernel.assembly()):
+                excuse = _WITHIN_LEEWAY
+        elif not isinstance(ending, Race):
+            with self._other_runs(kernel, arguments, grid, before, interpreted) as ends:
+                excuse = _excuse_for_fault(ends)
         self._is_beyond_rounding |= beyond
-        if is_excused:
-            self._excused = self._excused or kernel.src.name
+        if excuse and not (excuse is _UNTOLD and false_hints):
+            self._excuse = self._excuse or excuse.format(kernel.src.name)
         elif beyond or self._found is None:
             expected = {
                 key: standalone.Expected(interpreted[key], dtypes[key], shares[key] * beyond) for key in differing
@@ -123,14 +133,15 @@ class Search:
             )
             self._found = _Difference(kernel, attempt.current().trace.launches, beyond, script, false_hints)
 
-    def _measure_leeway(
-        self, gaps: Mapping[int, _Gap], kernel: PendingKernel, arguments: Sequence[Any], grid: tuple[int, ...]
-    ) -> None:
-        deadline, storages = time.monotonic() + self._seconds_left, _storages(arguments)
-        with np.errstate(all="ignore"):
-            for _ in leeway.runs(kernel, arguments, grid, deadline):
-                for key, gap in gaps.items():
-                    gap.allow_for(storages[key])
+    @contextlib.contextmanager
+    def _other_runs(
+        self, kernel: PendingKernel, arguments: Sequence[Any], grid: tuple[int, ...], before: Contents, after: Contents
+    ) -> Iterator[Iterator[leeway.End]]:
+        deadline = time.monotonic() + self._seconds_left
+        _fill(arguments, before)
+        with np.errstate(all="ignore"), contextlib.closing(leeway.runs(kernel, arguments, grid, deadline)) as ends:
+            yield ends
+        _fill(arguments, after)
         self._seconds_left = deadline - time.monotonic()
 
     def blame(self, failed: FinishedAttempt) -> FinishedAttempt:
@@ -138,9 +149,8 @@ class Search:
         found, result = self._found, failed.result
         if self._tf32_matters and not self.is_over:
             return _with_note(failed, "It passes on the interpreter, whose dots do not round their operands to tf32.")
-        if self._excused and not self.is_over:
-            reason = f"the results of {self._excused} depend on rounding, on order or on undefined values"
-            return _with_note(failed, f"It passes on the interpreter, but {reason}.")
+        if self._excuse and not self.is_over:
+            return _with_note(failed, f"It passes on the interpreter, but {self._excuse}.")
         if found is None:
             return failed
         if found.false_hints:
@@ -157,6 +167,26 @@ class Search:
             wrong_configs=[Use(found.kernel, launched=True)],
             reproducer=found.reproducer,
         )
+
+
+def _excuse_for_values(ends: Iterator[leeway.End], gaps: Mapping[int, _Gap], storages: Contents) -> str:
+    """Triton is blamed only if every other run was made, and they do not account for the difference."""
+    excuse = ""
+    for end in ends:
+        if end in (leeway.End.FAULTED, leeway.End.GAVE_UP):
+            excuse = _UNTOLD
+            continue
+        for key, gap in gaps.items():
+            gap.allow_for(storages[key])
+        if all(gap.is_within_leeway for gap in gaps.values()):
+            return _WITHIN_LEEWAY
+    return excuse
+
+
+def _excuse_for_fault(ends: Iterator[leeway.End]) -> str:
+    """An address may come of a rounding or of an undefined value, too."""
+    end = next((end for end in ends if end is not leeway.End.FINISHED), None)
+    return "" if end is None else _UNTOLD if end is leeway.End.GAVE_UP else _WITHIN_LEEWAY
 
 
 def _rounding(dtype: Any, asks_for_tf32: bool) -> float:

@@ -42,6 +42,15 @@ def test_verdicts(project):
         "test_second_config_is_wrong": ("pass", None),
         "test_descriptor_of_the_host_and_a_table_of_pointers": ("pass", None),
         "test_distance_to_another_tensor": ("pass", None),
+        "test_matches_torch_on_a_gpu[allclose]": ("inconclusive", None),
+        "test_matches_torch_on_a_gpu[difference]": ("inconclusive", None),
+        "test_matches_torch_on_a_gpu[then_wrong]": ("fail", "mismatch"),
+        "test_address_of_a_storage_with_no_tensor": ("inconclusive", None),
+        "test_past_the_end_through_a_table": ("fail", "device-fault"),
+        "test_falls_back_after_a_fault": ("inconclusive", None),
+        "test_skips_after_a_race": ("fail", "race"),
+        "test_expects_an_assertion": ("inconclusive", None),
+        "test_address_depends_on_rounding": ("fail", "device-fault"),
     }
 
 
@@ -55,6 +64,7 @@ def test_only_what_the_interpreter_gets_right_is_blamed_on_triton(project):
     assert "tf32" in results["test_too_tight_for_tf32"].log
     for test in ("test_forbids_fusing[False]", "test_forbids_fusing[True]", "test_needs_an_order_of_programs"):
         assert "depend on rounding, on order" in results[test].log
+    assert "depend on rounding, on order" in results["test_address_depends_on_rounding"].log
     assert results["test_false_hint"].message.startswith("from_offset gives the compiler a false tl.multiple_of")
 
 
@@ -67,6 +77,9 @@ def test_what_has_no_verdict_says_why(project):
     results = project.results()
     assert "prmt.b32.f4e" in results["test_instruction_that_is_lacking_though_the_suite_carries_on"].message
     assert "last bits" in results["test_needs_the_last_bit"].message
+    assert "last bits" in results["test_matches_torch_on_a_gpu[allclose]"].message
+    assert "no live tensor" in results["test_address_of_a_storage_with_no_tensor"].message
+    assert "catches a fault" in results["test_falls_back_after_a_fault"].message
     assert "too large" in results["test_too_large"].message and results["test_too_large"].seconds < 60
 
 
@@ -81,6 +94,13 @@ def test_the_script_for_a_gpu_fails_as_the_test_did(project, new_project):
     )
     result = elsewhere.run(on="emulator")["test_it"]
     assert result.kind == "mismatch" and BLAME in result.message
+
+
+def test_triton_is_not_blamed_for_what_there_was_no_time_to_look_into(new_project):
+    project = new_project("3.6.0").copy("sample_emulated.py")
+    project.write("conftest.py", "from triton_matrix_probe.tiers import emulator\nemulator._SHARE_FOR_LEEWAY = 0")
+    result = project.run("--", "-k", "forbids_fusing", on="emulator")["test_forbids_fusing[True]"]
+    assert result.kind == "mismatch" and "wrongly" not in result.message and "could not be told" in result.log
 
 
 def test_each_config(new_project):

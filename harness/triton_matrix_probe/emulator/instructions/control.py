@@ -10,7 +10,7 @@ import numpy as np
 
 from triton_matrix_probe.emulator import spaces
 from triton_matrix_probe.emulator.batch import Batch
-from triton_matrix_probe.emulator.errors import CannotEmulate, DeviceFault
+from triton_matrix_probe.emulator.errors import CannotEmulate, Trap
 from triton_matrix_probe.emulator.instruction import Act, Instruction, Reader, listed
 from triton_matrix_probe.emulator.instructions.moves import nothing
 from triton_matrix_probe.emulator.lanes import ALL, Array, distinct, spread, uniform
@@ -55,7 +55,7 @@ def _exit(instruction: Instruction) -> Act:
 
 def _trap(instruction: Instruction) -> Act:
     def trap(batch: Batch) -> None:
-        raise DeviceFault("the kernel executes a trap")
+        raise Trap("the kernel executes a trap")
 
     return trap
 
@@ -76,7 +76,7 @@ def _call(instruction: Instruction) -> Act:
 
 def _fail_assertion(batch: Batch, places: list[Reader]) -> None:
     message = _each_thread(batch, batch.local.load(places[0](batch), 8, batch.on))[0]
-    raise DeviceFault(f"device-side assert triggered: {_string(batch, message)}")
+    raise Trap(f"device-side assert triggered: {_string(batch, message)}")
 
 
 def _print(batch: Batch, places: list[Reader]) -> None:

@@ -161,6 +161,13 @@ def test_race(numbers):
     with_assembly[(1,)](numbers, exchange)
 
 
+def test_skips_after_a_race(numbers):
+    try:
+        test_race(numbers)
+    except Exception:
+        pytest.skip("the kernel does not run here")
+
+
 @pytest.mark.parametrize("factor", [1, 2])
 def test_warps_disagree(numbers, factor):
     with_assembly[(1,)](numbers, "{ .shared .b32 word; st.shared.b32 [word], $1; mov.b32 $0, $1; }")
@@ -241,3 +248,66 @@ def test_distance_to_another_tensor(numbers):
     target = torch.zeros_like(numbers)
     copy_by[(1,)](numbers, (target.data_ptr() - numbers.data_ptr()) // 4)
     assert torch.equal(target, numbers)
+
+
+@triton.jit
+def long_product(a, b, c):
+    rows, columns = (tl.program_id(0) * 64 + tl.arange(0, 64))[:, None], tl.arange(0, 64)[None, :]
+    total = tl.zeros((64, 64), tl.float32)
+    for k in range(0, 512, 64):
+        right = tl.load(b + (k + tl.arange(0, 64))[:, None] * 64 + columns)
+        total = tl.dot(tl.load(a + rows * 512 + k + columns), right, total)
+    tl.store(c + rows * 64 + columns, total.to(tl.float16))
+
+
+@pytest.mark.parametrize("check", ["allclose", "difference", "then_wrong"])
+def test_matches_torch_on_a_gpu(check):
+    """The tolerance is that of Triton's tutorial, and is less than one step of the larger results."""
+    a, b = torch.randn(2048, 512, device="cuda").half(), torch.randn(512, 64, device="cuda").half()
+    c = a.new_empty(2048, 64)
+    long_product[(32,)](a, b, c)
+    if check == "difference":
+        assert (c.float() - (a @ b).float()).abs().max() < 1e-2
+    assert torch.allclose(c, a @ b, atol=1e-2, rtol=0)
+    if check == "then_wrong":
+        assert torch.allclose(c, 1.01 * (a @ b), atol=1e-2, rtol=0)
+
+
+@triton.jit
+def fill_through(table):
+    tl.store(tl.load(table).to(tl.pointer_type(tl.int32)) + tl.arange(0, 128), 1)
+
+
+def test_address_of_a_storage_with_no_tensor():
+    storage = torch.zeros(SIZE, device="cuda").untyped_storage()
+    fill_through[(1,)](torch.tensor([storage.data_ptr()], device="cuda"))
+
+
+def test_past_the_end_through_a_table(numbers):
+    fill_through[(1,)](torch.tensor([numbers[1:].data_ptr()], device="cuda"))
+
+
+def test_falls_back_after_a_fault(numbers):
+    with contextlib.suppress(Exception):
+        doubled(numbers, programs=2)
+
+
+@triton.jit(debug=True)
+def check_first(values):
+    tl.device_assert(tl.load(values) > 0, "it must be positive")
+
+
+def test_expects_an_assertion(numbers):
+    with pytest.raises(RuntimeError, match="device-side assert"):
+        check_first[(1,)](numbers)
+        torch.cuda.synchronize()
+
+
+@triton.jit
+def count_in_bins(values, scale, lowest, counts):
+    tl.atomic_add(counts + tl.floor(tl.load(values + tl.arange(0, 128)) * scale - lowest).to(tl.int32), 1)
+
+
+def test_address_depends_on_rounding(numbers):
+    """Only the product of a fused multiply-add is below 7."""
+    count_in_bins[(1,)](torch.full((SIZE,), 0.7, device="cuda"), 10.0, 7.0, numbers)

@@ -1,0 +1,59 @@
+"""Has a test's comparisons overlook the last bits of floats, to tell whether it fails by those alone."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+
+from triton_matrix_probe import fake_cuda
+from triton_matrix_probe.fake_cuda import internals
+
+# A suite's own measure of error starts with a subtraction.
+_COMPARING = frozenset(f"aten::{name}" for name in ("equal", "allclose", "isclose", "eq", "ne", "sub", "dist"))
+# From the coarsest, with how far the order of a sum may move a result, as a share of the largest.
+_FORMATS = {torch.bfloat16: 2.0**-16, torch.float16: 2.0**-16, torch.float32: 2.0**-16, torch.float64: 2.0**-40}
+_STEPS = 2  # of the format, by which its own roundings may move one
+
+
+class Comparisons:
+    def __init__(self) -> None:
+        self.overlooked = False
+
+    def overlooking(self) -> AbstractContextManager[None]:
+        return internals.intercepted(self._run)
+
+    def _run(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if internals.is_operator(operator) and internals.schema(operator).name in _COMPARING:
+            with fake_cuda.plain():
+                is_near = _are_alike(*args[:2]) and kwargs.get("alpha", 1) == 1 and _differ_by_last_bits(*args[:2])
+            if is_near:
+                self.overlooked = True
+                args = args[0], args[0], *args[2:]
+        return operator(*args, **kwargs)
+
+
+def _are_alike(one: Any, other: Any) -> bool:
+    if not all(type(each) in internals.ORDINARY_TYPES and isinstance(each, torch.Tensor) for each in (one, other)):
+        return False
+    have_values = all(
+        each.dtype in _FORMATS and each.layout == torch.strided and not each.is_meta for each in (one, other)
+    )
+    return have_values and one.shape == other.shape and one.dtype == other.dtype
+
+
+def _differ_by_last_bits(one: Any, other: Any) -> bool:
+    """In some elements, and in none by more. Suites widen what they compare, so the values tell their format."""
+    unequal = (one != other) & ~(one.isnan() & other.isnan())
+    pairs = torch.stack([one.detach()[unequal], other.detach()[unequal]]).double()
+    if not pairs.numel() or not pairs.isfinite().all():
+        return False
+    format = next(format for format in _FORMATS if _fit(one, format) and _fit(other, format))
+    sizes = pairs.abs().amax(0)
+    allowed = _STEPS * torch.finfo(format).eps * sizes + _FORMATS[format] * sizes.max()
+    return bool(((pairs[0] - pairs[1]).abs() <= allowed).all())
+
+
+def _fit(values: Any, format: Any) -> bool:
+    return bool(((values.to(format).to(values.dtype) == values) | values.isnan()).all())
