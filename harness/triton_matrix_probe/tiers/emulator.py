@@ -144,7 +144,7 @@ class Executor(CpuExecutor):
 
         result = self._attempt(test, run_leniently, failed.trace.forced, self._new_notes()).result
         self._notes = self._new_notes()
-        return result.status == "pass" and comparisons.overlooked and result.launches >= failed.result.launches
+        return result.status == "pass" and comparisons.overlooked and result.launches > 0
 
     def _execute(self, call: LauncherCall, launch: limits.Launch) -> None:
         notes, kernel = self._notes, call.kernel

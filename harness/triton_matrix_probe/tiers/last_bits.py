@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+import pytest
 import torch
 
 from triton_matrix_probe import fake_cuda
@@ -12,6 +17,8 @@ from triton_matrix_probe.fake_cuda import internals
 
 # A suite's own measure of error starts with a subtraction.
 _COMPARING = frozenset(f"aten::{name}" for name in ("equal", "allclose", "isclose", "eq", "ne", "sub", "dist"))
+# Each with the place of its first operand. All of `numpy.testing` ends in the last, and so does `triton.testing`.
+_COMPARING_IN_NUMPY = {"allclose": 0, "isclose": 0, "array_equal": 0, "assert_array_compare": 1}
 # From the coarsest, with how far the order of a sum may move a result, as a share of the largest.
 _FORMATS = {torch.bfloat16: 2.0**-16, torch.float16: 2.0**-16, torch.float32: 2.0**-16, torch.float64: 2.0**-40}
 _STEPS = 2  # of the format, by which its own roundings may move one
@@ -21,17 +28,35 @@ class Comparisons:
     def __init__(self) -> None:
         self.overlooked = False
 
-    def overlooking(self) -> AbstractContextManager[None]:
-        return internals.intercepted(self._run)
+    @contextlib.contextmanager
+    def overlooking(self) -> Iterator[None]:
+        with pytest.MonkeyPatch.context() as patches, internals.intercepted(self._run):
+            for name, place in _COMPARING_IN_NUMPY.items():
+                home = np if hasattr(np, name) else sys.modules[np.testing.assert_array_compare.__module__]
+                patches.setattr(home, name, functools.partial(self._run_in_numpy, getattr(home, name), place))
+            yield
+
+    def _run_in_numpy(self, function: Callable[..., Any], place: int, /, *args: Any, **kwargs: Any) -> Any:
+        pair = args[place : place + 2]
+        if [type(each) is np.ndarray and each.dtype.char in "efd" for each in pair] == [True, True]:
+            with fake_cuda.plain():
+                is_near = self._overlooks(*(torch.from_numpy(each.astype(each.dtype.char)) for each in pair))
+            if is_near:
+                args = *args[:place], pair[0], pair[0], *args[place + 2 :]
+        return function(*args, **kwargs)
 
     def _run(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if internals.is_operator(operator) and internals.schema(operator).name in _COMPARING:
             with fake_cuda.plain():
-                is_near = _are_alike(*args[:2]) and kwargs.get("alpha", 1) == 1 and _differ_by_last_bits(*args[:2])
+                is_near = kwargs.get("alpha", 1) == 1 and self._overlooks(*args[:2])
             if is_near:
-                self.overlooked = True
                 args = args[0], args[0], *args[2:]
         return operator(*args, **kwargs)
+
+    def _overlooks(self, one: Any, other: Any) -> bool:
+        is_near = _are_alike(one, other) and _differ_by_last_bits(one, other)
+        self.overlooked |= is_near
+        return is_near
 
 
 def _are_alike(one: Any, other: Any) -> bool:
@@ -48,6 +73,8 @@ def _differ_by_last_bits(one: Any, other: Any) -> bool:
     unequal = (one != other) & ~(one.isnan() & other.isnan())
     pairs = torch.stack([one.detach()[unequal], other.detach()[unequal]]).double()
     if not pairs.numel() or not pairs.isfinite().all():
+        return False
+    if all(torch.equal(each, each.round()) for each in (one, other)):  # such as a count that is off by one
         return False
     format = next(format for format in _FORMATS if _fit(one, format) and _fit(other, format))
     sizes = pairs.abs().amax(0)

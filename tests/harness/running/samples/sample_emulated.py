@@ -260,7 +260,7 @@ def long_product(a, b, c):
     tl.store(c + rows * 64 + columns, total.to(tl.float16))
 
 
-@pytest.mark.parametrize("check", ["allclose", "difference", "then_wrong"])
+@pytest.mark.parametrize("check", ["allclose", "difference", "numpy", "then_wrong"])
 def test_matches_torch_on_a_gpu(check):
     """The tolerance is that of Triton's tutorial, and is less than one step of the larger results."""
     a, b = torch.randn(2048, 512, device="cuda").half(), torch.randn(512, 64, device="cuda").half()
@@ -269,8 +269,16 @@ def test_matches_torch_on_a_gpu(check):
     if check == "difference":
         assert (c.float() - (a @ b).float()).abs().max() < 1e-2
     assert torch.allclose(c, a @ b, atol=1e-2, rtol=0)
+    if check == "numpy":
+        triton.testing.assert_close(c, a @ b, atol=1e-2, rtol=0)
     if check == "then_wrong":
         assert torch.allclose(c, 1.01 * (a @ b), atol=1e-2, rtol=0)
+
+
+def test_count_is_off_by_one():
+    ones, counts = torch.ones(SIZE, device="cuda"), torch.full((SIZE,), 126.0, device="cuda")
+    multiply_add[(1,)](ones, ones, counts)
+    assert torch.equal(counts, 128 * ones)
 
 
 @triton.jit
