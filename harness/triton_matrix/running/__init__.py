@@ -8,6 +8,7 @@ scouting         the samples of the first two steps; `workload` says whether the
 sightings        prints each cause when it is first met
 passes           a first pass over a cell's tests, and more over those whose result cannot be trusted yet
 gpu_passes       the same on real GPUs, where every failure is repeated
+void_tests       keeps a run that ends early from losing the errors that its tests ran past
 lanes            one pass: as many runners as pay off, which share its `work`
 company          lets a pass run alone, if runners may have collided
 supervisor       one runner: hands it tests, keeps its time, and takes its messages

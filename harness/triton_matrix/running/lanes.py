@@ -18,6 +18,7 @@ from triton_matrix.running.compile_queue import CompileQueue
 from triton_matrix.running.supervisor import NotLoadedInCompanyError, Supervisor
 from triton_matrix.running.work import Timeouts, Watch, Work
 from triton_matrix.running.zygotes import Zygote
+from triton_matrix_probe.contract import steps
 from triton_matrix_probe.contract.messages import Orders
 
 _MOST_FRUITLESS_RUNNERS = 3
@@ -49,6 +50,12 @@ class Cores:
 
     def runner_waits(self, waits: bool) -> None:
         self._capacity.runner_waits(self._step, waits)
+
+    def one_at_once(self) -> "Cores":
+        """A single core, which does not wait for the work of a later step."""
+        cores = Cores(self._capacity, self._rank, steps.FIRST_OF_EACH)
+        cores.count = 1
+        return cores
 
 
 class Gpus:

@@ -100,7 +100,7 @@ class Measurement:
         if workplace.sources and not self._plan.may_stop_early:
             self._make_resumable(workplace.sources)
         self.results = CellResults(file, shared.selector.choose, self._unfinished, self._note_result)
-        self.scout = self._new_scout(self.results)
+        self.scout = Scout(self.results, shared.selector.choose, self._run, self._announce, cell.target)
         if kept := self.results.chosen - len(self.results.owed):
             self._say(f"resuming an interrupted run, with {kept} result{'' if kept == 1 else 's'}")
 
@@ -109,9 +109,8 @@ class Measurement:
         if self.obstacle or self.results.complete:
             return
         # Without a budget the second step is sure to end, so the first can only tell of causes sooner.
-        herald = self._new_scout(CellResults(None, self._shared.selector.choose, None))
         try:
-            async with self._scouting_beside(herald, [steps.FIRST_OF_EACH]):
+            async with self._scouting_beside(self.scout.herald(), [steps.FIRST_OF_EACH]):
                 await self.scout.look(step)
             if self.scout.found_it_unsupported:  # which holds for all its tests, and takes no time
                 await self._run(self.results, WHOLE)
@@ -156,9 +155,6 @@ class Measurement:
             self.scout.store(run_has_ended=False)
         if self._unfinished:
             self._unfinished.close(run_has_ended)
-
-    def _new_scout(self, results: CellResults) -> Scout:
-        return Scout(results, self._shared.selector.choose, self._run, self._announce, self.cell.target)
 
     @contextlib.asynccontextmanager
     async def _scouting_beside(self, scout: Scout, earlier_steps: Sequence[int]) -> AsyncIterator[None]:
@@ -214,6 +210,7 @@ class Measurement:
             workload=self.workload if this.step == last_step else Workload(),
             on_fatal_compile=partial(self._shared.sightings.of_compile, self._about),
             project=digest(self._conditions, sources.digest if sources else self._shared.scratch),
+            has_a_budget=self._plan.budget is not None,
         )
         orders = replace(self._orders, sample=this.configs, lead_up=this.lead_up)
         return self._shared.setup(orders, self._workplace, watch)

@@ -9,6 +9,7 @@ from triton_matrix.running import lanes
 from triton_matrix.running.cell_results import CellResults, Measured
 from triton_matrix.running.lanes import RunnerSetup
 from triton_matrix.running.supervisor import NOT_COLLECTED_AGAIN
+from triton_matrix.running.void_tests import VoidTests
 from triton_matrix.running.work import Work
 from triton_matrix.selection import sampling
 
@@ -51,7 +52,8 @@ async def _until_nothing_is_void(work: Work, setup: RunnerSetup, cores: lanes.Co
     tried with several guesses. That test has its result by then, so it runs just once.
     """
     work.is_final = False
-    await lanes.run(work, setup, cores)
+    async with VoidTests(work, again).repeated_meanwhile(setup, cores):
+        await lanes.run(work, setup, cores)
     careful = replace(setup, orders=replace(setup.orders, careful=True))
     for is_final in (False, True):
         if not work.void:

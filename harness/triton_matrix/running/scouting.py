@@ -60,10 +60,19 @@ class Scout:
         self._seen: dict[str, Result] = {}
         self._suspects: dict[str, _Suspect] = {}
         self._kernels: dict[str, Kernel] = {}
+        self._cleared: set[tuple[str, str]] = set()  # each suspect that then passed, with the message that it had
+        self._herald: Scout | None = None
 
     @property
     def failed(self) -> set[str]:
         return {test for test, result in self._seen.items() if result.status == "fail"}
+
+    def herald(self) -> "Scout":
+        """One that looks at an earlier step meanwhile. Its failures are stored if this one never gets to them."""
+        self._herald = Scout(
+            CellResults(None, self._choose, None), self._choose, self._run, self._announce, self._target
+        )
+        return self._herald
 
     async def look(self, step: int) -> None:
         """Runs the sample of one step."""
@@ -87,6 +96,7 @@ class Scout:
     def store(self, run_has_ended: bool) -> None:
         """Gives the tests that have no result the best that is known. After an interruption the rest stay owed."""
         results = self._results
+        self._take_heralds_failures()
         if self._files is not None:
             results.note_tests(self._files, not_loaded=[])
         elif results.files is None and run_has_ended:
@@ -96,7 +106,7 @@ class Scout:
         results.add_kernels(self._kernels.values())
         failed = self.failed
         for test in list(results.owed):
-            if test in unconfirmed and test not in failed:
+            if test in unconfirmed and test not in failed and (test, unconfirmed[test]) not in self._cleared:
                 message = f"it seemed to fail, and the run ended before that was certain: {unconfirmed[test]}"
                 results.add(Measured(Result(test, "not-run", message=message), reusable=False))
             elif test in self._seen:
@@ -106,11 +116,18 @@ class Scout:
 
     def store_failures(self) -> None:
         """Where something has stopped the cell, a sampled pass must not make it look complete."""
+        self._take_heralds_failures()
         if failed := self.failed:
             self._results.note_tests(self._files or {}, not_loaded=[])
             self._results.add_kernels(self._kernels.values())
             for test in sorted(failed):
                 self._results.add(Measured(self._seen[test], reusable=False))
+
+    def _take_heralds_failures(self) -> None:
+        if (herald := self._herald) and (failed := herald.failed - self._seen.keys()):
+            self._files = self._files or herald._files
+            self._kernels = herald._kernels | self._kernels
+            self._seen |= {test: herald._seen[test] for test in failed}
 
     async def _repeat(self, wanted: Set[str], configs: int) -> None:
         tests = sampling.leading_up_to(wanted, self._tests, self._files or {})
@@ -138,8 +155,8 @@ class Scout:
             # An autotuner that remembers its choice leaves nothing out again, so kernels are known by name.
             if any(kernel.autotuned and kernel.name in sample.sampled_kernels for kernel in kernels):
                 files_lacking_configs.add(file)
-            # Of a test that only leads up to the wanted ones, all that is kept is a kernel which did not compile.
-            is_news = sample.refused_a_kernel(result) and result.test not in self.failed
+            # Of a test that only leads up to the wanted ones, all that is kept is a failure.
+            is_news = result.status == "fail" and result.test not in self.failed
             if not wanted or result.test in wanted or is_news:
                 self._note(measured, sample, result.test in after_a_gap, file in files_lacking_configs)
 
@@ -162,7 +179,8 @@ class Scout:
         }
         # An autotuner goes on past its sample until a config fits, so no other config would have saved this test.
         is_certain = not lacked_earlier_tests and (not lacked_configs or sample.refused_a_kernel(result))
-        self._suspects.pop(test, None)
+        if (suspect := self._suspects.pop(test, None)) and result.status == "pass":
+            self._cleared.add((test, suspect.result.message))
         if result.status == "fail" and not is_certain:
             self._suspects[test] = _Suspect(result, lacked_earlier_tests)
         else:

@@ -209,7 +209,7 @@ class Supervisor:
                 self._note_reported(message)
             case messages.Void():
                 self._ran_past_an_error = True
-                self._make_void(message.test)
+                self._make_void(message.test, message.error)
             case messages.PytestEnded():
                 self._has_retired = message.exit_code in _PYTEST_FINISHED and self._busy_with is None
                 if message.exit_code == _PYTEST_USAGE_ERROR:  # the arguments are to blame, and no file
@@ -258,10 +258,11 @@ class Supervisor:
         self._unanswered.remove(test)
         self._progressed = True
 
-    def _make_void(self, test: str) -> None:
+    def _make_void(self, test: str, error: str = "") -> None:
         self._answered(test)
         if test in self._work.results.owed:
             self._work.void.add(test)
+            self._work.on_void(test, error)
 
     def _note_attempt(self, attempt: messages.Running) -> None:
         if attempt == self._busy_with:
@@ -283,7 +284,7 @@ class Supervisor:
         """A runner that has run past an error goes on, but only to get the later tests' kernels compiled."""
         work, result = self._work, report.result
         if self._ran_past_an_error:
-            self._make_void(result.test)
+            self._make_void(result.test, result.message if result.status == "fail" else "")
             return
         work.results.note_facts(report.facts)
         work.results.add_kernels(report.kernels)

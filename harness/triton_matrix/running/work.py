@@ -23,6 +23,7 @@ class Work:
     alone: bool = False  # no other runner of this command is at work meanwhile
     not_loaded: dict[str, Measured] = field(default_factory=dict)  # by path
     void: set[str] = field(default_factory=set)
+    on_void: Callable[[str, str], None] = lambda *_: None  # with the test, and any error that it met
     deadly: set[str] = field(default_factory=set)  # the tests that ended their runner
     crashed_once: set[str] = field(default_factory=set)  # the paths whose loading a signal has ended
     batches: deque[list[str]] | None = None
@@ -64,3 +65,4 @@ class Watch:
     workload: Workload = field(default_factory=Workload)
     on_fatal_compile: Callable[[str, messages.Compile, Failure], None] = lambda *_: None  # with the test that asked
     project: str = ""  # a digest that changes with any of its files
+    has_a_budget: bool = False

@@ -126,7 +126,7 @@ class Trace:
 
     def keep(self, step: Step) -> Step:
         """A loop of equal launches is one step."""
-        identity = (step.tuner is None, step.raised, self.careful, *step.uses)
+        identity = (step.tuner is None, step.raised, self.careful, step.left_out, *step.uses)
         if identity not in self.steps:
             step.called_at = _caller()
             self.steps[identity] = step

@@ -287,6 +287,7 @@ class Void:
     """The test went on past an error that a real GPU would have raised. From it on, this runner's results are void."""
 
     test: str
+    error: str = ""  # its message, unless the launcher only went by a wrong guess
 
 
 @dataclass(frozen=True)

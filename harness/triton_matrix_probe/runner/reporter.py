@@ -70,7 +70,8 @@ class Reporter:
         attempts = test.attempts
         results = self._executor.settle(attempts)
         if results is None:
-            self._host.tell(messages.Void(attempts[0].result.test))
+            errors = (step.blame() for each in attempts for step in each.trace.steps.values() if not step.raised)
+            self._host.tell(messages.Void(attempts[0].result.test, next((each.message for each in errors if each), "")))
             return
         kernels: dict[str, Kernel] = {}
         findings = self._spots.findings(test.checks)

@@ -161,6 +161,40 @@ def test_a_cell_that_is_stopped_keeps_only_the_failures_of_its_samples():
     assert results.failed == set(results.order) - set(results.owed) == {"g::c[0]"}
 
 
+def test_a_failure_on_the_way_to_a_suspect_is_kept():
+    async def run(sample, this):
+        sample.note_tests(dict.fromkeys(["f::a[0]", "f::a[1]", "f::b"], "f"), [], {"f::a[0]": [0], "f::a[1]": [1]})
+        failing = "f::a[1]" if "f::a[1]" in sample.owed else "f::b"
+        for test in list(sample.owed):
+            sample.add(Measured(Result(test, "fail", "error") if test == failing else Result(test, "pass")))
+
+    stored, _ = stored_after(SimpleNamespace(run=run), 1, "confirm")
+    assert [result.status for result in stored.values()] == ["pass", "fail", "pass"]
+
+
+def test_a_suspect_that_one_step_has_cleared_is_none_in_the_next():
+    async def run(sample, this):
+        sample.note_tests(dict.fromkeys(["f::a[0]", "f::a[1]", "f::b"], "f"), [], {"f::a[0]": [0], "f::a[1]": [0]})
+        failing = "" if "f::a[1]" in sample.owed else "f::b"
+        for test in list(sample.owed):
+            sample.add(Measured(Result(test, "fail", "error") if test == failing else Result(test, "pass")))
+
+    assert stored_after(SimpleNamespace(run=run), 2)[0]["f::b"].status == "not-run"
+    assert stored_after(SimpleNamespace(run=run), 1, "confirm", 2)[0]["f::b"].status == "pass"
+
+
+def test_an_interruption_keeps_a_failure_that_only_the_first_step_has_got_to():
+    async def run(sample, this):
+        sample.note_tests({"f::a": "f", "g::b": "g"}, [])
+        sample.add(Measured(Result("g::b", "fail", "error")))
+
+    results = CellResults(None, list, None)
+    scout = Scout(results, list, run, lambda *_: None, H100)
+    asyncio.run(scout.herald().look(steps.FIRST_OF_EACH))
+    scout.store(run_has_ended=False)
+    assert (results.failed, list(results.owed)) == ({"g::b"}, ["f::a"])
+
+
 def test_a_case_that_is_marked_to_skip_stands_for_no_other():
     tests = ["f::t[0]", "f::t[1]", "f::t[2]"]
     assert sampling.due_by(steps.FIRST_OF_EACH, tests, {"f::t[1]": [1], "f::t[2]": [2]}) == tests[:2]

@@ -6,6 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from stops import wait_until
 
 from triton_matrix.analysis import samples
 from triton_matrix.analysis.causes import Causes
@@ -48,6 +49,45 @@ def test_waits(case):
 def test_last():
     open(os.environ["MARK"], "w").close()
     double[(1,)](ones(2048), ones(2048), 2048)
+"""
+
+PRUNES_BY_SIZE = """
+import torch, triton
+from little_kernels import chained_dots, ones
+
+def one_if_small(configs, given, **_):
+    return configs[:1] if given["n"] < 64 else configs
+
+configs = [triton.Config({}, num_warps=warps) for warps in (4, 8)]
+
+@triton.autotune(configs, key=["n"], prune_configs_by={"early_config_prune": one_if_small})
+@triton.jit
+def sized(a, out, n):
+    chained_dots(a, out)
+
+def test_small_and_then_large():
+    for n in (16, 64):
+        sized[(1,)](ones(3, 64, 64, dtype=torch.float16), ones(64, 64), n)
+"""
+
+# The samples hold only the first case and the last. Each waits for its compile, so the host has heard of those before.
+TOO_LARGE_AND_THEN_SLOW = """
+import os, time, pytest, torch, triton
+from little_kernels import ones, products
+
+@pytest.mark.parametrize("a", [0, 1])
+@pytest.mark.parametrize("b", [0, 1])
+def test_stages(a, b):
+    x = ones(16, 8192, dtype=torch.float16)
+    try:
+        products[(1,)](x, x, ones(64, 64), 16, num_stages=12 if a > b else 1 + b).metadata
+    except triton.OutOfResources:
+        if not os.environ.get("CATCHES"):
+            raise
+    if a < b:
+        with open(os.environ["PIPE"], "w") as pipe:
+            pipe.write("here")
+        time.sleep(1000)
 """
 
 
@@ -115,6 +155,40 @@ def test_an_interruption_prints_the_table_so_far(new_project, project, tmp_path)
     assert run.returncode == 128 + signal.SIGTERM
     assert "incomplete (2), sampled: 2 of 3 tests" in printed
     assert "To go on, run the same command again" in printed
+
+
+def test_a_launch_whose_sample_is_all_of_another_is_still_a_sample(new_project, project):
+    other = new_project("3.1.0").copy()
+    other.cache = project.cache
+    other.write("test_it.py", PRUNES_BY_SIZE)
+    assert [result.kind for result in other.run("--budget", "1h").values()] == ["crash"]
+
+
+def stuck_after_an_error(new_project, project, tmp_path, *flags, **variables):
+    other = new_project("3.1.0").copy()
+    other.cache = project.cache
+    other.write("test_it.py", TOO_LARGE_AND_THEN_SLOW)
+    os.mkfifo(tmp_path / "pipe")
+    run = other.start(*flags, PIPE=str(tmp_path / "pipe"), **variables)
+    (tmp_path / "pipe").read_text()
+    return other, run
+
+
+def test_an_interruption_tells_of_an_error_that_a_test_ran_past(new_project, project, tmp_path):
+    other, run = stuck_after_an_error(new_project, project, tmp_path)
+    run.send_signal(signal.SIGTERM)
+    run.communicate()
+    assert re.match("it seemed to fail.*out of resource", other.results()["test_stages[0-1]"].message)
+
+
+@pytest.mark.parametrize(("catches", "status"), [("", "fail"), ("1", "pass")])
+def test_under_a_budget_such_an_error_is_judged_before_its_pass_ends(new_project, project, tmp_path, catches, status):
+    other, run = stuck_after_an_error(new_project, project, tmp_path, "--budget", "1h", CATCHES=catches)
+    try:
+        wait_until(lambda: other.results()["test_stages[0-1]"].status == status, run)
+    finally:
+        run.send_signal(signal.SIGTERM)
+        run.communicate()
 
 
 def test_a_budget_that_reaches_no_verdict_is_no_pass(new_project):
