@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
-from triton.compiler.compiler import CompiledKernel
+from triton.compiler.compiler import CompiledKernel, IRSource
 
 from triton_matrix_probe.compiler import binaries, errors, reassembly
 from triton_matrix_probe.contract.failures import Failure, tag
@@ -40,6 +40,7 @@ class CardBinaries:
         self._host = host
         self._card = card
         self._refuse = refuse
+        self._has_more_processors = card.processors > host.orders.target.processors
         self._origins: dict[bytes, _Origin] = {}  # by the target's binary
 
     def install(self) -> None:
@@ -52,6 +53,10 @@ class CardBinaries:
         def construct_and_note(kernel: Any, *args: Any, **kwargs: Any) -> None:
             construct(kernel, *args, **kwargs)
             self._origins.setdefault(kernel.kernel, _Origin(kernel.hash, kernel.metadata, kernel.asm.get("ptx")))
+            # The launches of every other kernel are checked against the target.
+            is_cooperative = getattr(kernel.metadata, "launch_cooperative_grid", False)
+            if is_cooperative and isinstance(kernel.src, IRSource) and self._has_more_processors:
+                self._refuse(f"{kernel.name} is a cooperative kernel from a file of IR, and the card holds more blocks")
 
         return construct_and_note
 
@@ -69,7 +74,7 @@ class CardBinaries:
             raise tag(error, errors.launch_failure(error))
         if shared > self._card.shared_bytes:
             self._refuse(f"{name} needs {shared:,} bytes of shared memory, and it has {self._card.shared_bytes:,}")
-        if self._card.processors > self._host.orders.target.processors and _PROCESSOR_ID.search(self._ptx_of(binary)):
+        if self._has_more_processors and _PROCESSOR_ID.search(self._ptx_of(binary)):
             self._refuse(f"{name} asks which multiprocessor it is on, and the card has more of them")
         how = self._host.orders.reassembly
         if how is None:

@@ -73,6 +73,7 @@ def test_what_only_the_target_refuses_fails(project):
         "test_bf16_instruction": "compile",
         "test_compiled_for[sm80]": "error",
         "test_asks_for_its_multiprocessor": "inconclusive",
+        "test_from_a_file_for_all_multiprocessors": "inconclusive",
     }
     assert "no kernel image" in results["test_compiled_for[sm80]"].message
     assert "the card has more of them" in results["test_asks_for_its_multiprocessor"].message

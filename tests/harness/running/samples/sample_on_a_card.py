@@ -134,3 +134,9 @@ def test_compiled_for(capability):
 
 def test_asks_for_its_multiprocessor():
     with_assembly[(1,)](ones(64, dtype=torch.int32), "mov.u32 $0, %smid;")
+
+
+def test_from_a_file_for_all_multiprocessors(tmp_path):
+    path = tmp_path / "increment.ttgir"
+    path.write_text(good().asm["ttgir"])
+    triton.compile(str(path), options={"launch_cooperative_grid": True})
