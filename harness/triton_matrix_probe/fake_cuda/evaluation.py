@@ -7,7 +7,17 @@ from typing import Any
 import torch
 
 from triton_matrix_probe import attempt
-from triton_matrix_probe.fake_cuda import arithmetic, indices, memory, reading, recipes, refusals, shapes
+from triton_matrix_probe.fake_cuda import (
+    arithmetic,
+    gpu_numbers,
+    indices,
+    memory,
+    reading,
+    recipes,
+    refusals,
+    shapes,
+    unwritten,
+)
 from triton_matrix_probe.fake_cuda.calls import Call, mark_results
 from triton_matrix_probe.fake_cuda.marks import Mark, mark_of, storage_of
 from triton_matrix_probe.fake_cuda.operators import Operator, tensors_in
@@ -67,12 +77,16 @@ def compute(call: Call, unknown: bool = False) -> Any:
     for each in call.targets:
         recipes.before_write(mark_of(each))
     try:
-        results = arithmetic.compute(call.op, call.args, call.kwargs, call.seed, for_host=not call.gpu)
+        if call.gpu and attempt.current().tier.computes_values:  # Elsewhere no verdict rests on a GPU's floats.
+            unwritten.note_use(call.read, (each for each in call.targets if not any(each is r for r in call.read)))
+            results = gpu_numbers.compute(call)
+        else:
+            results = arithmetic.compute(call.op, call.args, call.kwargs, call.seed, for_host=not call.gpu)
     except arithmetic.CpuLacksError as lack:
         return _do_without(call, lack)
     new = [each for each in tensors_in([results]) if not any(each is given for given in call.tensors)]
     if call.op.blank and not new[0].is_meta and new[0].layout == torch.strided:
-        storage_of(new[0]).fill_(0)  # the same run must give the same verdict
+        unwritten.fill(new[0], call.gpu)
     for mark in mark_results(call, new, any(map(shapes.is_floating, new or call.targets))):
         mark.unknown, mark.recipe = unknown, None
     return results

@@ -18,7 +18,7 @@ from triton_matrix_probe.compiler import sources
 from triton_matrix_probe.compiler.pending_kernel import PendingKernel
 from triton_matrix_probe.contract.failures import DeviceFault, NeedsRealGpu, Race, one_line
 from triton_matrix_probe.contract.messages import StandIns
-from triton_matrix_probe.fake_cuda import driver, limits, tensor_maps
+from triton_matrix_probe.fake_cuda import driver, limits, tensor_maps, unwritten
 from triton_matrix_probe.interpreter import hints
 from triton_matrix_probe.interpreter.memory import live_tensors, region_of
 from triton_matrix_probe.tiers import autotune, each_config, last_bits, miscompiles
@@ -43,6 +43,7 @@ class _Notes:
     search: miscompiles.Search | None = None  # If there is one, the interpreter's results are those that count.
     race: str = ""  # which fails the test if its own assertions do not
     fault: str = ""  # The suite may catch it.
+    wants_garbage: bool = False  # in what `torch.empty` returns
     expected_to_fail: bool = False
     warnings: set[str] = field(default_factory=set)
 
@@ -58,7 +59,8 @@ class Executor(CpuExecutor):
         super().prepare()
 
     def begin_call(self) -> None:
-        """Every launch waits for its compile."""
+        """Every launch waits for its compile. Fixtures get no garbage, since they may outlast the attempt."""
+        unwritten.current.is_on = self._notes.wants_garbage
 
     def launch(self, call: LauncherCall) -> None:
         trace = attempt.current().trace
@@ -69,12 +71,17 @@ class Executor(CpuExecutor):
             driver.run_launcher(call.make, tensors)
             return
         trace.launches += 1
+        unwritten.note_use(tensors)
         driver.run_launcher(call.make, tensors, functools.partial(self._execute, call))
 
     def run_test(self, test: str, run_once: RunOnce) -> list[FinishedAttempt]:
-        def run_with(forced: each_config.Choices) -> FinishedAttempt:
-            return self._attempt(test, run_once, forced, self._new_notes())
+        self._interpreted_further = False
+        attempts = self._judged_attempts(test, run_once)
+        # The suite may have cached what only the interpreter computed, so the next test needs a new process.
+        return [replace(each, device_lost=self._interpreted_further) for each in attempts]
 
+    def _judged_attempts(self, test: str, run_once: RunOnce) -> list[FinishedAttempt]:
+        run_with = functools.partial(self._attempt_on_garbage, test, run_once)
         attempts = each_config.try_all(run_with) if self.orders.each_config else [run_with({})]
         self._notes = self._new_notes()
         failed = [each for each in attempts if each.result.status == "fail"]
@@ -92,10 +99,27 @@ class Executor(CpuExecutor):
     def _new_notes(self, search: miscompiles.Search | None = None) -> _Notes:
         return _Notes(_SHARE_FOR_EMULATING * self.orders.test_timeout, search)
 
+    def _attempt_on_garbage(self, test: str, run_once: RunOnce, forced: each_config.Choices) -> FinishedAttempt:
+        """A GPU's fresh memory is often zeros, so a failure counts only if it comes with those too."""
+        first = self._attempt(test, run_once, forced, replace(self._new_notes(), wants_garbage=True))
+        if first.result.kind not in _OF_RUNNING:
+            return first
+        last = self._attempt(test, run_once, forced, self._new_notes()) if unwritten.current.tensors else first
+        if last.result.status in ("pass", "skip"):
+            reason = "it fails if torch.empty holds garbage, and not if it holds zeros"
+            return _inconclusive(first, f"{reason}: {first.result.message}")
+        if last.result.kind in _OF_RUNNING and last.result.kind != "race" and unwritten.current.met_older:
+            reason = "it fails with a tensor that the suite has kept, and that may hold the garbage of torch.empty"
+            return _inconclusive(first, f"{reason}: {last.result.message}")
+        # Only the first has the autotuners' trials.
+        return replace(first, result=last.result) if last.result.launches <= first.result.launches else last
+
     def _attempt(self, test: str, run_once: RunOnce, forced: each_config.Choices, notes: _Notes) -> FinishedAttempt:
         def run_forced(this: Attempt) -> Observation:
             this.trace.forced, self._notes = forced, notes
+            unwritten.start_afresh()
             seen = run_once(this)
+            unwritten.current.is_on = False
             notes.expected_to_fail = seen.expected_to_fail
             return seen
 
@@ -119,6 +143,8 @@ class Executor(CpuExecutor):
         notes = self._new_notes(search)
         interpreted = self._attempt(test, run_once, failed.trace.forced, notes).result
         self._notes = self._new_notes()
+        gets_past_fault = failed.result.kind in ("device-fault", "race") and interpreted.kind != failed.result.kind
+        self._interpreted_further |= gets_past_fault or interpreted.launches > failed.result.launches
         if interpreted.status != "fail" and (unchecked := _unchecked_instruction(failed)):
             reason = f"it fails on the emulator, whose {unchecked} no GPU has checked: {failed.result.message}"
             return _inconclusive(failed, reason)

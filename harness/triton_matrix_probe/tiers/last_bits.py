@@ -27,6 +27,7 @@ _STEPS = 2  # of the format, by which its own roundings may move one
 class Comparisons:
     def __init__(self) -> None:
         self.overlooked = False
+        self._is_over = False  # A module that is imported meanwhile may keep one of the patched functions.
 
     @contextlib.contextmanager
     def overlooking(self) -> Iterator[None]:
@@ -34,7 +35,10 @@ class Comparisons:
             for name, place in _COMPARING_IN_NUMPY.items():
                 home = np if hasattr(np, name) else sys.modules[np.testing.assert_array_compare.__module__]
                 patches.setattr(home, name, functools.partial(self._run_in_numpy, getattr(home, name), place))
-            yield
+            try:
+                yield
+            finally:
+                self._is_over = True
 
     def _run_in_numpy(self, function: Callable[..., Any], place: int, /, *args: Any, **kwargs: Any) -> Any:
         pair = args[place : place + 2]
@@ -54,7 +58,7 @@ class Comparisons:
         return operator(*args, **kwargs)
 
     def _overlooks(self, one: Any, other: Any) -> bool:
-        is_near = _are_alike(one, other) and _differ_by_last_bits(one, other)
+        is_near = not self._is_over and _are_alike(one, other) and _differ_by_last_bits(one, other)
         self.overlooked |= is_near
         return is_near
 

@@ -53,6 +53,15 @@ def test_verdicts(project):
         "test_skips_after_a_race": ("fail", "race"),
         "test_expects_an_assertion": ("inconclusive", None),
         "test_address_depends_on_rounding": ("fail", "device-fault"),
+        "test_accumulates_into_empty[int32]": ("inconclusive", None),
+        "test_accumulates_into_empty[bfloat16]": ("inconclusive", None),
+        "test_compares_padding[2]": ("inconclusive", None),
+        "test_compares_padding[3]": ("fail", "mismatch"),
+        "test_keeps_its_garbage": ("inconclusive", None),
+        "test_caches_a_miscompiled_result[both]": ("fail", "mismatch"),
+        "test_caches_a_miscompiled_result[second]": ("fail", "mismatch"),
+        "test_keeps_a_comparison": ("inconclusive", None),
+        "test_uses_the_kept_comparison": ("fail", "error"),
     }
 
 
@@ -81,6 +90,7 @@ def test_what_has_no_verdict_says_why(project):
     assert "last bits" in results["test_needs_the_last_bit"].message
     assert "last bits" in results["test_matches_torch_on_a_gpu[allclose]"].message
     assert "no live tensor" in results["test_address_of_a_storage_with_no_tensor"].message
+    assert "torch.empty holds garbage" in results["test_accumulates_into_empty[int32]"].message
     assert "catches a fault" in results["test_falls_back_after_a_fault"].message
     assert "too large" in results["test_too_large"].message and results["test_too_large"].seconds < 60
 
@@ -103,6 +113,12 @@ def test_triton_is_not_blamed_for_what_there_was_no_time_to_look_into(new_projec
     project.write("conftest.py", "from triton_matrix_probe.tiers import emulator\nemulator._SHARE_FOR_LEEWAY = 0")
     result = project.run("--", "-k", "forbids_fusing", on="emulator")["test_forbids_fusing[True]"]
     assert result.kind == "mismatch" and "wrongly" not in result.message and "could not be told" in result.log
+
+
+@pytest.mark.parametrize("tier", ["emulator", "interpreter"])
+def test_torchs_operators_give_the_values_of_cuda(new_project, tier):
+    results = new_project("3.6.0").copy("sample_cuda_numbers.py").run(on=tier)
+    assert results and {test: each.message for test, each in results.items() if each.status != "pass"} == {}
 
 
 def test_each_config(new_project):

@@ -1,5 +1,7 @@
 import contextlib
+import functools
 
+import numpy as np
 import pytest
 import torch
 import triton
@@ -319,3 +321,64 @@ def count_in_bins(values, scale, lowest, counts):
 def test_address_depends_on_rounding(numbers):
     """Only the product of a fused multiply-add is below 7."""
     count_in_bins[(1,)](torch.full((SIZE,), 0.7, device="cuda"), 10.0, 7.0, numbers)
+
+
+@triton.jit
+def add_to(source, target):
+    at = tl.arange(0, 128)
+    tl.store(target + at, tl.load(target + at) + tl.load(source + at))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "bfloat16"])
+def test_accumulates_into_empty(numbers, dtype):
+    source = numbers.to(getattr(torch, dtype))
+    target = torch.empty_like(source)
+    add_to[(1,)](source, target)
+    assert torch.equal(target, source)
+
+
+@pytest.mark.parametrize("factor", [2, 3])
+def test_compares_padding(numbers, factor):
+    target, expected = numbers.new_empty(2 * SIZE), numbers.new_empty(2 * SIZE)
+    double[(1,)](numbers, target, SIZE)
+    expected[:SIZE] = factor * numbers
+    assert torch.equal(target, expected)
+
+
+@functools.cache
+def workspace():
+    return torch.empty(SIZE, dtype=torch.int32, device="cuda")
+
+
+def test_keeps_its_garbage(numbers):
+    target = workspace().clone()
+    add_to[(1,)](numbers, target)
+    assert torch.equal(target, numbers)
+
+
+kept = {}
+
+
+def test_keeps_a_comparison():
+    ones, sums = torch.ones(SIZE, device="cuda"), torch.full((SIZE,), 0.1, device="cuda")
+    multiply_add[(1,)](ones, ones, sums)
+    assert torch.equal(sums, sums.nextafter(ones))
+    kept["equal"] = np.array_equal  # as does a module that is first imported here
+
+
+def test_uses_the_kept_comparison():
+    values = np.full(4, 0.1, np.float32)
+    assert kept.get("equal", np.array_equal)(values, np.nextafter(values, np.float32(1)))
+
+
+@functools.cache
+def cached_quotients(first):
+    target = torch.zeros(512, dtype=torch.int32, device="cuda")
+    quotients[(1,)](target, first)
+    return target.cpu()
+
+
+@pytest.mark.parametrize("firsts", [(-256, -128), (-128,)], ids=["both", "second"])
+def test_caches_a_miscompiled_result(firsts):
+    for first in firsts:
+        assert torch.equal(cached_quotients(first), (first + torch.arange(512)).div(8, rounding_mode="trunc").int())
