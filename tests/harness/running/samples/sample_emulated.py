@@ -371,10 +371,16 @@ def test_uses_the_kept_comparison():
     assert kept.get("equal", np.array_equal)(values, np.nextafter(values, np.float32(1)))
 
 
+@triton.jit
+def eighths(target, first):
+    at = tl.arange(0, 512)
+    tl.store(target + at, (first + at) // 8)
+
+
 @functools.cache
 def cached_quotients(first):
     target = torch.zeros(512, dtype=torch.int32, device="cuda")
-    quotients[(1,)](target, first)
+    eighths[(1,)](target, first)
     return target.cpu()
 
 
