@@ -3,13 +3,16 @@
 import contextlib
 import random
 import shutil
+from pathlib import Path
 
 import numpy
 import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.backends.compiler import GPUTarget
 
+from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import device
 
 torch.manual_seed(10086)
@@ -229,3 +232,43 @@ def bucket(value):
 @pytest.mark.parametrize("expected", range(8))
 def test_reference_that_branches_on_floats(expected):
     assert bucket(torch.tensor(expected, device="cuda") + 0.5) == expected
+
+
+MAY_WAIT = {
+    "number at indices": lambda x, index: x.__setitem__(index, 2.0),
+    "number in one element": lambda x, index: x.__setitem__((0, 0), 2.0),
+    "scalar index": lambda x, index: x[index[0]],
+    "fill with the GPU's number": lambda x, index: x.masked_fill(x > 0, x[0, 0]),
+    "choice of the CPU's number": lambda x, index: torch.where(x > 0, x, torch.tensor(0.0)),
+    "memory that is not pinned": lambda x, index: torch.ones(3).cuda(non_blocking=True),
+    "check for errors": lambda x, index: torch.linalg.inv(x),
+}
+NEVER_WAIT = {
+    "number in a row": lambda x, index: x.__setitem__(0, 2.0),
+    "choice of a number": lambda x, index: torch.where(x > 0, x, 0.0),
+    "histogram of a range": lambda x, index: x.histc(4, 0, 1),
+}
+
+
+@pytest.mark.parametrize("name", [*MAY_WAIT, *NEVER_WAIT])
+def test_what_may_wait_while_a_graph_is_captured(name):
+    x, index = torch.eye(4, device="cuda"), torch.arange(2, device="cuda")
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        {**MAY_WAIT, **NEVER_WAIT}[name](x, index)
+    log = attempt.current().guess_log
+    doubt, log.unproven = log.unproven, None
+    assert (doubt is not None) == (name in MAY_WAIT)
+
+
+def test_files_of_a_kernel():
+    kernel = fill[(1,)](torch.zeros(16, device="cuda"), 16)
+    if hasattr(kernel, "metadata_group"):
+        assert Path(kernel.metadata_group["fill.ptx"]).read_text() == kernel.asm["ptx"]
+        assert {"fill.json", "fill.ttir", "fill.cubin"} <= set(kernel.metadata_group)
+
+
+def test_machine_code_for_another_gpu():
+    source = fill[(1,)](torch.zeros(16, device="cuda"), 16).src
+    kernel = triton.compile(source, target=GPUTarget("cuda", 80, 32))
+    with pytest.raises(RuntimeError, match="no kernel image is available"):
+        kernel._init_handles()

@@ -16,6 +16,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils import rnn
 from torch.utils.checkpoint import checkpoint
 
+from triton_matrix_probe import attempt
+
 torch.empty(1 << 24, device="cuda").abs().isinf()  # whose shapes torch works out in Python
 IMPORTED_DYNAMO = torch.compiler.disable(lambda: "torch._dynamo" in sys.modules)()
 GPU = torch.device("cuda:0")
@@ -759,3 +761,128 @@ def test_any_program_gives_numpys_values_whenever_they_are_read(seed):
 def test_split_at_indices_that_were_deferred():
     at = (torch.ones(2, 9000, device="cuda").sum(1) > 0).cumsum(0).cpu()
     assert [len(part) for part in torch.ones(5, device="cuda").tensor_split(at)] == [1, 1, 3]
+
+
+def is_doubted(work):
+    """Whether it would make a test inconclusive. This one still passes."""
+    work()
+    log = attempt.current().guess_log
+    doubt, log.unproven = log.unproven, None
+    return doubt is not None
+
+
+def ones(*size, dtype=torch.float32):
+    return torch.ones(size, device="cuda").to(dtype)
+
+
+def leaf(*size):
+    return ones(*size).requires_grad_()
+
+
+def with_hook(hook):
+    x = leaf(3)
+    x.register_hook(hook)
+    (x * 2).sum().backward()
+
+
+def twice(function, x):
+    (gradient,) = torch.autograd.grad(function(x).square().sum(), x, create_graph=True)
+    gradient.sum().backward()
+
+
+def deterministically(work, **options):
+    torch.use_deterministic_algorithms(True, **options)
+    try:
+        work()
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def without_cudnn(work):
+    torch.backends.cudnn.enabled = False
+    try:
+        work()
+    finally:
+        torch.backends.cudnn.enabled = True
+
+
+def attend(x):
+    return F.scaled_dot_product_attention(x, x, x, dropout_p=0.5)
+
+
+def recur(x, training=True):
+    return torch.nn.GRU(4, 4).cuda().train(training)(x)[0]
+
+
+DOUBTED = {
+    "host scalar as a bound": lambda: ones(3).clamp(min=torch.tensor(0.0)),
+    "host scalar as an index": lambda: ones(3).index_select(0, torch.tensor(0)),
+    "host scalar in a stack": lambda: torch.stack([ones(), torch.tensor(1.0)]),
+    "host storage": lambda: ones(3).set_(torch.ones(3)),
+    "host gradient": lambda: setattr(leaf(3), "grad", torch.ones(3)),
+    "hook that moves": lambda: with_hook(lambda gradient: gradient.cpu()),
+    "sparse with host indices": lambda: torch.sparse_coo_tensor(torch.tensor([[0, 1]]), ones(2), (3,)),
+    "deterministic histc": lambda: deterministically(lambda: ones(8).histc()),
+    "deterministic weights": lambda: deterministically(lambda: ones(8).long().bincount(ones(8))),
+    "deterministic pool": lambda: deterministically(lambda: F.adaptive_avg_pool2d(leaf(1, 5, 5), 2).sum().backward()),
+    "product of uint32": lambda: ones(3, dtype=torch.uint32) * ones(3, dtype=torch.uint32),
+    "resized integers": lambda: F.interpolate(ones(1, 1, 2, 2).long(), scale_factor=2),
+    "recurrent layer twice": lambda: twice(recur, leaf(3, 2, 4)),
+    "recurrent layer not in training": lambda: recur(leaf(3, 2, 4), training=False).sum().backward(),
+}
+NOT_DOUBTED = {
+    "host scalar in arithmetic": lambda: (ones(3) * torch.tensor(2.0)).lerp(ones(3), torch.tensor(0.5)),
+    "host scalar to choose": lambda: torch.where(ones(3) > 0, ones(3), torch.tensor(0.0)),
+    "host scalar to fill": lambda: ones(3).fill_(torch.tensor(2.0)).masked_fill(ones(3) > 0, torch.tensor(0.0)),
+    "host number through a mask": lambda: ones(3).index_put_((ones(3) > 0,), torch.ones(1)),
+    "host scalars for each": lambda: torch._foreach_mul_([ones(3)], [torch.tensor(2.0)]),
+    "gradient": lambda: setattr(leaf(3), "grad", ones(3)),
+    "hook": lambda: with_hook(lambda gradient: gradient * 2),
+    "sparse with listed indices": lambda: torch.sparse_coo_tensor([[0, 1]], ones(2), (3,)),
+    "deterministic counts": lambda: deterministically(lambda: ones(8).long().bincount().median()),
+    "deterministic loss": lambda: deterministically(lambda: F.cross_entropy(leaf(2, 4), ones(2).long()).backward()),
+    "only a warning": lambda: deterministically(lambda: ones(8).histc(), warn_only=True),
+    "copies of uint32": lambda: torch.cat([ones(3, dtype=torch.uint32)] * 2).long(),
+    "resized bytes": lambda: F.interpolate(ones(1, 1, 2, 2).byte(), scale_factor=2),
+    "recurrent layer": lambda: recur(leaf(3, 2, 4)).sum().backward(),
+    "recurrent layer without cuDNN": lambda: without_cudnn(lambda: twice(recur, leaf(3, 2, 4))),
+    "attention": lambda: torch.func.grad(lambda x: attend(x).sum())(ones(1, 1, 8, 16)),
+    "attention in float64 twice": lambda: twice(attend, ones(1, 1, 8, 16).double().requires_grad_()),
+}
+
+
+@pytest.mark.parametrize("name", [*DOUBTED, *NOT_DOUBTED])
+def test_what_cuda_may_refuse(name):
+    assert is_doubted({**DOUBTED, **NOT_DOUBTED}[name]) == (name in DOUBTED)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.5", reason="this torch is too old to have a softmax for attention")
+def test_second_derivative_of_attention():
+    assert is_doubted(lambda: twice(attend, leaf(1, 1, 8, 16)))
+    with sdpa_kernel(SDPBackend.MATH):
+        assert not is_doubted(lambda: twice(attend, leaf(1, 1, 8, 16)))
+
+
+def test_lists_and_methods_that_keep_to_one_device():
+    with pytest.raises(RuntimeError, match="same device"):
+        torch._foreach_add_([ones(3)], [torch.ones(3)])
+    torch._foreach_add_([ones(3), torch.ones(3)], [ones(3), torch.ones(3)])
+    with pytest.raises(TypeError, match="only implemented on CPU"):
+        ones(3).apply_(abs)
+    with pytest.raises(RuntimeError, match="to be on cpu"):
+        ones(3).tensor_split(ones(1).long())
+
+
+@pytest.mark.skipif(
+    not hasattr(torch.cuda, "get_per_process_memory_fraction"), reason="this torch is too old to tell the fraction"
+)
+def test_fraction_of_the_memory():
+    assert torch.cuda.get_per_process_memory_fraction() == 1
+    torch.cuda.set_per_process_memory_fraction(0.01)
+    try:
+        assert torch.cuda.get_per_process_memory_fraction() == 0.01
+        if not attempt.current().tier.computes_values:
+            with pytest.raises(torch.cuda.OutOfMemoryError):
+                torch.empty(4 << 30, dtype=torch.int8, device="cuda")
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)

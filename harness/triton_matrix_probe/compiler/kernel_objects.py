@@ -7,7 +7,7 @@ import json
 import os
 import tempfile
 from collections import UserDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from triton.compiler import compiler
@@ -19,17 +19,25 @@ def make(source: Any, metadata: dict[str, Any], binary: bytes, scratch: str, kee
     """Triton reads it from files."""
     extension = compiler.make_backend(metadata["target"]).binary_ext
     contents = {"json": json.dumps(metadata, default=vars).encode(), extension: binary}
-    files = {}
-    for suffix, content in contents.items():
-        descriptor, path = tempfile.mkstemp(f".{suffix}", dir=scratch)
-        with open(descriptor, "wb") as file:
-            file.write(content)
-        files[f"{source.name[:_LONGEST_NAME]}.{suffix}"] = path
+    name = source.name[:_LONGEST_NAME]
+    files = _written(name, contents, scratch)
     kernel = compiler.CompiledKernel(source, files, metadata["hash"])
     if not keep_files:
         for path in files.values():
             os.unlink(path)
+    elif hasattr(kernel, "metadata_group"):
+        kernel.metadata_group = _Files(files, [*files], lambda: {**_written(name, kernel.asm, scratch), **files})
     return kernel
+
+
+def _written(name: str, contents: Mapping[str, str | bytes], scratch: str) -> dict[str, str]:
+    files = {}
+    for suffix, content in contents.items():
+        descriptor, path = tempfile.mkstemp(f".{suffix}", dir=scratch)
+        with open(descriptor, "wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+        files[f"{name}.{suffix}"] = path
+    return files
 
 
 class Forms(UserDict[str, Any]):
@@ -55,3 +63,10 @@ class Forms(UserDict[str, Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
+
+
+class _Files(Forms):
+    """A kernel's `metadata_group`. The files of its other forms are written when one is asked for."""
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._at_hand or name in self.data

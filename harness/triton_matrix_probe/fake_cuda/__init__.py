@@ -6,7 +6,8 @@ cuda, streams, generators, backward        what it sees of the GPU
 seeds                                      where each test's random numbers start
 dispatch, operators, calls, evaluation     what happens to each operator
 indices, memory                            what a GPU would refuse of one that is not computed
-refusals, attention                        what torch's CUDA kernels refuse, and its CPU kernels take
+capture                                    what may not happen while a graph is captured
+refusals, determinism, attention           what torch's CUDA kernels refuse, and its CPU kernels take
 offsets                                    the storages that a kernel can reach from another
 registered, composites                     the suite's own kernels for operators
 marks, shapes, recipes, arithmetic         what is known of a storage, and how its values are laid out or computed

@@ -82,6 +82,27 @@ def _doubt_second_derivative(gradients: Any) -> None:
         guesses.note_unproven(_ONE_DERIVATIVE)
 
 
+def note_weights(route: Callable[..., Any], op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Only the plain way calls this softmax. A CPU takes that way for more arguments than a GPU, such as dropout."""
+    weights, allowed = route(op, args, kwargs), torch.backends.cuda
+    may_fuse = allowed.flash_sdp_enabled() or allowed.mem_efficient_sdp_enabled() or allowed.cudnn_sdp_enabled()
+    if may_fuse and mark_of(weights).gpu and weights.dim() == 4 and weights.dtype != torch.float64:
+        mark_of(weights).attention_derivatives = 0
+        if internals.differentiates_forwards():
+            guesses.note_unproven(_ONE_DERIVATIVE)
+    return weights
+
+
+def note_derivative(route: Callable[..., Any], op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """A second derivative comes back to the weights, after a pass that made a graph."""
+    mark = mark_of(args[1])
+    if mark.attention_derivatives:
+        guesses.note_unproven(_ONE_DERIVATIVE)
+    elif mark.attention_derivatives == 0 and torch.is_grad_enabled():
+        mark.attention_derivatives = 1
+    return route(op, args, kwargs)
+
+
 def _candidates(given: _Arguments) -> Iterator[tuple[str, bool]]:
     """Each allowed kernel that may take the call, and whether it does in every release of torch."""
     allowed, dtype, mask = torch.backends.cuda, given.query.dtype, given.attn_mask

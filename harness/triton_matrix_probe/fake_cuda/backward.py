@@ -12,6 +12,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+import torch
+
 from triton_matrix_probe.fake_cuda import internals
 from triton_matrix_probe.fake_cuda.marks import GPU, HOST, mark_of, state
 from triton_matrix_probe.fake_cuda.operators import tensors_in
@@ -146,7 +148,58 @@ def _doubt_first_gradients(roots: Any, gradients: Any) -> None:
             guesses.note_unproven("a backward pass starts from a gradient that seems to be on the wrong device")
 
 
+def _doubt_device(gradient: Any, expected: bool | None, reason: str) -> None:
+    if expected is not None and _says_gpu(gradient) not in (expected, None):
+        guesses.note_unproven(reason)
+
+
+def _checking_hooks(register: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(register)
+    def method(self: Any, hook: Callable[[Any], Any]) -> Any:
+        @functools.wraps(hook)
+        def checked(gradient: Any) -> Any:
+            result = hook(gradient)
+            if result is not None and not internals.is_tracing():
+                _doubt_device(result, _says_gpu(gradient), "a hook seems to move a gradient to another device")
+            return result
+
+        return register(self, hook if internals.is_tracing() else checked)
+
+    return method
+
+
+def _set_attribute(self: Any, name: str, value: Any) -> None:
+    """`grad` itself cannot become a property, since Dynamo would no longer know it."""
+    if name == "grad" and value is not None and not (state.hidden or internals.is_tracing()):
+        _doubt_device(value, _says_gpu(self), "it assigns a gradient that seems to be on the wrong device")
+    super(torch.Tensor, self).__setattr__(name, value)
+
+
+def _as_with_cudnn(layer: Callable[..., Any]) -> Callable[..., Any]:
+    """Its recurrent layers have one derivative, and that only in training mode. So have MIOpen's."""
+
+    def function(data: Any, *args: Any) -> Any:
+        results = layer(data, *args)
+        if internals.is_tracing() or not (data.is_cuda and torch.backends.cudnn.enabled):
+            return results
+        is_training = args[5 if isinstance(args[2], bool) else 6]  # packed sequences come with their lengths
+
+        def doubt(gradients: Any) -> None:
+            if torch.is_grad_enabled() or not is_training:
+                guesses.note_unproven("cuDNN's recurrent layers have only a first derivative, and only in training")
+
+        for each in results:
+            if each.grad_fn:
+                each.grad_fn.register_prehook(doubt)
+        return results
+
+    return function
+
+
 def install() -> None:
+    torch.Tensor.register_hook = _checking_hooks(torch.Tensor.register_hook)
+    torch.Tensor.__setattr__ = _set_attribute
+    internals.replace_recurrent_layers(_as_with_cudnn)
     internals.wrap_custom_forwards(_noting_devices)
     internals.wrap_custom_backwards(_checking_devices)
     internals.run_backward_through(_run)

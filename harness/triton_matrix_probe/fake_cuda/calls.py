@@ -10,6 +10,9 @@ import torch
 from triton_matrix_probe.fake_cuda import forks, generators, internals
 from triton_matrix_probe.fake_cuda.marks import HOST, Mark, mark_of, names_gpu, state, storage_of
 from triton_matrix_probe.fake_cuda.operators import Operator, tensors_in
+from triton_matrix_probe.unknowns import guesses
+
+MASKS = (torch.bool, torch.uint8)
 
 
 class Call:
@@ -64,8 +67,8 @@ class Call:
                 host = True
         if gpu:
             forks.use()
-        if gpu and host and self.op.one_device:
-            refuse_mixed_devices(self._bound_to_one_device(), self.targets)
+        if gpu and host:
+            self._check_devices()
         self.gpu, self.inferred = gpu, not (gpu or host)
         if self.inferred:
             self.gpu = any(mark.gpu for mark in marks) if marks else state.last_on_gpu
@@ -73,8 +76,27 @@ class Call:
             self._read_options(self.kwargs)
         state.last_on_gpu = self.gpu
 
+    def _check_devices(self) -> None:
+        op = self.op
+        if op.one_device:
+            refuse_mixed_devices(self._bound_to_one_device(), self.targets)
+            if any(map(is_hosts_own, tensors_in(self.args))) and _sees_devices() and not state.hidden:
+                self._doubt_host_scalars()
+        elif op.name.startswith("_foreach_") and not op.name.startswith("_foreach_copy"):
+            for operands in zip(
+                *(tensors_in(each) for each in self.args if isinstance(each, (list, tuple)) and tensors_in(each))
+            ):
+                refuse_mixed_devices(operands, operands[:1] if op.written else ())
+
+    def _doubt_host_scalars(self) -> None:
+        """No failure is certain, since torch's C++ code may have made it for what it takes for the CPU."""
+        if self.op.name == "stack" or internals.checks_every_device(self.op.func):
+            guesses.note_unproven(f"it gives {self.op.name} a tensor on the CPU beside one on the GPU")
+
     def _bound_to_one_device(self) -> list[Any]:
         """Torch moves indices itself, unless they are on the GPU and are to pick from a tensor on the CPU."""
+        if fills_through_a_mask(self.op, self.args, self.kwargs):
+            return self.tensors[:1]
         moves_indices = "index_put" in self.op.name or (self.op.name == "index" and on_gpu(self.args[0]))
         return tensors_in([self.args[0], *self.args[2:]]) if moves_indices else self.tensors
 
@@ -107,8 +129,7 @@ class Call:
 
 def refuse_mixed_devices(tensors: Sequence[Any], targets: Sequence[Any] = ()) -> None:
     """A tensor without dimensions may be on the CPU, if it is only read."""
-    # In a backward pass torch moves gradients between devices itself, which cannot be seen from here.
-    if internals.backward_pass() not in (None, state.checked_pass):
+    if not _sees_devices():
         return
     if not any(mark.gpu and not mark.place_is_inferred for mark in map(mark_of, tensors)):
         return
@@ -116,6 +137,26 @@ def refuse_mixed_devices(tensors: Sequence[Any], targets: Sequence[Any] = ()) ->
         raise RuntimeError(
             "Expected all tensors to be on the same device, but found at least two devices, cuda:0 and cpu!"
         )
+
+
+def _sees_devices() -> bool:
+    """In a backward pass torch moves gradients between devices itself, which cannot be seen from here."""
+    return internals.backward_pass() in (None, state.checked_pass)
+
+
+def is_hosts_own(tensor: Any) -> bool:
+    """On the CPU, and not just a number that torch's C++ code has wrapped without passing the dispatcher."""
+    return not (on_gpu(tensor) or mark_of(tensor).shared)
+
+
+def fills_through_a_mask(op: Operator, args: Any, kwargs: dict[str, Any]) -> bool:
+    """Torch turns a put of one number from the CPU through one mask into `masked_fill_`."""
+    if op.name not in ("index_put", "index_put_"):
+        return False
+    indices, mark = tensors_in(args[1]), mark_of(args[2])
+    accumulates = args[3] if len(args) > 3 else kwargs.get("accumulate")
+    is_one_mask = len(indices) == 1 and indices[0].dtype in MASKS
+    return is_one_mask and args[2].numel() == 1 and (mark.place_is_inferred or not mark.gpu) and not accumulates
 
 
 def on_gpu(tensor: Any) -> bool:

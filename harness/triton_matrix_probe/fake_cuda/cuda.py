@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from triton_matrix_probe import attempt
-from triton_matrix_probe.fake_cuda import forks, generators, internals, streams
+from triton_matrix_probe.fake_cuda import forks, generators, internals, memory, streams
 from triton_matrix_probe.fake_cuda.device import fact
 from triton_matrix_probe.fake_cuda.marks import GPU, names_gpu, state
 from triton_matrix_probe.unknowns import guesses
@@ -141,7 +141,7 @@ def _bf16_supported(including_emulation: bool = True) -> bool:
 _MEASUREMENTS = """memory_allocated max_memory_allocated memory_reserved max_memory_reserved memory_cached
     max_memory_cached memory_usage device_memory_used utilization temperature power_draw clock_rate"""
 _WITHOUT_EFFECT = """init empty_cache ipc_collect reset_peak_memory_stats reset_max_memory_allocated
-    reset_max_memory_cached reset_accumulated_memory_stats set_per_process_memory_fraction set_sync_debug_mode"""
+    reset_max_memory_cached reset_accumulated_memory_stats set_sync_debug_mode"""
 
 
 def _answers() -> dict[str, Any]:
@@ -216,6 +216,7 @@ def install() -> None:
         _keep_only(Properties, [name for name in vars(Properties) if not name.startswith("_")], names)
     answers = _answers()
     internals.start_cuda(_exchange_device, raw_stream=lambda index=0: streams.current_stream().cuda_stream)
+    internals.replace_memory_fraction(memory.get_fraction, memory.set_fraction)
     _replace("torch.cuda", answers)
     _replace(
         "torch.cuda.nvtx", dict.fromkeys(["range_push", "range_pop", "range_start", "range_end", "mark"], _nothing)

@@ -8,15 +8,13 @@ from typing import Any
 import torch
 
 from triton_matrix_probe import attempt
-from triton_matrix_probe.fake_cuda import attention, internals, reading, registered, shapes, streams
-from triton_matrix_probe.fake_cuda.calls import Call, on_gpu, refuse_mixed_devices
+from triton_matrix_probe.fake_cuda import attention, capture, internals, reading, refusals, registered, shapes
+from triton_matrix_probe.fake_cuda.calls import MASKS, Call, refuse_mixed_devices
 from triton_matrix_probe.fake_cuda.evaluation import compute, compute_anyway, defer, run
 from triton_matrix_probe.fake_cuda.marks import mark_of, state
 from triton_matrix_probe.fake_cuda.operators import Operator, operator_for, tensors_in
+from triton_matrix_probe.unknowns import guesses
 from triton_matrix_probe.unknowns.nested import replaced
-
-_MASKS = (torch.bool, torch.uint8)
-_INDEXERS = ("index", "index_put", "index_put_")
 
 
 def handle(mode: Any, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> Any:
@@ -29,8 +27,9 @@ def handle(mode: Any, func: Any, types: Any, args: Any = (), kwargs: dict[str, A
         with internals.reentered(MODE):
             return registered.run(op, args, kwargs)
     if state.captured is not None:
-        for tensor in _waited_for(op, args, kwargs):
-            streams.wait_for(tensor)
+        capture.check(op, args, kwargs)
+    if op.name in _WATCHED:
+        return _WATCHED[op.name](_ROUTES[op.route], op, args, kwargs)
     return _ROUTES[op.route](op, args, kwargs)
 
 
@@ -38,28 +37,6 @@ def run_torchs_own(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Whatever has been registered in its place."""
     op = operator_for(func)
     return _ROUTES[op.route](op, args, kwargs)
-
-
-def _waited_for(op: Operator, args: Any, kwargs: dict[str, Any]) -> list[Any]:
-    """The tensors that the host may have to wait for: those that decide a size, or that it copies to or from."""
-    if op.name == "copy_":
-        is_blocking = not (args[2] if len(args) > 2 else kwargs.get("non_blocking"))
-        pair = tensors_in(args)
-        return pair if is_blocking and any(each.dim() and not on_gpu(each) for each in pair) else []
-    if op.name in _INDEXERS:
-        indices = tensors_in(args[1])
-        if any(each.dim() and each.numel() and not on_gpu(each) for each in indices):
-            return [args[0]]  # they are copied to its device, as is a list
-        masks = [each for each in indices if each.dtype in _MASKS]
-        return [] if op.name != "index" and len(masks) == len(indices) == 1 and _fills(*args[2:], **kwargs) else masks
-    decides_a_size = op.route == "reads values" and torch.Tag.dynamic_output_shape in op.func.tags
-    return tensors_in(args) if decides_a_size and kwargs.get("output_size") is None else []
-
-
-def _fills(values: Any, accumulate: bool = False, **_: Any) -> bool:
-    """Whether a put through one mask needs no count of it."""
-    mark = mark_of(values)
-    return bool(values.numel() == 1 and (mark.place_is_inferred or not mark.gpu) and not accumulate)
 
 
 def _take_part(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -90,6 +67,8 @@ def _run_python_kernel(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
 
 def _run_on_values(op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
     """An operator whose result's shape, or Python value, depends on the values of its arguments."""
+    if op.name in ("bincount", "nonzero") and mark_of(args[0]).gpu:
+        refusals.check(Call(op, args, kwargs))
     if attempt.current().tier.computes_values or any(mark_of(each).unusual for each in tensors_in(args)):
         return compute_anyway(Call(op, args, kwargs))
     if op.name == "_local_scalar_dense":
@@ -119,7 +98,7 @@ def _without_masks(source: Any, indices: list[Any]) -> list[Any]:
     """Positions in place of masks, so that the values of the masks are needed and those of the source are not."""
     positions: list[Any] = []
     for index in indices:
-        if index is None or index.dtype not in _MASKS:
+        if index is None or index.dtype not in MASKS:
             positions.append(index)
             continue
         first_axis = len(positions)
@@ -131,6 +110,18 @@ def _without_masks(source: Any, indices: list[Any]) -> list[Any]:
     return positions
 
 
+def _set_storage(route: Callable[..., Any], op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
+    marks = [mark_of(each) for each in tensors_in(args)]
+    if len({mark.gpu for mark in marks if not mark.place_is_inferred}) > 1 and not state.hidden:
+        guesses.note_unproven("it sets a tensor to the storage of one on another device")
+    return route(op, args, kwargs)
+
+
+_WATCHED: dict[str, Callable[..., Any]] = {
+    "set_": _set_storage,
+    "_safe_softmax": attention.note_weights,
+    "_softmax_backward_data": attention.note_derivative,
+}
 _ROUTES: dict[str, Callable[[Operator, Any, dict[str, Any]], Any]] = {
     "view": lambda op, args, kwargs: op.call(*args, **kwargs),
     "part": _take_part,

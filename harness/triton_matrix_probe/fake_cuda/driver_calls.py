@@ -112,7 +112,10 @@ def _hip_properties(numbers: int, arch_name: int, ordinal: int, *_: int) -> None
 
 
 def _load_module(out: int, image: int, *_: int) -> None:
-    registers, spills = binaries.registers_and_spills(binaries.at_address(image))
+    binary = binaries.at_address(image)
+    if binary and limits.is_nvidia() and not binaries.suits(binary, limits.capability()):
+        raise RefusedError(limits.NO_BINARY, f"it is machine code for sm_{binaries.capability_of(binary)}")
+    registers, spills = binaries.registers_and_spills(binary)
     function = Function(registers or 0, spills or 0)
     _functions[id(function)] = function
     _put(out, id(function), ctypes.c_uint64)

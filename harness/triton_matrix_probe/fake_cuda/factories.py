@@ -15,7 +15,7 @@ from triton_matrix_probe.fake_cuda.internals import Plain
 from triton_matrix_probe.fake_cuda.marks import GPU, HOST, mark_of, names_gpu
 from triton_matrix_probe.fake_cuda.operators import tensors_in
 from triton_matrix_probe.fake_cuda.tensors import hidden, moved, parse_type, put, to, with_named_device
-from triton_matrix_probe.unknowns import scalars
+from triton_matrix_probe.unknowns import guesses, scalars
 
 
 def _holds_unknown(data: Any) -> bool:
@@ -117,8 +117,11 @@ def _sparse(make: Callable[..., Any], position_of_values: int) -> Callable[..., 
     def function(*args: Any, device: Any = None, requires_grad: bool = False, **kwargs: Any) -> Any:
         parts = tensors_in([*args, *kwargs.values()])
         values = args[position_of_values] if len(args) > position_of_values else kwargs.get("values")
-        if device is None:
-            device = internals.default_device() or (values.device if isinstance(values, Plain) else None)
+        device = internals.default_device() if device is None else device
+        if device is None:  # then torch moves no tensor
+            device = values.device if isinstance(values, Plain) else None
+            if any(each.is_cuda != names_gpu(device) and not mark_of(each).place_is_inferred for each in parts):
+                guesses.note_unproven("it makes a sparse tensor of parts that are on different devices")
         gpu = names_gpu(device)
         if internals.is_tracing() or not (gpu or any(each.is_cuda for each in parts)):
             return make(*args, device=device, requires_grad=requires_grad, **kwargs)

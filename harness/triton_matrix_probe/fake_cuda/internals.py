@@ -7,11 +7,13 @@ import functools
 import gc
 import importlib
 import inspect
+import re
 import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -135,6 +137,21 @@ def entry_point(func: Any) -> Callable[..., Any]:
 def has_kernel(func: Any, *keys: str) -> bool:
     name = func.name()
     return _C._dispatch_has_kernel(name) and any(_C._dispatch_has_kernel_for_dispatch_key(name, key) for key in keys)
+
+
+def checks_every_device(func: Any) -> bool:
+    """Whether the code that torch generates around its CUDA kernel refuses even a CPU tensor without dimensions."""
+    declaration = _declarations().get(func.name().removeprefix("aten::"), "")
+    has_own = re.search(r"^  structured_delegate:|^    [\w, ]*\bCUDA\b[\w, ]*:", declaration, re.MULTILINE)
+    return bool(has_own) and "device_check: NoCheck" not in declaration
+
+
+@functools.cache
+def _declarations() -> dict[str, str]:
+    """Of each operator, in the file from which this torch was generated. Empty if it does not come with that."""
+    path = Path(torch.__file__).parents[1] / "torchgen/packaged/ATen/native/native_functions.yaml"
+    entries = path.read_text("utf-8").split("\n- func: ")[1:] if path.exists() else []
+    return {entry.partition("(")[0]: entry for entry in entries}
 
 
 def has_python_kernel(func: Any) -> bool:
@@ -455,6 +472,10 @@ def start_cuda(exchange_device: Callable[[int], int], raw_stream: Callable[..., 
         setattr(_C, name, lambda: None)
 
 
+def replace_memory_fraction(read: Callable[[int], float], write: Callable[[float, int], None]) -> None:
+    _C._cuda_getMemoryFraction, _C._cuda_setMemoryFraction = read, write
+
+
 def property_names() -> set[str] | None:
     """What this build of torch tells of a GPU. None for a build without CUDA, which stands in for any."""
     real = getattr(_C, "_CudaDeviceProperties", None)
@@ -490,6 +511,11 @@ def replace_dlpack(exporting: Wrap, importing: Wrap) -> None:
 
 def replace_sequence_packers(wrap: Wrap) -> None:
     for name in ("_pack_padded_sequence", "_pad_packed_sequence"):
+        setattr(torch._VF, name, wrap(getattr(native_functions, name)))
+
+
+def replace_recurrent_layers(wrap: Wrap) -> None:
+    for name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
         setattr(torch._VF, name, wrap(getattr(native_functions, name)))
 
 

@@ -29,7 +29,9 @@ _RESIDENT = {
 
 # CUDA and HIP agree on these codes and words.
 INVALID_VALUE, INVALID_CONFIGURATION, TOO_MANY_BLOCKS, NOT_SUPPORTED, BAD_CLUSTER = 1, 9, 720, 801, 912
+NO_BINARY = 209
 _WORDS = {
+    NO_BINARY: "no kernel image is available for execution on the device",
     INVALID_VALUE: "invalid argument",
     INVALID_CONFIGURATION: "invalid configuration argument",
     TOO_MANY_BLOCKS: "too many blocks in cooperative launch",

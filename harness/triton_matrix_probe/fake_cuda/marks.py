@@ -38,6 +38,8 @@ class Mark:
     inexact = False
     # What a truth test of the values would likely give if the kernels were right.
     hint = True
+    # If these are the weights of an attention that a GPU would fuse, how often they have been differentiated.
+    attention_derivatives: int | None = None
     # The present values, as the recipes that use them hold them.
     lent: weakref.ref[Snapshot] | None = None
 
@@ -51,6 +53,7 @@ class _State(threading.local):
     stream: Any = None  # the current one, unless that is the default
     checked_pass: int | None = None  # a backward pass, while all its tensors are known to be where they say
     captured: list[Mark] | None = None  # what a CUDA graph being captured writes
+    last_captured = ""  # the name of its latest operator
 
 
 state = _State()

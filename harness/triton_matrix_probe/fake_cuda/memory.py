@@ -7,7 +7,7 @@ import weakref
 import torch
 
 from triton_matrix_probe.fake_cuda.device import fact
-from triton_matrix_probe.fake_cuda.marks import Mark
+from triton_matrix_probe.fake_cuda.marks import Mark, names_gpu
 from triton_matrix_probe.unknowns import guesses
 
 _WORTH_COUNTING = 16 << 20
@@ -15,6 +15,20 @@ _WORTH_COUNTING = 16 << 20
 _FITS_ANY_GPU = 2 << 30
 
 _sizes: weakref.WeakKeyDictionary[Mark, int] = weakref.WeakKeyDictionary()
+
+
+class _Allowed:
+    fraction = 1.0  # of the GPU's memory
+
+
+def set_fraction(fraction: float, device: int) -> None:
+    names_gpu(device)
+    _Allowed.fraction = fraction
+
+
+def get_fraction(device: int) -> float:
+    names_gpu(device)
+    return _Allowed.fraction
 
 
 def start_afresh() -> None:
@@ -43,4 +57,4 @@ def note(mark: Mark, nbytes: int) -> None:
 
 
 def _exceeds_the_gpu(nbytes: int) -> bool:
-    return nbytes > _FITS_ANY_GPU and nbytes > fact("memory_bytes")
+    return nbytes > _FITS_ANY_GPU * _Allowed.fraction and nbytes > fact("memory_bytes") * _Allowed.fraction

@@ -218,6 +218,8 @@ def _splitting(split: Callable[..., Any]) -> Callable[..., Any]:
     def method(input: Any, *args: Any, **kwargs: Any) -> Any:
         if args and isinstance(args[0], Plain) and not args[0].is_cuda:
             args = (args[0].tolist(), *args[1:])
+        elif args and isinstance(args[0], Plain) and not mark_of(args[0]).place_is_inferred:
+            raise RuntimeError("tensor_split expected tensor_indices_or_sections to be on cpu, but it's on cuda:0")
         return split(input, *args, **kwargs)
 
     return method

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from triton_matrix_probe.fake_cuda import cuda, internals, shapes
-from triton_matrix_probe.fake_cuda.calls import Call
+from triton_matrix_probe.fake_cuda import cuda, determinism, internals, shapes
+from triton_matrix_probe.fake_cuda.calls import Call, fills_through_a_mask
 from triton_matrix_probe.fake_cuda.operators import MATMULS, tensors_in
 from triton_matrix_probe.unknowns import guesses
 
@@ -27,18 +27,49 @@ _MOVE_NO_TINY_FLOATS = frozenset(["gather", "flip", "arange", "eye"])
 _TAKE_NO_INTEGERS = """_addmm_activation _trilinear convolution avg_pool2d avg_pool3d max_pool2d_with_indices
     max_pool3d_with_indices upsample_bilinear2d upsample_bicubic2d _upsample_bilinear2d_aa _upsample_bicubic2d_aa
     native_dropout_backward"""
+_WIDE_UNSIGNED = frozenset([torch.uint16, torch.uint32, torch.uint64])
+# Beside those that only move values.
+_TAKE_WIDE_UNSIGNED = frozenset(
+    [
+        "eq",
+        "ne",
+        "isnan",
+        "sum",
+        "cumsum",
+        "prod",
+        "cumprod",
+        "random",
+        "randint",
+        "randint_like",
+        "scatter",
+        "fill",
+        "_foreach_copy",
+        "unfold_copy",
+        "split_with_sizes_copy",
+        "slice_scatter",
+        "select_scatter",
+    ]
+)
+_MOVE_NO_WIDE_UNSIGNED = frozenset(["index", "index_put_", "arange", "eye"])
+_HALVES = (torch.float16, torch.bfloat16)
+_SIGNED = (torch.int8, torch.int16, torch.int32, torch.int64)
+_BITWISE = "bitwise_and bitwise_or bitwise_xor bitwise_not bitwise_left_shift bitwise_right_shift"
+_NEAREST = [f"{kind}{rank}d" for kind in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)]
 
 
 def check(call: Call) -> None:
     """For an operator on the GPU."""
     rule = _RULES.get(call.op.name.rstrip("_"))
-    if what := (rule and rule(call)) or _tiny_floats(call):
+    if torch.are_deterministic_algorithms_enabled():
+        determinism.check(call)
+    if what := (rule and rule(call)) or _tiny_floats(call) or _wide_unsigned(call):
         guesses.note_unproven(f"torch computes {call.op.name} {what} on a CPU, but is not known to on this GPU")
 
 
 def _tiny_floats(call: Call) -> str:
     op, dtype = call.op, call.kwargs.get("dtype")
-    if op.blank or (op.exact and op.name not in _MOVE_NO_TINY_FLOATS):
+    moves = op.exact and op.name not in _MOVE_NO_TINY_FLOATS and not fills_through_a_mask(op, call.args, call.kwargs)
+    if op.blank or moves:
         return ""
     for each in call.tensors:
         if each.dtype in _TINY_FLOATS:
@@ -46,6 +77,21 @@ def _tiny_floats(call: Call) -> str:
     if dtype not in _TINY_FLOATS or op.name in _TAKE_TINY_FLOATS:
         return ""
     return f"of {dtype}" if op.func.namespace == "aten" else ""
+
+
+def _wide_unsigned(call: Call) -> str:
+    op = call.op
+    for each in call.tensors:
+        if each.dtype in _WIDE_UNSIGNED:
+            break
+    else:
+        return ""
+    moves = op.exact and op.name not in _MOVE_NO_WIDE_UNSIGNED
+    if moves or not op.reads_values or op.name.rstrip("_") in _TAKE_WIDE_UNSIGNED or op.func.namespace != "aten":
+        return ""
+    # Beside a floating-point operand, or in a true division, they are converted first.
+    has_floats = any(map(shapes.is_floating, call.tensors)) or any(isinstance(value, float) for value in call.args)
+    return "" if has_floats or (op.name == "div" and not call.kwargs.get("rounding_mode")) else f"of {each.dtype}"
 
 
 def _integers(call: Call) -> str:
@@ -102,7 +148,13 @@ def _normalisation(call: Call) -> str:
 
 _RULES: dict[str, Callable[[Call], str]] = {
     **dict.fromkeys([*MATMULS, *_TAKE_NO_INTEGERS.split()], _integers),
-    **dict.fromkeys(["angle", "histc", "igamma", "igammac"], _dtypes(torch.float16, torch.bfloat16)),
+    **dict.fromkeys(["angle", "igamma", "igammac", "_cdist_forward", "_pdist_forward"], _dtypes(*_HALVES)),
+    **dict.fromkeys(_BITWISE.split(), _dtypes(*_HALVES, torch.float32, torch.float64)),
+    **dict.fromkeys(_NEAREST, _dtypes(*_SIGNED, torch.bool)),
+    **dict.fromkeys(["im2col", "col2im"], _dtypes(*_SIGNED, torch.uint8)),
+    "histc": _dtypes(*_HALVES, torch.bool),
+    "index_reduce": _dtypes(torch.bool),
+    "_softmax": lambda call: _dtypes(torch.bfloat16)(call) if call.args[2] else "",
     **dict.fromkeys(["histogram", "_histogramdd_from_bin_cts", "_histogramdd_from_bin_tensors"], lambda _: "only"),
     "scatter_reduce": lambda call: _dtypes(torch.bool)(call) if call.args[4] != "sum" else "",
     "_int_mm": _integer_product,

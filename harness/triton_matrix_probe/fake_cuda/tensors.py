@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import weakref
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -15,6 +16,7 @@ from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import internals, memory, offsets, shapes, streams
 from triton_matrix_probe.fake_cuda.internals import TRACED_GPU, Plain
 from triton_matrix_probe.fake_cuda.marks import GPU, HOST, Mark, mark_of, names_gpu, state, storage_of
+from triton_matrix_probe.unknowns import guesses
 from triton_matrix_probe.unknowns.frames import is_the_suites
 
 # Storages whose address the host took, so that a kernel may write to them without being given them.
@@ -62,8 +64,11 @@ def moved(
     moves = gpu != was_on_gpu and not state.hidden
     if tensor.is_meta:
         raise NotImplementedError("Cannot copy out of meta tensor; no data!")
-    if moves and not non_blocking and not mark_of(tensor).place_is_inferred and tensor.numel():
-        streams.wait()
+    if moves and not mark_of(tensor).place_is_inferred and tensor.numel():
+        if not non_blocking:
+            streams.wait()
+        elif gpu and state.captured is not None and not mark_of(tensor).pinned:
+            guesses.note_unproven("it copies from memory that is not pinned while a graph is captured")
     # A move is a copy within the CPU, which a library's kernel for copies within the GPU must not take for one.
     with hidden() if moves else contextlib.nullcontext():
         result = Plain.to(
@@ -142,6 +147,15 @@ def _pin_memory(self: Any, device: Any = None) -> Any:
     pinned = self if mark_of(self).pinned else self.clone()
     mark_of(pinned).pinned = True
     return pinned
+
+
+def _only_on_host(name: str) -> Callable[..., Any]:
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if _says_gpu(self) and not mark_of(self).place_is_inferred:
+            raise TypeError(f"{name} is only implemented on CPU tensors")
+        return getattr(Plain, name)(self, *args, **kwargs)
+
+    return method
 
 
 def _as_subclass(self: Any, kind: type) -> Any:
@@ -246,6 +260,7 @@ def install() -> None:
         "__new__": staticmethod(_construct),
         "as_subclass": _as_subclass,
         "data_ptr": _data_ptr,
+        **{name: _only_on_host(name) for name in ("apply_", "map_", "map2_")},
     }
     for name, member in members.items():
         setattr(torch.Tensor, name, member)
