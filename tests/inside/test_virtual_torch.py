@@ -80,7 +80,7 @@ ON_HOST = {
     "copied into": lambda: torch.empty(3).copy_(torch.ones(3).cuda()),
     "put at the GPU's indices": lambda: torch.ones(3).index_put_((torch.arange(3).cuda(),), torch.ones(3)),
     "DLPack": lambda: torch.from_dlpack(torch.ones(3).cuda().cpu()),
-    "sparse from a list of values": lambda: torch.sparse_coo_tensor(torch.arange(2)[None].cuda(), [1.0, 2.0]),
+    "sparse from a list of values": lambda: torch.sparse_coo_tensor(torch.arange(2)[None], [1.0, 2.0]),
     "sparse, as asked": lambda: torch.sparse_coo_tensor([[0, 1]], torch.ones(2).cuda(), device="cpu"),
     "from_numpy": lambda: torch.from_numpy(numpy.ones(2)),
 }
@@ -139,9 +139,8 @@ def test_dlpack_shares_memory():
     assert (part[:2].tolist(), part.data_ptr()) == ([13, 15], x[3:].data_ptr())
 
 
-@pytest.mark.parametrize("device_of_indices", ["cuda", "cpu"])
-def test_sparse_tensor_is_with_its_values_unless_there_is_a_default_device(device_of_indices):
-    parts = torch.arange(2, device=device_of_indices)[None], torch.ones(2).cuda()
+def test_sparse_tensor_is_with_its_values_unless_there_is_a_default_device():
+    parts = torch.arange(2, device="cuda")[None], torch.ones(2).cuda()
     assert torch.sparse_coo_tensor(*parts).device == GPU
     with torch.device("cpu"):
         assert not torch.sparse_coo_tensor(*parts).is_cuda

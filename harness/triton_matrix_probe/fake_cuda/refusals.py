@@ -29,27 +29,9 @@ _TAKE_NO_INTEGERS = """_addmm_activation _trilinear convolution avg_pool2d avg_p
     native_dropout_backward"""
 _WIDE_UNSIGNED = frozenset([torch.uint16, torch.uint32, torch.uint64])
 # Beside those that only move values.
-_TAKE_WIDE_UNSIGNED = frozenset(
-    [
-        "eq",
-        "ne",
-        "isnan",
-        "sum",
-        "cumsum",
-        "prod",
-        "cumprod",
-        "random",
-        "randint",
-        "randint_like",
-        "scatter",
-        "fill",
-        "_foreach_copy",
-        "unfold_copy",
-        "split_with_sizes_copy",
-        "slice_scatter",
-        "select_scatter",
-    ]
-)
+_KNOWN_FOR_WIDE_UNSIGNED = """eq ne isnan sum cumsum prod cumprod random randint randint_like scatter fill _foreach_copy
+    unfold_copy split_with_sizes_copy slice_scatter select_scatter"""
+_TAKE_WIDE_UNSIGNED = frozenset(_KNOWN_FOR_WIDE_UNSIGNED.split())
 _MOVE_NO_WIDE_UNSIGNED = frozenset(["index", "index_put_", "arange", "eye"])
 _HALVES = (torch.float16, torch.bfloat16)
 _SIGNED = (torch.int8, torch.int16, torch.int32, torch.int64)
@@ -150,7 +132,7 @@ _RULES: dict[str, Callable[[Call], str]] = {
     **dict.fromkeys([*MATMULS, *_TAKE_NO_INTEGERS.split()], _integers),
     **dict.fromkeys(["angle", "igamma", "igammac", "_cdist_forward", "_pdist_forward"], _dtypes(*_HALVES)),
     **dict.fromkeys(_BITWISE.split(), _dtypes(*_HALVES, torch.float32, torch.float64)),
-    **dict.fromkeys(_NEAREST, _dtypes(*_SIGNED, torch.bool)),
+    **dict.fromkeys(_NEAREST, _dtypes(*_SIGNED, *_WIDE_UNSIGNED, torch.bool)),
     **dict.fromkeys(["im2col", "col2im"], _dtypes(*_SIGNED, torch.uint8)),
     "histc": _dtypes(*_HALVES, torch.bool),
     "index_reduce": _dtypes(torch.bool),
