@@ -235,8 +235,8 @@ def test_reference_that_branches_on_floats(expected):
 
 
 MAY_WAIT = {
-    "number at indices": lambda x, index: x.__setitem__(index, 2.0),
-    "number in one element": lambda x, index: x.__setitem__((0, 0), 2.0),
+    "number at indices": lambda x, index: x.__setitem__(index, torch.tensor(2.0)),
+    "number in one element": lambda x, index: x[0, 0].copy_(torch.tensor(2.0)),
     "scalar index": lambda x, index: x[index[0]],
     "fill with the GPU's number": lambda x, index: x.masked_fill(x > 0, x[0, 0]),
     "choice of the CPU's number": lambda x, index: torch.where(x > 0, x, torch.tensor(0.0)),
