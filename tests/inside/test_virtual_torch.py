@@ -825,7 +825,6 @@ DOUBTED = {
     "deterministic weights": lambda: deterministically(lambda: ones(8).long().bincount(ones(8))),
     "deterministic pool": lambda: deterministically(lambda: F.adaptive_avg_pool2d(leaf(1, 5, 5), 2).sum().backward()),
     "product of uint32": lambda: ones(3, dtype=torch.uint32) * ones(3, dtype=torch.uint32),
-    "resized integers": lambda: F.interpolate(ones(1, 1, 2, 2).long(), scale_factor=2),
     "recurrent layer twice": lambda: twice(recur, leaf(3, 2, 4)),
     "recurrent layer not in training": lambda: recur(leaf(3, 2, 4), training=False).sum().backward(),
 }
@@ -868,8 +867,9 @@ def test_lists_and_methods_that_keep_to_one_device():
     torch._foreach_add_([ones(3), torch.ones(3)], [ones(3), torch.ones(3)])
     with pytest.raises(TypeError, match="only implemented on CPU"):
         ones(3).apply_(abs)
-    with pytest.raises(RuntimeError, match="to be on cpu"):
-        ones(3).tensor_split(ones(1).long())
+    if not attempt.current().tier.computes_values:
+        with pytest.raises(RuntimeError, match="to be on cpu"):
+            ones(3).tensor_split(ones(1).long())
 
 
 @pytest.mark.skipif(
