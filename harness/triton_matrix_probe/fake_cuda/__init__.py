@@ -11,6 +11,7 @@ refusals, determinism, attention           what torch's CUDA kernels refuse, and
 offsets                                    the storages that a kernel can reach from another
 registered, composites                     the suite's own kernels for operators
 marks, shapes, recipes, arithmetic         what is known of a storage, and how its values are laid out or computed
+gpu_numbers, unwritten                     the values that only a GPU gives, and those of `torch.empty`
 tracing, dynamo, inductor, imports         what `torch.compile` needs
 reading                                    values on their way to Python
 device, limits, tensor_maps                the target's facts, and what it accepts of a launch

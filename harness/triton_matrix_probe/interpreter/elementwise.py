@@ -122,7 +122,7 @@ def _float_to_integer(kind: str, operation: Operation) -> Function:
     source, result = operation.operand_types[0].element, operation.result_types[0].element
     # NVIDIA converts to at least 16 bits, so a narrower result wraps instead of saturating.
     converted = f"{kind}{max(storage(result).itemsize, 2)}"
-    return lambda value: wrap(libdevice.saturate(decode(value, source), converted), result)
+    return lambda value: wrap(libdevice.to_integers(decode(value, source), converted), result)
 
 
 def _cast_float(operation: Operation) -> Function:

@@ -51,7 +51,7 @@ def _rounded(name: str, mode: str) -> Callable[..., Any] | None:
     """A function whose name states its rounding. Only conversions to integers have all four."""
     if found := _TO_INTEGER.fullmatch(name):
         dtype = ("u" if found[1] else "i") + ("4" if found[2] == "int" else "8")
-        return lambda value: _converted(_ROUNDINGS[mode](value), dtype)
+        return lambda value: to_integers(_ROUNDINGS[mode](value), dtype)
     if mode != "n":
         return None
     if found := _TO_FLOAT.fullmatch(name):
@@ -68,7 +68,7 @@ def saturate(numbers: Array, dtype: str) -> Array:
     return integers
 
 
-def _converted(numbers: Array, dtype: str) -> Array:
+def to_integers(numbers: Array, dtype: str) -> Array:
     """Where either side has 64 bits, NVIDIA turns a NaN into the top bit alone."""
     integers = saturate(numbers, dtype)
     if 8 in (numbers.itemsize, integers.itemsize):
@@ -213,8 +213,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "fma": _in_float64(lambda left, right, addend: left * right + addend),
     "hiloint2double": lambda high, low: _join_words(high, low).view(np.float64),
     "ilogb": lambda value: saturate(np.where(np.isnan(value), -np.inf, _exponent(value)), "i4"),
-    "llrint": lambda value: _converted(np.rint(value), "i8"),
-    "llround": lambda value: _converted(_round_half_away(value), "i8"),
+    "llrint": lambda value: to_integers(np.rint(value), "i8"),
+    "llround": lambda value: to_integers(_round_half_away(value), "i8"),
     "logb": _exponent,
     "nearbyint": np.rint,
     "normcdf": _torch_in_float64(lambda value: torch.erfc(-value / math.sqrt(2)) / 2),

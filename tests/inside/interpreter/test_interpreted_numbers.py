@@ -73,6 +73,7 @@ def test_rounding_toward_zero(dtype):
 def test_floats_truncate_and_saturate_to_integers():
     result = converted(torch.tensor([-1.9, 3e9, -math.inf, math.nan]), torch.int32)
     assert result.tolist() == [-1, 2**31 - 1, -(2**31), 0]
+    assert converted(torch.tensor([math.nan] * 4), torch.int64).tolist() == [-(2**63)] * 4
 
 
 @pytest.mark.parametrize("source", [torch.bool, torch.uint8, torch.int8, torch.int64], ids=str)
