@@ -50,7 +50,11 @@ class Comparisons:
         return function(*args, **kwargs)
 
     def _run(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if internals.is_operator(operator) and internals.schema(operator).name in _COMPARING:
+        name = internals.schema(operator).name if internals.is_operator(operator) else ""
+        if name in ("aten::div", "aten::div_") and _divides_by_a_number(*args[:2]):
+            # A GPU multiplies by the reciprocal, in torch and in a kernel. Here only torch does, unless given a tensor.
+            args, self.overlooked = (args[0], args[0].new_full((), args[1]), *args[2:]), True
+        elif name in _COMPARING:
             with fake_cuda.plain():
                 is_near = kwargs.get("alpha", 1) == 1 and self._overlooks(*args[:2])
             if is_near:
@@ -61,6 +65,11 @@ class Comparisons:
         is_near = not self._is_over and _are_alike(one, other) and _differ_by_last_bits(one, other)
         self.overlooked |= is_near
         return is_near
+
+
+def _divides_by_a_number(dividend: Any, divisor: Any) -> bool:
+    is_single = isinstance(dividend, torch.Tensor) and dividend.dtype == torch.float32
+    return is_single and isinstance(divisor, (int, float))
 
 
 def _are_alike(one: Any, other: Any) -> bool:

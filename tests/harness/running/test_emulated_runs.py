@@ -46,6 +46,8 @@ def test_verdicts(project):
         "test_matches_torch_on_a_gpu[difference]": ("inconclusive", None),
         "test_matches_torch_on_a_gpu[numpy]": ("inconclusive", None),
         "test_matches_torch_on_a_gpu[then_wrong]": ("fail", "mismatch"),
+        "test_truncates_a_quotient[41.0]": ("inconclusive", None),
+        "test_truncates_a_quotient[42.0]": ("fail", "mismatch"),
         "test_count_is_off_by_one": ("fail", "mismatch"),
         "test_address_of_a_storage_with_no_tensor": ("inconclusive", None),
         "test_past_the_end_through_a_table": ("fail", "device-fault"),

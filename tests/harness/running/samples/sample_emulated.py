@@ -277,6 +277,20 @@ def test_matches_torch_on_a_gpu(check):
         assert torch.allclose(c, 1.01 * (a @ b), atol=1e-2, rtol=0)
 
 
+@triton.jit
+def bucket(values, buckets):
+    at = tl.arange(0, 1024)
+    tl.store(buckets + at, (tl.load(values + at) / 41.0).to(tl.int32))
+
+
+@pytest.mark.parametrize("width", [41.0, 42.0])
+def test_truncates_a_quotient(width):
+    """`ptxas` multiplies by the reciprocal of a constant, as torch does. So 41 / 41 is below 1 for both."""
+    values, buckets = torch.arange(1024.0, device="cuda"), torch.zeros(1024, device="cuda", dtype=torch.int32)
+    bucket[(1,)](values, buckets)
+    assert torch.equal(buckets, (values / width).int())
+
+
 def test_count_is_off_by_one():
     ones, counts = torch.ones(SIZE, device="cuda"), torch.full((SIZE,), 126.0, device="cuda")
     multiply_add[(1,)](ones, ones, counts)
