@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from triton_matrix_probe import attempt
 from triton_matrix_probe.fake_cuda import arithmetic, internals
 from triton_matrix_probe.fake_cuda.calls import Call, on_gpu
 from triton_matrix_probe.fake_cuda.marks import state
@@ -47,6 +48,8 @@ def _binary(call: Call) -> Any:
     if name == "div" and not (rounding or dtype.is_floating_point or dtype.is_complex):
         dtype = torch.get_default_dtype()
     inverts = name == "div" and rounding in (None, "trunc") and _is_hosts_scalar(operands[1])
+    # On a GPU a kernel's division is such a product too. Where no compiled code runs, both stay exact, and so agree.
+    inverts = inverts and attempt.current().tier.compiles
     if not (dtype.is_floating_point if inverts else dtype in _HALVES and not rounding):
         return None
     wide = torch.promote_types(dtype, torch.float32)

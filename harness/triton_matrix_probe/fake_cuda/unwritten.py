@@ -42,9 +42,11 @@ def fill(tensor: Any, on_gpu: bool) -> None:
         storage.fill_(0)
         return
     if tensor.dtype in _FILLED_BY_ELEMENT:
-        shapes.view_of(storage, tensor.dtype, 0, (storage.nbytes() // tensor.element_size(),), (1,)).fill_(value)
+        elements = shapes.view_of(storage, tensor.dtype, 0, (storage.nbytes() // tensor.element_size(),), (1,))
     else:
-        storage.fill_(1 if tensor.dtype == torch.bool else value)
+        elements = shapes.view_of(storage, torch.uint8, 0, (storage.nbytes(),), (1,))
+    elements.fill_(1 if tensor.dtype == torch.bool else value)
+    elements[1::3].zero_()  # or what nothing wrote would pass a check such as `y > 0`
     current.tensors += 1
     _filled[mark_of(tensor)] = current
 

@@ -59,6 +59,7 @@ def test_verdicts(project):
         "test_accumulates_into_empty[bfloat16]": ("inconclusive", None),
         "test_compares_padding[2]": ("inconclusive", None),
         "test_compares_padding[3]": ("fail", "mismatch"),
+        "test_writes_only_half": ("fail", "mismatch"),
         "test_keeps_its_garbage": ("inconclusive", None),
         "test_caches_a_miscompiled_result[both]": ("fail", "mismatch"),
         "test_caches_a_miscompiled_result[second]": ("fail", "mismatch"),

@@ -359,6 +359,12 @@ def test_compares_padding(numbers, factor):
     assert torch.equal(target, expected)
 
 
+def test_writes_only_half(numbers):
+    target = numbers.new_empty(2 * SIZE)
+    double[(1,)](numbers.abs() + 1, target, SIZE)
+    assert (target > 0).all()
+
+
 @functools.cache
 def workspace():
     return torch.empty(SIZE, dtype=torch.int32, device="cuda")
