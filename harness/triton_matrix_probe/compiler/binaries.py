@@ -49,6 +49,10 @@ def is_whole(binary: bytes) -> bool:
     return bool(max(segments_at + segment_size * segments, sections_at + section_size * sections) <= len(binary))
 
 
+def is_cubin(elf: bytes) -> bool:
+    return elf[_MACHINE_OFFSET] == _NVIDIA
+
+
 def capability_of(cubin: bytes) -> int:
     """The one that it was assembled for, such as 89."""
     return cubin[_FLAGS_OFFSET + 1] if cubin[_ABI_OFFSET] >= _FIRST_NEW_ABI else cubin[_FLAGS_OFFSET]
@@ -80,7 +84,7 @@ def registers_and_spills(binary: bytes) -> tuple[int | None, int | None]:
     """As Triton counts them: spills are the 4-byte words of a thread's local memory."""
     if not binary.startswith(_ELF):
         return None, None
-    if binary[_MACHINE_OFFSET] == _NVIDIA:
+    if is_cubin(binary):
         found = list(_cubin_attributes(binary))
         registers = max((value for attribute, value in found if attribute == _REGISTERS), default=None)
         local_bytes = max((value for attribute, value in found if attribute == _STACK_BYTES), default=None)

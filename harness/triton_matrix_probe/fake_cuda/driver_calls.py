@@ -27,8 +27,6 @@ _CLOCK_KHZ, _BUS_BITS = 1_500_000, 5120
 
 _CLUSTERED_BLOCKS_PER_PROCESSOR = 8
 
-_MACHINE_OFFSET, _NVIDIA = 0x12, 190  # in the header of an ELF file
-
 _LAUNCH_CONFIG = struct.Struct("<7I4xQQI")
 _LAUNCH_ATTRIBUTE = struct.Struct("<I4x3I52x")
 _COOPERATIVE, _CLUSTER_SIZES = 2, 4
@@ -115,7 +113,7 @@ def _hip_properties(numbers: int, arch_name: int, ordinal: int, *_: int) -> None
 
 def _load_module(out: int, image: int, *_: int) -> None:
     binary = binaries.at_address(image)
-    if binary and (binary[_MACHINE_OFFSET] == _NVIDIA) != limits.is_nvidia():
+    if binary and binaries.is_cubin(binary) != limits.is_nvidia():
         raise RefusedError(limits.NO_BINARY, "it is machine code for another vendor's GPU")
     if binary and limits.is_nvidia() and not binaries.suits(binary, limits.capability()):
         raise RefusedError(limits.NO_BINARY, f"it is machine code for sm_{binaries.capability_of(binary)}")
